@@ -3,7 +3,8 @@
 import argparse
 import gc
 
-from nccl_exporter.web import metrics, views
+from nccl_exporter.outputs import api as views
+from nccl_exporter.outputs import metrics
 from tests.simulation.cluster import Cluster
 from tests.simulation.trials import pairing_rounds
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
-from nccl_exporter.host.inventory import read_inventory
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model import Inventory, Outcome
 from tests.support.sessions import Rig, cpus, readings
 

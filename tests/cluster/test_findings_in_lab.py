@@ -22,7 +22,7 @@ def findings(lab):
     return {tuple(s.labels[name] for name in labels) for s in lab.samples("nccl_finding")}
 
 
-def play_round(lab):
+def run_round(lab):
     """All nodes at once, as a schedule would have it."""
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda node: lab[node].post("/api/v1/probe"), lab.names))
@@ -32,7 +32,7 @@ def play_until(lab, condition, rounds):
     for _ in range(rounds):
         if condition():
             return
-        play_round(lab)
+        run_round(lab)
     # Retests that a peer's session set off may still be running.
     wait_for(condition, lambda: f"{rounds} rounds to be enough: {findings(lab)}", timeout=60)
 

@@ -11,12 +11,12 @@ import sys
 import time
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.host import ports
-from nccl_exporter.log_outlet import BACKLOG
+from nccl_exporter.daemon.local_node import Node
+from nccl_exporter.daemon.settings import Settings
+from nccl_exporter.hardware import ports
 from nccl_exporter.model import Port
-from nccl_exporter.runtime.node import Node
-from nccl_exporter.runtime.settings import Settings
-from nccl_exporter.store.state_file import StateFile
+from nccl_exporter.state.file import StateFile
+from nccl_exporter.system.log_outlet import BACKLOG
 from tests.daemon.test_serving import QUICK, successes
 from tests.support.daemon import Daemon
 from tests.support.tools import wait_for
@@ -24,7 +24,7 @@ from tests.support.tools import wait_for
 LINES = 4 * BACKLOG
 CHATTY = f"""
 import sys, structlog
-from nccl_exporter.logs import configure_logging
+from nccl_exporter.system.logs import configure_logging
 configure_logging("info", "logfmt")
 for number in range({LINES}):
     structlog.get_logger().info("line", padding="x" * 100, number=number)
@@ -60,8 +60,8 @@ def test_a_port_whose_state_cannot_be_read(tmp_path):
 
 def test_what_is_only_slow_counts_once_it_is_done(tmp_path, monkeypatch):
     config = Config.model_validate({**QUICK, "state_dir": str(tmp_path)})
-    monkeypatch.setattr("nccl_exporter.runtime.node._DISK_WAIT", 0.01)
-    monkeypatch.setattr("nccl_exporter.runtime.machine._SYSFS_WAIT", 0.01)
+    monkeypatch.setattr("nccl_exporter.daemon.local_node._DISK_WAIT", 0.01)
+    monkeypatch.setattr("nccl_exporter.daemon.runtime._SYSFS_WAIT", 0.01)
     down, writes = (Port("mlx5_0:1", active=False),), []
     monkeypatch.setattr(ports, "read_ports", lambda _: time.sleep(0.1) or down)
     monkeypatch.setattr(StateFile, "save", lambda _, data: writes.append(data) or time.sleep(0.1))

@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from nccl_exporter.rounds.memory import recall, remember
-from nccl_exporter.store.snapshot import SNAPSHOT, Snapshot
-from nccl_exporter.store.state_file import VERSION, StateFile
+from nccl_exporter.state.file import VERSION, StateFile
+from nccl_exporter.state.schema import SNAPSHOT, Snapshot
 from tests.daemon.test_serving import BANDWIDTH, QUICK, successes
 from tests.simulation.cluster import Cluster, Fault
 from tests.support.daemon import Daemon
@@ -70,8 +70,8 @@ def test_a_document_of_each_format_opens_whole(version):
 def test_a_kill_during_a_write_loses_nothing_that_was_stored(tmp_path):
     writer = f"""
 import itertools, os
-from nccl_exporter.store.snapshot import SNAPSHOT, Snapshot
-from nccl_exporter.store.state_file import StateFile
+from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.file import StateFile
 state = StateFile({str(tmp_path)!r}, "n")
 padding = {{"padding": os.urandom(200_000).hex()}}
 for count in itertools.count(1):

@@ -6,9 +6,9 @@ from typing import Literal, get_args
 import pytest
 
 from nccl_exporter import model
-from nccl_exporter.mesh.messages import Decline
-from nccl_exporter.web.catalog import CATALOG
-from nccl_exporter.web.metrics import SKIPS
+from nccl_exporter.outputs.catalog import CATALOG
+from nccl_exporter.outputs.metrics import SKIPS
+from nccl_exporter.peers.messages import Decline
 from tests.support.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -14,9 +14,9 @@ import yaml
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.model import Device, Inventory, Measurement, Series
-from nccl_exporter.rounds.agent import Agent
-from nccl_exporter.web.metrics import render
-from nccl_exporter.web.views import View
+from nccl_exporter.outputs.api import View
+from nccl_exporter.outputs.metrics import render
+from nccl_exporter.rounds.node import Agent
 from tests.grafana.viewer import GENERATED
 from tests.support.lab import Lab, true_rate
 from tests.support.prometheus import Alertmanager, Prometheus

@@ -5,7 +5,7 @@ import sys
 import zlib
 
 from nccl_exporter.rounds.memory import remember
-from nccl_exporter.store.snapshot import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import SNAPSHOT, Snapshot
 from tests.simulation.cluster import INTERVAL, Cluster, Fault
 
 #: This node is never replaced, so that whatever grows has the whole run to show.

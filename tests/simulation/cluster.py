@@ -4,15 +4,15 @@ import random
 from dataclasses import dataclass
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.mesh.line import LineError, expect
-from nccl_exporter.mesh.messages import Offer
-from nccl_exporter.mesh.roster import Members
 from nccl_exporter.model import Device, Inventory, Measurement, Outcome, Series
-from nccl_exporter.rounds.agent import Agent
-from nccl_exporter.rounds.errands import follow_up, next_errand
-from nccl_exporter.rounds.pairing import answer
-from nccl_exporter.rounds.play import play_round
-from nccl_exporter.rounds.world import Access
+from nccl_exporter.peers.channel import ChannelError, expect
+from nccl_exporter.peers.messages import Offer
+from nccl_exporter.peers.roster import Members
+from nccl_exporter.rounds.node import Agent
+from nccl_exporter.rounds.pair_session import answer
+from nccl_exporter.rounds.retests import follow_up, next_errand
+from nccl_exporter.rounds.round import run_round
+from nccl_exporter.rounds.runtime import Access
 from tests.simulation.loop import Loop
 from tests.simulation.network import SimulatedLine
 
@@ -69,7 +69,7 @@ class Fault:
 
 
 class SimulatedNode:
-    """The `World` of one agent."""
+    """The `Runtime` of one agent."""
 
     version = "2.28.9"
 
@@ -117,7 +117,7 @@ class SimulatedNode:
         other = self.cluster.by_address.get(address)
         if not (other and other.up):
             await self.sleep(3)
-            raise LineError("unreachable")
+            raise ChannelError("unreachable")
         near = SimulatedLine(self.cluster, other.host, self)
         far = SimulatedLine(self.cluster, self.host, self)
         near.other, far.other = far, near
@@ -129,7 +129,7 @@ class SimulatedNode:
     async def serve(self, line):
         try:
             await answer(self.agent, line, await expect(line, Offer, 3))
-        except LineError:
+        except ChannelError:
             return
         finally:
             line.close()
@@ -150,7 +150,7 @@ class SimulatedNode:
         self.driving = True
         while self._due or next_errand(self.agent):
             due, self._due = self._due, False
-            await (play_round if due else follow_up)(self.agent)
+            await (run_round if due else follow_up)(self.agent)
         self.driving = self._loaded = False
 
     def ports(self):

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from nccl_exporter.mesh.line import LineError
+from nccl_exporter.peers.channel import ChannelError
 from tests.simulation.loop import Signal
 
 _HANG_UP = object()
@@ -50,7 +50,7 @@ class SimulatedLine:
             self._cluster.loop.later(timeout, self._cluster.loop.fire, self._signal)
             await self._signal
         if not self._inbox or self._inbox[0] is _HANG_UP:
-            raise LineError("unreachable")
+            raise ChannelError("unreachable")
         return self._inbox.popleft()
 
     def close(self):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.host.inventory import read_inventory
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model import Device, Endpoint, Inventory, Plan
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.host.inventory import read_inventory
+from nccl_exporter.hardware.inventory import read_inventory
 from tests.support.kubelet import devices, pod
 from tests.support.nvml import GIB, uuid
 

@@ -5,9 +5,9 @@ import functools
 from contextlib import asynccontextmanager
 
 from nccl_exporter.config.schema import Busy, Config
-from nccl_exporter.host.inventory import read_inventory
-from nccl_exporter.host.watcher import Watcher
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model import Device, Inventory
+from nccl_exporter.tenancy.watcher import Watcher
 
 CPUS = Inventory("gloo", (Device("cpu0"), Device("cpu1")))
 

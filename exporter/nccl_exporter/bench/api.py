@@ -18,7 +18,7 @@ from nccl_exporter.bench.placement import Placement, place
 from nccl_exporter.bench.trace import summarize
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.errors import EXIT_USAGE, UsageError, UserError
-from nccl_exporter.host.inventory import read_inventory
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model import Inventory
 from nccl_exporter.sessions.environment import NO_PXN
 from nccl_exporter.sessions.rendezvous import Rendezvous

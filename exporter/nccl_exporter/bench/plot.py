@@ -8,7 +8,7 @@ from nccl_exporter.bench.api import Report
 from nccl_exporter.bench.render import UNITS, as_matrix, title
 from nccl_exporter.config.units import format_size
 from nccl_exporter.errors import UsageError
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_LABELS = 32

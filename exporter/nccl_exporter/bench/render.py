@@ -18,7 +18,7 @@ from nccl_exporter.bench.api import Report
 from nccl_exporter.config.units import format_size
 from nccl_exporter.matrix import heatmap, writers
 from nccl_exporter.matrix.grid import Matrix
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 UNITS = {"GB/s": 1e9, "Gbit/s": 1e9 / 8}
 Row = dict[str, Any]

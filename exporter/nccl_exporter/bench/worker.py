@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from nccl_exporter.bench.commands import Run
-from nccl_exporter.bench.lookout import Lookout
+from nccl_exporter.bench.heartbeat import Heartbeat
 from nccl_exporter.bench.options import flag
 from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.probes.memory import free_host_memory
@@ -37,7 +37,7 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
         # torchrun's store outlives a run. Each rank counts its own runs, so all agree on this one.
         runs = door.add(f"runs/{job['rank']}", 1) if job["reuses_store"] else 0
         job = {**job, "prefix": f"{job['prefix']}/{runs}"}
-        rank, lookout = Rank(job, None), Lookout(job, emit_safely)
+        rank, lookout = Rank(job, None), Heartbeat(job, emit_safely)
         try:
             report = _take_part(rank, lookout, job, emit_safely)
         except UserError as error:
@@ -53,7 +53,9 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
         rank.leave()
 
 
-def _take_part(rank: Rank, lookout: Lookout, job: Mapping[str, Any], emit: Emit) -> dict[str, Any]:
+def _take_part(
+    rank: Rank, lookout: Heartbeat, job: Mapping[str, Any], emit: Emit
+) -> dict[str, Any]:
     _meet(rank, job)
     emit("arrived")
     places = rank.share([job["node"], job["device"], "" if job["shares_gpu"] else job["uuid"]])

@@ -11,7 +11,7 @@ from nccl_exporter.bench import api, launchers, plot, progress, render
 from nccl_exporter.bench.options import COLLECTIVE_COMMANDS, DTYPES, MODES, Benchmark, Launch
 from nccl_exporter.config.units import parse_duration
 from nccl_exporter.errors import UsageError
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 _SUMMARIES = {
     "p2p": "stream between two ranks",

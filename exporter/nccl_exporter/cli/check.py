@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from nccl_exporter.cli import client
 from nccl_exporter.config.units import parse_duration
 from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED, UsageError
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,13 +43,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _measure_alone(config_file: str | None, timeout: float | None) -> dict[str, Any]:
-    from nccl_exporter.logs import configure_logging
-    from nccl_exporter.rounds.errands import follow_up
-    from nccl_exporter.rounds.solo import node_session
-    from nccl_exporter.runtime.driver import RoundResult, play_and_sum_up
-    from nccl_exporter.runtime.node import Node
-    from nccl_exporter.runtime.settings import load_settings
-    from nccl_exporter.web import views
+    from nccl_exporter.daemon.local_node import Node
+    from nccl_exporter.daemon.round_runner import RoundResult, play_and_sum_up
+    from nccl_exporter.daemon.settings import load_settings
+    from nccl_exporter.outputs import api as views
+    from nccl_exporter.rounds.node_session import node_session
+    from nccl_exporter.rounds.retests import follow_up
+    from nccl_exporter.system.logs import configure_logging
 
     configure_logging("warning", "logfmt")
     settings = load_settings(config_file)
@@ -61,7 +61,7 @@ async def _measure_alone(config_file: str | None, timeout: float | None) -> dict
         await node_session(node.agent)
         await follow_up(node.agent, alone=True)
 
-    await node.equip(settings)
+    await node.set_devices(settings)
     try:
         async with asyncio.timeout(timeout):
             result = await play_and_sum_up(node, play)

@@ -15,7 +15,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from nccl_exporter.config.text import read_text
 from nccl_exporter.config.token import TOKEN_HEADER, read_token
 from nccl_exporter.errors import UsageError, UserError
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 DEFAULT_URL = "http://localhost:9746"
 CONNECT_SECONDS = 10.0

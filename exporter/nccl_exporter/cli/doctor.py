@@ -11,15 +11,15 @@ from typing import Any
 from nccl_exporter.cli import client
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
+from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.doctor import alone, installation, running
 from nccl_exporter.doctor.machine import Machine
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.errors import EXIT_FAILED, UsageError, UserError
-from nccl_exporter.host.inventory import read_inventory
-from nccl_exporter.logs import configure_logging
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model import Device, Inventory
-from nccl_exporter.runtime.settings import Settings, load_settings
-from nccl_exporter.store.state_file import StateFile
+from nccl_exporter.state.file import StateFile
+from nccl_exporter.system.logs import configure_logging
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

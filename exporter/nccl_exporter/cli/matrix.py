@@ -14,7 +14,7 @@ from nccl_exporter.errors import EXIT_NOTHING_MEASURED, UsageError, UserError
 from nccl_exporter.matrix import sources, writers
 from nccl_exporter.matrix.assembly import BACKENDS, assemble
 from nccl_exporter.matrix.grid import Matrix
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 FORMATS = ("table", "json", "csv", "npy")
 ANSWER_SECONDS = 120.0

@@ -11,7 +11,7 @@ from nccl_exporter.errors import UsageError
 def configure(parser: argparse.ArgumentParser) -> None:
     # structlog imports rich if it can, for a renderer that the daemon never uses.
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-    from nccl_exporter.logs import FORMATS, LEVELS
+    from nccl_exporter.system.logs import FORMATS, LEVELS
 
     add = parser.add_argument
     add("--config.file", dest="config_file", metavar="FILE", help="every key is optional")
@@ -30,10 +30,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nccl_exporter.daemon import Daemon
-    from nccl_exporter.logs import configure_logging
-    from nccl_exporter.runtime.settings import load_settings
-    from nccl_exporter.web.config import load_web_config
+    from nccl_exporter.daemon.service import Daemon
+    from nccl_exporter.daemon.settings import load_settings
+    from nccl_exporter.outputs.web.config import load_web_config
+    from nccl_exporter.system.logs import configure_logging
 
     try:
         listen = parse_address(args.listen)

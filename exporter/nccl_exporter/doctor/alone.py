@@ -6,11 +6,11 @@ import secrets
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.host.watcher import Watcher
 from nccl_exporter.model import Endpoint, Inventory, Measurement, Outcome, Plan, Result, Tenancy
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
 from nccl_exporter.sessions.template import SessionError, Template
+from nccl_exporter.tenancy.watcher import Watcher
 
 
 async def ask_sources(report: Report, config: Config, inventory: Inventory) -> None:

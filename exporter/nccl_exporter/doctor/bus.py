@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.host import pci
-from nccl_exporter.host.sysfs import read
+from nccl_exporter.hardware import pci
+from nccl_exporter.hardware.sysfs import read
 from nccl_exporter.model import Inventory
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from nccl_exporter.doctor.report import Report, shown_value
-from nccl_exporter.host.sysfs import read
+from nccl_exporter.hardware.sysfs import read
 
 _SHOWN = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_", "NVIDIA_VISIBLE", "FI_", "OFI_", "LD_LIB")
 _MULTIARCH = f"/usr/lib/{platform.machine()}-linux-gnu"

@@ -12,8 +12,8 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import bus, rdma
 from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.host.ports import read_ports
-from nccl_exporter.host.sysfs import read
+from nccl_exporter.hardware.ports import read_ports
+from nccl_exporter.hardware.sysfs import read
 from nccl_exporter.model import Inventory
 
 SHM_BYTES = 1 << 30

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.host.ports import read_ports
-from nccl_exporter.host.sysfs import read
+from nccl_exporter.hardware.ports import read_ports
+from nccl_exporter.hardware.sysfs import read
 
 #: NCCL drives these itself. EFA's is "Unknown", and needs a plugin.
 _NATIVE = {"InfiniBand", "Ethernet"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 HIDDEN = "<hidden>"
 

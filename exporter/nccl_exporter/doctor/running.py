@@ -18,7 +18,7 @@ from nccl_exporter.config.document import parse_document
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.mesh.messages import ORDINARY
+from nccl_exporter.peers.messages import ORDINARY
 
 ROUND_SECONDS = 900.0
 

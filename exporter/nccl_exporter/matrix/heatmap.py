@@ -12,7 +12,7 @@ from rich.text import Text
 
 from nccl_exporter.config.units import format_size
 from nccl_exporter.matrix.grid import Cell, Matrix
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 LISTED = 10
 LABEL_WIDTH = 40

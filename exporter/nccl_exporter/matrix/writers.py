@@ -13,7 +13,7 @@ import numpy as np
 
 from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix.grid import Matrix
-from nccl_exporter.printable import printable
+from nccl_exporter.system.printable import printable
 
 
 def csv_safe(text: str) -> str:

@@ -1,12 +1,12 @@
 """Copies an agent's knowledge to and from a snapshot, and fits it to a new config."""
 
 from nccl_exporter.config.schema import HOST_PROBE
-from nccl_exporter.health.cases import Case
-from nccl_exporter.health.norms import Norms
+from nccl_exporter.diagnosis.baselines import Baselines
+from nccl_exporter.diagnosis.suspicion import Suspicion
 from nccl_exporter.model import Probe, Series
-from nccl_exporter.rounds.agent import HOST, Agent
-from nccl_exporter.store.results import Latest
-from nccl_exporter.store.snapshot import Snapshot, StoredClass
+from nccl_exporter.rounds.node import HOST, Agent
+from nccl_exporter.rounds.results import Latest
+from nccl_exporter.state.schema import Snapshot, StoredClass
 
 
 def remember(agent: Agent, snapshot: Snapshot) -> Snapshot:
@@ -30,7 +30,7 @@ def recall(agent: Agent, snapshot: Snapshot) -> None:
     agent.results.values = dict(snapshot.values)
     agent.results.links = dict(snapshot.links)
     agent.tally.succeeded = dict(snapshot.succeeded)
-    judge.norms = Norms(judge.norms.min_tolerance)
+    judge.norms = Baselines(judge.norms.min_tolerance)
     for name, stored in snapshot.classes.items():
         judge.norms.classes[name].steps.extend(stored.steps)
         judge.norms.classes[name].members = dict(stored.members)
@@ -68,7 +68,7 @@ def drop_unmeasurable(agent: Agent) -> None:
             and probe.kind == _kind(series)
         )
 
-    def clearable(case: Case) -> bool:
+    def clearable(case: Suspicion) -> bool:
         probe = probe_for(case.probe, case.peer)
         inner = case.peer == agent.node and not case.lane.op
         if probe is None or case.lane.device not in devices:

@@ -1,0 +1,1 @@
+"""The clock, and the wiring of the other packages."""

@@ -1,0 +1,135 @@
+"""One node's agent in its real surroundings, with its state kept on disk."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+
+import structlog
+
+from nccl_exporter.daemon.clock import Clock
+from nccl_exporter.daemon.gate import Gate
+from nccl_exporter.daemon.journal import Journal
+from nccl_exporter.daemon.runtime import Machine
+from nccl_exporter.daemon.settings import Settings
+from nccl_exporter.hardware.inventory import read_inventory
+from nccl_exporter.model import Inventory
+from nccl_exporter.outputs.api import View
+from nccl_exporter.rounds.memory import drop_unmeasurable, recall, remember
+from nccl_exporter.rounds.node import Agent
+from nccl_exporter.state.file import StateFile
+from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.system.offload import Offload
+
+#: A change to one of these ends the session under way, whose results would no longer fit.
+_SESSION_KEYS = ("env", "busy", "probes", "interfaces")
+_DISK_WAIT = 5.0
+
+log = structlog.get_logger()
+
+
+class Node:
+    def __init__(self, settings: Settings, on_free: Callable[[], None] = lambda: None) -> None:
+        config = settings.config
+        self.state = StateFile(config.state_dir, config.node)
+        stored = self.state.load() or Snapshot(time.time(), time.time())
+        #: Goes up whenever something that is published may have changed.
+        self.revision = 0
+        self._unsaved = asyncio.Event()
+        self._disk = Offload(_DISK_WAIT)
+        self._document = self._taken = b""
+        self.clock = Clock(stored.steady, stored.wall)
+        self.journal = Journal(config.node, self.clock, stored.equipment)
+        self.gate = Gate(self.changed, on_free)
+        self.gate.paused = stored.paused
+        unread = Inventory("gloo" if config.backend == "gloo" else "nccl")
+        self.machine = Machine(settings, unread, self.clock, self.gate, self.journal, self.changed)
+        self.agent = Agent(self.machine, config, unread, random.Random())
+        recall(self.agent, stored)
+        self._equipped = False
+
+    async def set_devices(self, settings: Settings) -> bool:
+        """Puts settings and devices into use. Says whether what a session measures has changed."""
+        machine, config = self.machine, settings.config
+        before, known = machine.settings.config, machine.inventory
+        # While paused, nothing may open the driver.
+        inventory = known if self.gate.paused else await read_inventory(config)
+        differs = not self._equipped or inventory != known
+        differs |= any(getattr(config, key) != getattr(before, key) for key in _SESSION_KEYS)
+        machine.template.env = dict(config.env)
+        if differs:
+            await machine.release()
+        machine.settings, machine.inventory = settings, inventory
+        self.agent.configure(config, inventory, settings.terms(inventory.backend))
+        if differs:
+            await self.gate.watch(config.busy, inventory)
+            self._describe(inventory)
+        self._equipped = True
+        await machine.read_ports()
+        drop_unmeasurable(self.agent)
+        self.expire()
+        self.agent.conclude()
+        return differs
+
+    def _describe(self, inventory: Inventory) -> None:
+        if inventory.problem:
+            log.error("no usable device", backend=inventory.backend, cause=inventory.problem)
+        facts = {d.name: f"{d.model} {d.uuid}".strip() for d in inventory.devices if d.uuid}
+        count = str(len(inventory.devices) or "")
+        self.journal.note_equipment({**facts, "devices": count, "driver": inventory.driver_version})
+
+    def changed(self, store: bool = False) -> None:
+        self.revision += 1
+        if self.journal.findings(self.agent.judge.findings) or store:
+            self._unsaved.set()
+
+    def expire(self) -> None:
+        if self.agent.results.expire(self.clock.now() - self.agent.config.schedule.stale_after):
+            self.changed()
+
+    async def keep_saving(self) -> None:
+        while True:
+            await self._unsaved.wait()
+            await self.save()
+
+    async def save(self) -> None:
+        self._unsaved.clear()
+        head = Snapshot(self.clock.now(), time.time(), self.gate.paused, self.journal.equipment)
+        self._document = SNAPSHOT.dump_json(remember(self.agent, head))
+        try:
+            await self._disk.run(self._write)
+        except TimeoutError:
+            self.state.report(f"the disk gives no answer in {self._disk.seconds:g} s")
+            if self._document is not self._taken:
+                self._unsaved.set()
+        self.revision += 1
+
+    def _write(self) -> None:
+        """Whichever of several waiting calls comes last, it takes the newest document."""
+        self._taken = self._document
+        self.state.save(self._taken)
+
+    def stuck(self) -> int:
+        return len(self.machine.template.stuck()) + len(self.gate.watcher.stuck())
+
+    def view(self, reloaded: bool = True) -> View:
+        facts = self.journal.equipment.facts
+        return View(
+            self.agent,
+            self.clock.wall,
+            torch_version=facts.get("torch", ""),
+            nccl_version=facts.get("NCCL", ""),
+            busy=self.gate.busy,
+            busy_reason=self.gate.watcher.current.reason,
+            paused=self.gate.paused,
+            probing=self.machine.probing,
+            stuck=self.stuck(),
+            state_problem=self.state.problem,
+            reloaded=reloaded,
+            changes=tuple(self.journal.recent_changes()),
+        )
+
+    async def close(self) -> None:
+        await self.machine.release()
+        await self.gate.close()
+        await self.save()

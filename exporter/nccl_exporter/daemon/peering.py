@@ -1,0 +1,120 @@
+"""The node's presence among its peers: its port, its member list, and the cluster's matrix."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from nccl_exporter.config.schema import Peers
+from nccl_exporter.config.units import parse_address
+from nccl_exporter.daemon.runtime import Machine
+from nccl_exporter.peers.channel import ChannelError
+from nccl_exporter.peers.discovery import Discovery
+from nccl_exporter.peers.messages import Message, Offer, Rows, Survey
+from nccl_exporter.peers.port import PeerPort
+from nccl_exporter.peers.roster import Members
+from nccl_exporter.peers.signed_channel import SignedChannel
+from nccl_exporter.peers.survey import survey
+from nccl_exporter.rounds.node import Agent
+from nccl_exporter.rounds.pair_session import answer, declined
+
+_LOOKUP_WAIT = 5.0
+_SURVEY_KEPT = 3.0
+
+Row = dict[str, Any]
+
+
+class Peering:
+    def __init__(
+        self,
+        agent: Agent,
+        machine: Machine,
+        own_rows: Callable[[], list[Row]],
+        after_call: Callable[[], None],
+    ) -> None:
+        self._agent, self._machine = agent, machine
+        self._own_rows, self._after_call = own_rows, after_call
+        self._discovery = Discovery()
+        self._port: PeerPort | None = None
+        self._lookup: asyncio.Task[None] | None = None
+        self._survey: asyncio.Task[dict[str, Rows | ChannelError]] | None = None
+
+    def bind(self, peers: Peers) -> PeerPort | None:
+        """The port for these settings, which may be the present one. Raises UserError."""
+        address = parse_address(peers.listen_address)
+        if not peers.enabled or (self._port and self._port.address == address):
+            return self._port if peers.enabled else None
+        return PeerPort(
+            address, lambda: self._machine.settings.token or b"", self._serve, self._refused
+        )
+
+    async def use(self, port: PeerPort | None) -> None:
+        if self._lookup:
+            self._lookup.cancel()
+            self._lookup = None
+        if port is not self._port:
+            if self._port:
+                await self._port.close()
+            self._port = port
+            if port:
+                self._agent.port = port.port
+                self._agent.roster.own_addresses.clear()
+                await port.open()
+        if not port:
+            self._agent.roster.members = Members()
+
+    async def discover(self) -> None:
+        """A slow lookup goes on behind the round, which makes do with the last list."""
+        if self._port:
+            if self._lookup is None or self._lookup.done():
+                self._lookup = asyncio.create_task(self._look_up())
+            await asyncio.wait([self._lookup], timeout=_LOOKUP_WAIT)
+
+    async def _look_up(self) -> None:
+        self._agent.roster.members = await self._discovery.members(self._agent.config.peers)
+        self._machine.changed()
+
+    async def _serve(self, wire: SignedChannel, first: Message) -> None:
+        if isinstance(first, Survey):
+            wire.send(Rows(self._agent.node, tuple(self._own_rows()) if first.links else ()))
+        elif isinstance(first, Offer):
+            async with self._machine.in_use():
+                await answer(self._agent, wire, first)
+            self._after_call()
+        else:
+            raise ChannelError("bad_message", f"a call cannot begin with {first.type}")
+
+    def _refused(self, host: str, error: ChannelError) -> None:
+        declined(self._agent, error.reason, "called", host, str(error))
+
+    async def matrix(self, cluster: bool) -> dict[str, Any]:
+        node, roster = self._agent.node, self._agent.roster
+        rows = {node: self._own_rows()}
+        answers = await self._surveyed() if cluster and self._port else {}
+        for each in answers.values():
+            if isinstance(each, Rows):
+                rows.setdefault(each.node, list(each.links))
+        links = [row for each in rows.values() for row in each]
+        return {
+            "node": node,
+            "nodes": sorted({*rows, *roster.contacts, *(str(r.get("src_node")) for r in links)}),
+            "unreachable": [a for a, each in answers.items() if isinstance(each, ChannelError)],
+            "not_asked": len(roster.members.listed - answers.keys()) if answers else 0,
+            "links": links,
+        }
+
+    async def _surveyed(self) -> dict[str, Rows | ChannelError]:
+        """Callers share one survey, so that an open page cannot flood the peers."""
+        if not self._agent.roster.members.addresses:
+            await self.discover()
+        if self._survey is None:
+            roster = self._agent.roster
+            known = [contact.address for contact in roster.contacts.values() if contact.address]
+            addresses = list(dict.fromkeys([*known, *roster.members.addresses]))
+            token = self._machine.settings.token or b""
+            self._survey = asyncio.create_task(survey(addresses, token))
+            later = asyncio.get_running_loop().call_later
+            self._survey.add_done_callback(lambda _: later(_SURVEY_KEPT, self._forget_survey))
+        return await asyncio.shield(self._survey)
+
+    def _forget_survey(self) -> None:
+        self._survey = None

@@ -1,0 +1,227 @@
+"""Wires the schedule, the node and its peers together, and answers for them on the web port."""
+
+import asyncio
+import signal
+from typing import Any
+
+import structlog
+
+from nccl_exporter.config.units import Address
+from nccl_exporter.daemon.local_node import Node
+from nccl_exporter.daemon.peering import Peering
+from nccl_exporter.daemon.round_runner import Driver
+from nccl_exporter.daemon.schedule import Schedule
+from nccl_exporter.daemon.settings import Settings, load_settings
+from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.outputs import api as views
+from nccl_exporter.outputs import metrics
+from nccl_exporter.outputs.kubernetes import NodeReporter
+from nccl_exporter.outputs.web.server import start_server
+from nccl_exporter.rounds.round import run_round
+from nccl_exporter.system.offload import Offload
+
+_HOUSEKEEPING = 1.0
+_REPORTING = 2.0
+_LOADING = 20.0
+_NEED_RESTART = ("node", "state_dir")
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, settings: Settings, config_file: str | None) -> None:
+        self._config_file = config_file
+        self._driver = Driver(self._play)
+        self.node = Node(settings, self._driver.freed)
+        self._agent = self.node.agent
+        self._peering = Peering(
+            self._agent,
+            self.node.machine,
+            lambda: views.link_rows(self._view()),
+            self._driver.nudge,
+        )
+        self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
+        self._changing = asyncio.Lock()
+        self._pausing = asyncio.Lock()
+        self._files = Offload(_LOADING)
+        self._reloaded = True
+        self._ready = False
+        self._rendered = (-1, b"")
+
+    @property
+    def _settings(self) -> Settings:
+        return self.node.machine.settings
+
+    async def serve(self, listen: Address, telemetry_path: str, web_config: str | None) -> None:
+        """Runs until SIGTERM or SIGINT. Raises UserError if a port cannot be had."""
+        stop, hangup = asyncio.Event(), asyncio.Event()
+        for number, event in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
+            asyncio.get_running_loop().add_signal_handler(number, event.set)
+        config = self._settings.config
+        port = self._peering.bind(config.peers)
+        server = await start_server(self, listen, telemetry_path, web_config, self._refresh)
+        log.info("listening", address=str(listen._replace(port=server.port)), node=config.node)
+        self._schedule = Schedule(config.schedule.interval, self._driver.tick)
+        await self._peering.use(port)
+        self._ready = True
+        try:
+            async with asyncio.TaskGroup() as group:
+                jobs = [self._driver.run(self.node), self.node.keep_saving()]
+                jobs += [self._tidy(), self._report(), self._reload_on(hangup)]
+                tasks = [group.create_task(job) for job in jobs]
+                await stop.wait()
+                log.info("stopping")
+                for task in tasks:
+                    task.cancel()
+        finally:
+            self._schedule.close()
+            await self._peering.use(None)
+            await self.node.close()
+            await server.close()
+
+    async def _play(self) -> None:
+        await self._refresh()
+        await self._peering.discover()
+        await run_round(self._agent)
+
+    async def _refresh(self) -> None:
+        """Devices and the zone label can change under a running daemon."""
+        async with self._changing:
+            await self._equip(self._settings)
+
+    async def _equip(self, settings: Settings) -> bool:
+        if settings.config.kubernetes.zone_label:
+            try:
+                settings = settings.in_zone(await self._reporter.zone())
+            except UserError as error:
+                log.warning("cannot read the zone label", cause=str(error))
+                settings = settings.in_zone(self._settings.config.zone)
+        return await self.node.set_devices(settings)
+
+    async def _tidy(self) -> None:
+        seen = None
+        while True:
+            await asyncio.sleep(_HOUSEKEEPING)
+            if jump := self.node.clock.jump():
+                log.warning("the wall clock jumped", seconds=round(jump))
+                self._schedule.plan(self._agent.config.schedule.interval)
+            self.node.expire()
+            await self.node.machine.stop_forkserver()
+            budget = round(self._agent.budget.left(self.node.clock.now()))
+            now = (self.node.stuck(), self.node.state.problem, budget)
+            if jump or now != seen:
+                self.node.changed()
+            seen = now
+
+    async def _report(self) -> None:
+        while True:
+            await asyncio.sleep(_REPORTING)
+            await self._reporter.publish(self._agent.status(), self._agent.judge.findings)
+
+    async def _reload_on(self, hangup: asyncio.Event) -> None:
+        while await hangup.wait():
+            hangup.clear()
+            try:
+                await self.reload()
+            except UserError:
+                continue
+
+    def _view(self) -> views.View:
+        return self.node.view(self._reloaded)
+
+    def metrics(self) -> bytes:
+        if self._rendered[0] != self.node.revision:
+            self._rendered = (self.node.revision, metrics.render(self._view()))
+        return self._rendered[1]
+
+    def ready(self) -> bool:
+        return self._ready
+
+    def token(self) -> bytes | None:
+        return self._settings.token
+
+    def config_text(self) -> str:
+        return self._settings.text()
+
+    def status(self) -> dict[str, Any]:
+        return views.status(self._view())
+
+    def sessions(self) -> list[dict[str, Any]]:
+        return list(self.node.journal.sessions)
+
+    async def matrix(self, cluster: bool) -> dict[str, Any]:
+        return await self._peering.matrix(cluster)
+
+    async def probe(self, verbose: bool = False) -> dict[str, Any]:
+        self.node.journal.verbose += verbose
+        try:
+            result = await self._driver.round_now()
+        finally:
+            self.node.journal.verbose -= verbose
+        return {**self.status(), **result._asdict()}
+
+    async def reload(self) -> None:
+        async with self._changing:
+            before = self._settings.config
+            try:
+                settings = await self._load()
+                for key in _NEED_RESTART:
+                    if getattr(settings.config, key) != getattr(before, key):
+                        raise UsageError(f"{self._config_file}: {key}: a change needs a restart")
+                port = self._peering.bind(settings.config.peers)
+            except UserError as error:
+                log.error("reload failed, and the old config stays", cause=str(error))
+                self._reloaded = False
+                self.node.changed()
+                raise
+            config, self._reloaded = settings.config, True
+            if config.kubernetes != before.kubernetes:
+                self._reporter = NodeReporter(config.node, config.kubernetes)
+            differs = await self._equip(settings)
+            await self._peering.use(port)
+            self._schedule.plan(config.schedule.interval)
+            if differs or config.peers.enabled != before.peers.enabled:
+                self._driver.round_soon()
+            log.info("reloaded")
+
+    async def _load(self) -> Settings:
+        try:
+            return await self._files.run(lambda: load_settings(self._config_file))
+        except TimeoutError:
+            what = f"{self._config_file}, or a file that it names,"
+            raise UserError(f"{what} gives no answer in {_LOADING:g} s") from None
+
+    async def pause(self) -> None:
+        node = self.node
+        async with self._pausing:
+            node.gate.paused = True
+            node.changed()
+            await node.machine.release()
+            # An inventory that is being read holds the driver too.
+            async with self._changing:
+                await node.gate.watcher.suspend()
+        await node.save()
+        if stuck := node.machine.template.stuck():
+            raise UserError(
+                f"paused, but SIGKILL did not end process {stuck[0]}, which holds a GPU"
+            )
+        log.info("paused")
+
+    async def resume(self) -> None:
+        async with self._pausing:
+            if self.node.gate.paused:
+                self.node.gate.paused = False
+                self.node.gate.watcher.resume()
+                self.node.changed(store=True)
+                self._driver.round_soon()
+                log.info("resumed")
+
+    async def reset(self) -> int:
+        count = self._agent.judge.reset()
+        for latest in self._agent.results.values.values():
+            latest.expected = None
+        self.node.journal.equipment.changes.clear()
+        self._agent.conclude()
+        await self.node.save()
+        log.info("baselines reset", forgotten=count)
+        return count

@@ -1,0 +1,1 @@
+"""What this node has: GPUs, NICs, ports and PCIe links. It only reads."""

@@ -1,1 +1,0 @@
-"""Which devices this node has, and whether anyone is using them."""

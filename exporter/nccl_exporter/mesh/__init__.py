@@ -1,1 +1,0 @@
-"""Discovery, the choice of partner and the signed handshake."""

@@ -1,0 +1,179 @@
+"""This node's Node object: its zone label, and findings as a condition and as Events."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import structlog
+
+from nccl_exporter.config.schema import Kubernetes
+from nccl_exporter.errors import UserError
+from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, ApiError, call
+from nccl_exporter.model import Finding, Status
+
+#: The chart's admission policy lets the pod write this condition and no other.
+CONDITION = "NCCLDegraded"
+HEARTBEAT = 300.0
+#: The wait after a failure, which doubles up to `HEARTBEAT` while failures go on.
+RETRY = 30.0
+#: A broken switch can yield a finding per link; the API server gets them a few at a time.
+EVENTS_PER_CALL = 5
+MESSAGE_LIMIT = 1024
+
+log = structlog.get_logger()
+
+
+class NodeReporter:
+    """Reads and reports on one Node. It never touches the spec, so it cannot cordon or taint."""
+
+    def __init__(
+        self,
+        node: str,
+        settings: Kubernetes,
+        account: Path = SERVICE_ACCOUNT,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._node = node
+        self._settings = settings
+        self._account = account
+        self._clock = clock
+        self._path = f"/api/v1/nodes/{quote(node, safe='')}"
+        self._written: tuple[Status, frozenset[Finding]] | None = None
+        self._heartbeat_at = 0.0
+        self._announced: dict[Finding, None] = {}
+        self._retry_at: dict[str, float] = {}
+        self._waits: dict[str, float] = {}
+        self._label_lacked = False
+        self._lock = asyncio.Lock()
+
+    async def zone(self) -> str:
+        """The value of `zone_label`. A node without the label has no zone, and still probes."""
+        label = self._settings.zone_label
+        try:
+            node = await call(self._account, "GET", self._path)
+        except ApiError as error:
+            raise UserError(f"kubernetes.zone_label: {error}") from None
+        labels = node.get("metadata", {}).get("labels", {})
+        if label not in labels and not self._label_lacked:
+            log.warning("the node lacks the zone label", node=self._node, label=label)
+        self._label_lacked = label not in labels
+        return str(labels.get(label, ""))
+
+    async def publish(self, status: Status, findings: Sequence[Finding]) -> None:
+        """Writes what has changed. A failure is logged, and tried again by a later call."""
+        async with self._lock:
+            for key, wanted, write in (
+                ("node_condition", self._settings.node_condition, self._write_condition),
+                ("events", self._settings.events, self._write_events),
+            ):
+                if not wanted or self._clock() < self._retry_at.get(key, float("-inf")):
+                    continue
+                try:
+                    await write(status, findings)
+                except ApiError as error:
+                    log.warning("cannot publish to Kubernetes", setting=key, error=str(error))
+                    wait = self._waits.get(key, RETRY)
+                    self._retry_at[key] = self._clock() + _spread(wait)
+                    self._waits[key] = min(2 * wait, HEARTBEAT)
+                else:
+                    self._waits.pop(key, None)
+
+    async def _write_condition(self, status: Status, findings: Sequence[Finding]) -> None:
+        own = [finding for finding in findings if finding.names_node]
+        state = (status, frozenset(own))
+        if state == self._written and self._clock() < self._heartbeat_at:
+            return
+        # A write that times out may still have landed, so nothing is known until one succeeds.
+        self._written = None
+        now = _now()
+        condition = _condition(status, own) | {"lastHeartbeatTime": now, "lastTransitionTime": now}
+        # Remediation tools wait for a condition to be old enough; a restart must not reset that.
+        node = await call(self._account, "GET", self._path)
+        for old in node.get("status", {}).get("conditions", ()):
+            if (old["type"], old["status"]) == (CONDITION, condition["status"]):
+                condition["lastTransitionTime"] = old.get("lastTransitionTime") or now
+        patch = {"status": {"conditions": [condition]}}
+        await call(self._account, "PATCH", f"{self._path}/status", patch)
+        self._written = state
+        self._heartbeat_at = self._clock() + _spread(HEARTBEAT)
+
+    async def _write_events(self, _: Status, findings: Sequence[Finding]) -> None:
+        standing = dict.fromkeys(sorted(findings, key=lambda finding: not finding.names_node))
+        changed = [finding for finding in standing if finding not in self._announced]
+        changed += [finding for finding in self._announced if finding not in standing]
+        for finding in changed[:EVENTS_PER_CALL]:
+            event = self._event(finding, cleared=finding not in standing)
+            await call(self._account, "POST", "/api/v1/namespaces/default/events", event)
+            if finding in standing:
+                self._announced[finding] = None
+            else:
+                del self._announced[finding]
+
+    def _event(self, finding: Finding, cleared: bool) -> dict[str, Any]:
+        # A tool that acts on the reason must tell a culprit from a node that only saw a fault.
+        part = "Node" if finding.names_node else finding.component.capitalize()
+        now = _now()
+        return {
+            "metadata": {"generateName": "nccl-exporter-"},
+            # The kubelet's Events give the name as the UID, and `kubectl describe` finds those.
+            "involvedObject": {"kind": "Node", "name": self._node, "uid": self._node},
+            "type": "Normal" if cleared else "Warning",
+            "reason": f"NCCL{part}{'Recovered' if cleared else 'Degraded'}",
+            "message": _clip(f"Cleared: {_headline(finding)}" if cleared else _describe(finding)),
+            "source": {"component": "nccl-exporter", "host": self._node},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+
+
+def _condition(status: Status, own: Sequence[Finding]) -> dict[str, str]:
+    if own:
+        value, message = "True", _clip("; ".join(map(_describe, own)))
+        reason = own[0].reason.title().replace("_", "")
+    elif status == "healthy":
+        value, reason, message = "False", "Healthy", "No finding names this node."
+    else:
+        value, reason, message = (
+            "Unknown",
+            "NoEvidence",
+            "Too few fresh results to judge this node.",
+        )
+    return {"type": CONDITION, "status": value, "reason": reason, "message": message}
+
+
+def _headline(finding: Finding) -> str:
+    here = "/".join(filter(None, (finding.node, finding.device)))
+    there = "/".join(filter(None, (finding.peer_node, finding.peer_device)))
+    name = {
+        "link": f"{there} -> {here}",
+        "nic": f"{finding.node}/{finding.nic or finding.device}",
+        "zone": finding.zone,
+    }.get(finding.component, here)
+    return f"{finding.component} {name}: {finding.reason.replace('_', ' ')}"
+
+
+def _describe(finding: Finding) -> str:
+    if finding.measured is not None and finding.expected is not None:
+        unit, scale = ("us", 1e6) if finding.reason == "high_latency" else ("GB/s", 1e-9)
+        measured, expected = finding.measured * scale, finding.expected * scale
+        return f"{_headline(finding)} ({measured:.4g} {unit}, expected {expected:.4g} {unit})"
+    return f"{_headline(finding)} ({finding.evidence})" if finding.evidence else _headline(finding)
+
+
+def _clip(message: str) -> str:
+    return message if len(message) <= MESSAGE_LIMIT else message[: MESSAGE_LIMIT - 3] + "..."
+
+
+def _spread(seconds: float) -> float:
+    """Keeps the pods of one rollout from calling the API server in step."""
+    return seconds * random.uniform(0.8, 1.0)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

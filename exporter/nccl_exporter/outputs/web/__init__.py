@@ -1,0 +1,1 @@
+"""The web port: its limits, TLS, guards and routes."""

@@ -1,0 +1,55 @@
+"""Who may call the routes that cause work or change state."""
+
+import hmac
+import ipaddress
+import socket
+from collections.abc import Mapping
+
+from nccl_exporter.config.token import TOKEN_HEADER
+from nccl_exporter.outputs.web.refusal import Refusal
+
+# A browser sends Origin with every POST and PUT, and a page cannot suppress it.
+_FROM_A_BROWSER = ("Origin", "Referer", "Sec-Fetch-Site")
+_FROM_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
+
+
+def require_operator(
+    headers: Mapping[str, str], token: bytes | None, *, caller: str, own: str, tls: bool
+) -> None:
+    """Passes a caller with the token, or a local program. `own` is the address that it called."""
+    scheme, _, bearer = headers.get("Authorization", "").partition(" ")
+    offered = headers.get(TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
+    if token and hmac.compare_digest(offered.encode(errors="surrogateescape"), token):
+        return
+    if objection := _objection(headers, caller, own, tls):
+        if not token:
+            remedy = "that needs the token, and no peers.token_file is configured"
+        elif offered:
+            remedy = "the token is wrong"
+        else:
+            remedy = "send the token, with --token-file or as `Authorization: Bearer TOKEN`"
+        raise Refusal(403, f"{objection}; {remedy}")
+
+
+def _objection(headers: Mapping[str, str], caller: str, own: str, tls: bool) -> str:
+    # Not all of 127/8: a service mesh's sidecar relays remote calls from 127.0.0.6.
+    if not caller or caller not in ("127.0.0.1", "::1", own):
+        return "the caller is on another machine"
+    if any(name in headers for name in _FROM_A_BROWSER):
+        return "the caller is a web page"
+    if any(name in headers for name in _FROM_A_PROXY):
+        return "the call came through a proxy"
+    # A page can point its own name at this machine, though not past a certificate check.
+    if not tls and not _names_this_machine(headers.get("Host", "localhost")):
+        return "the Host header is neither an IP address, localhost nor this machine's name"
+    return ""
+
+
+def _names_this_machine(host: str) -> bool:
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    own = socket.gethostname().lower()
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return name.lower().rstrip(".") in ("localhost", own, own.partition(".")[0])
+    return True

@@ -1,0 +1,24 @@
+"""A request that is answered with an error."""
+
+import math
+import time
+
+from nccl_exporter.outputs.web.bucket import Bucket
+
+
+class Refusal(Exception):
+    """Becomes the status, and the body `{"error": message}`."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers or {}
+
+
+def spend(bucket: Bucket, what: str) -> None:
+    """Takes one call from the bucket, or refuses and states the limit."""
+    if not bucket.take(time.monotonic()):
+        message = (
+            f"too many {what}; the limit is {bucket.burst} at once, then {bucket.rate:g} a second"
+        )
+        raise Refusal(429, message, {"Retry-After": str(math.ceil(1 / bucket.rate))})

@@ -1,0 +1,163 @@
+"""What each path answers."""
+
+import asyncio
+import gzip
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from importlib import resources
+from typing import Any, NamedTuple, Protocol
+
+from aiohttp.web import BaseRequest, Response
+
+from nccl_exporter.errors import UsageError
+from nccl_exporter.outputs.web.refusal import Refusal
+
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+LINKS_PER_CHUNK = 500
+
+_ASSET_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+
+
+class Exporter(Protocol):
+    """What the web server needs of the daemon."""
+
+    def metrics(self) -> bytes:
+        """Prometheus text; the same object until it changes."""
+
+    def ready(self) -> bool: ...
+    def token(self) -> bytes | None: ...
+    def config_text(self) -> str: ...
+    def status(self) -> dict[str, Any]: ...
+    def sessions(self) -> list[dict[str, Any]]: ...
+    async def matrix(self, cluster: bool) -> dict[str, Any]: ...
+    async def probe(self, verbose: bool) -> dict[str, Any]: ...
+    async def reload(self) -> None: ...
+    async def pause(self) -> None: ...
+    async def resume(self) -> None: ...
+    async def reset(self) -> int: ...
+
+
+class Route(NamedTuple):
+    answer: Callable[[BaseRequest], Awaitable[Response]]
+    methods: tuple[str, ...] = ("GET", "HEAD")
+    #: It has a rate limit of its own. What Prometheus and the kubelet call has none.
+    limited: bool = True
+
+    @property
+    def guarded(self) -> bool:
+        return "POST" in self.methods
+
+
+def json_response(data: object, status: int = 200) -> Response:
+    return Response(text=json.dumps(data) + "\n", status=status, content_type="application/json")
+
+
+def accepts_gzip(request: BaseRequest) -> bool:
+    offers = request.headers.get("Accept-Encoding", "").lower().replace(" ", "").split(",")
+    return any(re.fullmatch(r"gzip(;q=(1|0\.0*[1-9])[\d.]*)?", offer) for offer in offers)
+
+
+class Routes:
+    def __init__(self, exporter: Exporter, telemetry_path: str) -> None:
+        self._exporter = exporter
+        self._compressed = (b"", gzip.compress(b""))
+        self.table = {
+            "/-/healthy": Route(self._healthy, limited=False),
+            "/-/ready": Route(self._ready, limited=False),
+            "/-/reload": Route(self._reload, ("POST", "PUT")),
+            "/config": Route(self._config),
+            "/logs": Route(self._logs),
+            "/api/v1/status": Route(self._status, limited=False),
+            "/api/v1/matrix": Route(self._matrix),
+            "/api/v1/probe": Route(self._probe, ("POST",)),
+            "/api/v1/pause": Route(self._pause, ("POST",)),
+            "/api/v1/resume": Route(self._resume, ("POST",)),
+            "/api/v1/reset": Route(self._reset, ("POST",)),
+        }
+        for file in (resources.files(__package__) / "page").iterdir():
+            if kind := _ASSET_TYPES.get(file.name.rpartition(".")[2]):
+                path = "/" if file.name == "index.html" else f"/page/{file.name}"
+                self.table[path] = _asset(file.read_bytes(), kind, telemetry_path)
+        well_formed = re.fullmatch(r"/|(/[\w.~:@+-]+)+/?", telemetry_path, re.ASCII)
+        # As with other exporters, metrics at / take the place of the page.
+        if not well_formed or (telemetry_path != "/" and telemetry_path in self.table):
+            raise UsageError(
+                f"--web.telemetry-path: {telemetry_path!r} is malformed or taken by another route; "
+                "use a path such as /metrics"
+            )
+        self.table[telemetry_path] = Route(self._metrics, limited=False)
+
+    async def _metrics(self, request: BaseRequest) -> Response:
+        body = self._exporter.metrics()
+        headers = {"Content-Type": METRICS_TYPE, "Vary": "Accept-Encoding"}
+        if not accepts_gzip(request):
+            return Response(body=body, headers=headers)
+        if self._compressed[0] is not body:
+            self._compressed = (body, gzip.compress(body, compresslevel=3))
+        return Response(body=self._compressed[1], headers={**headers, "Content-Encoding": "gzip"})
+
+    async def _healthy(self, _: BaseRequest) -> Response:
+        return Response(text="healthy\n")
+
+    async def _ready(self, _: BaseRequest) -> Response:
+        if self._exporter.ready():
+            return Response(text="ready\n")
+        return Response(text="not ready\n", status=503)
+
+    async def _config(self, _: BaseRequest) -> Response:
+        return Response(text=self._exporter.config_text())
+
+    async def _logs(self, _: BaseRequest) -> Response:
+        return json_response(self._exporter.sessions())
+
+    async def _status(self, _: BaseRequest) -> Response:
+        return json_response(self._exporter.status())
+
+    async def _matrix(self, request: BaseRequest) -> Response:
+        scope = request.query.get("scope", "node")
+        if scope not in ("node", "cluster"):
+            raise Refusal(400, "scope must be node or cluster")
+        matrix = await self._exporter.matrix(scope == "cluster")
+        if len(matrix["links"]) <= LINKS_PER_CHUNK:
+            return json_response(matrix)
+        return Response(body=_in_chunks(matrix), content_type="application/json")
+
+    async def _probe(self, request: BaseRequest) -> Response:
+        return json_response(await self._exporter.probe(request.query.get("verbose") == "1"))
+
+    async def _reload(self, _: BaseRequest) -> Response:
+        await self._exporter.reload()
+        return json_response({"reloaded": True})
+
+    async def _pause(self, _: BaseRequest) -> Response:
+        await self._exporter.pause()
+        return json_response({"paused": True})
+
+    async def _resume(self, _: BaseRequest) -> Response:
+        await self._exporter.resume()
+        return json_response({"paused": False})
+
+    async def _reset(self, _: BaseRequest) -> Response:
+        return json_response({"forgotten": await self._exporter.reset()})
+
+
+def _asset(content: bytes, kind: str, telemetry_path: str) -> Route:
+    body = content.replace(b"{{telemetry_path}}", telemetry_path.encode(errors="replace"))
+
+    async def answer(_: BaseRequest) -> Response:
+        return Response(body=body, content_type=kind, charset="utf-8")
+
+    return Route(answer, limited=False)
+
+
+async def _in_chunks(matrix: dict[str, Any]) -> AsyncIterator[bytes]:
+    """A cluster's links are megabytes. The loop must stay free to yield the GPUs to a tenant."""
+    links = matrix["links"]
+    rest = {key: value for key, value in matrix.items() if key != "links"}
+    yield json.dumps({**rest, "links": []}).removesuffix("]}").encode()
+    for start in range(0, len(links), LINKS_PER_CHUNK):
+        chunk = json.dumps(links[start : start + LINKS_PER_CHUNK])[1:-1]
+        yield (f", {chunk}" if start else chunk).encode()
+        await asyncio.sleep(0)
+    yield b"]}\n"

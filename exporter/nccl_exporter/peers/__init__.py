@@ -1,0 +1,1 @@
+"""Discovery, the choice of partner, and the wire format."""

@@ -1,0 +1,70 @@
+"""The peer port: accepts lines, and hands on those whose first message is properly signed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from nccl_exporter.config.units import Address
+from nccl_exporter.peers.channel import ChannelError
+from nccl_exporter.peers.messages import Message
+from nccl_exporter.peers.signed_channel import CONNECT_SECONDS, SignedChannel
+from nccl_exporter.system.listening import bind
+
+#: Callers that have not yet shown the token. Past this, the one that has waited longest goes.
+MAX_UNPROVEN = 128
+_SETTING = "peers.listen_address"
+
+
+class PeerPort:
+    def __init__(
+        self,
+        address: Address,
+        token: Callable[[], bytes],
+        serve: Callable[[SignedChannel, Message], Awaitable[None]],
+        refused: Callable[[str, ChannelError], None],
+    ) -> None:
+        """Binds at once, so that a port in use is known before anything else changes."""
+        self.address = address
+        everywhere = address.host == "::"
+        self._sockets = bind(Address("", address.port) if everywhere else address, _SETTING)
+        self.port: int = self._sockets[0].getsockname()[1]
+        self._token, self._serve, self._refused = token, serve, refused
+        self._unproven: dict[SignedChannel, None] = {}
+        self._calls: set[asyncio.Task[None]] = set()
+        self._servers: list[asyncio.Server] = []
+
+    async def open(self) -> None:
+        for sock in self._sockets:
+            self._servers.append(await asyncio.start_server(self._accept, sock=sock, backlog=1024))
+
+    async def close(self) -> None:
+        for server in self._servers:
+            server.close()
+        for sock in self._sockets:
+            sock.close()
+        for call in self._calls:
+            call.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        wire = SignedChannel(reader, writer, calling=False)
+        if len(self._unproven) >= MAX_UNPROVEN:
+            oldest = next(iter(self._unproven))
+            del self._unproven[oldest]
+            oldest.close()
+        self._unproven[wire] = None
+        call = asyncio.create_task(self._answer(wire))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+
+    async def _answer(self, wire: SignedChannel) -> None:
+        try:
+            await wire.greet(self._token())
+            first = await wire.receive(CONNECT_SECONDS)
+            self._unproven.pop(wire, None)
+            await self._serve(wire, first)
+        except ChannelError as error:
+            if error.reason != "unreachable":
+                self._refused(wire.remote_host, error)
+        finally:
+            self._unproven.pop(wire, None)
+            wire.close()

@@ -1,0 +1,261 @@
+"""Whom a node works with: a bounded set of partners, and a few spare slots.
+
+A partnership is agreed by both sides and confirmed in each call, so the sets are symmetric even
+when nodes have different member lists. Nobody is dropped to make room, except for a node that is
+short of partners.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from nccl_exporter.peers.messages import PartnerPreference, PeerInfo
+
+SPARES = 4
+_REMEMBERED = 128
+_REFERRALS = 4
+_TIPS = 2
+
+
+class Members:
+    """The addresses that discovery found."""
+
+    def __init__(self, addresses: Iterable[str] = ()) -> None:
+        self.addresses = tuple(dict.fromkeys(addresses))
+        self.listed = frozenset(self.addresses)
+        ipv6 = sum(address.startswith("[") for address in self.addresses)
+        #: A dual-stack node is listed once in each family.
+        self.count = max(ipv6, len(self.addresses) - ipv6)
+
+
+@dataclass(slots=True)
+class Contact:
+    node: str
+    zone: str
+    address: str
+    boot: str
+    heard: float
+    partner: bool = False
+    #: When the two last had a regular session, whether or not it worked.
+    turn: float = 0.0
+    earlier_boot: str = ""
+    silent: bool = False
+
+
+class Roster:
+    def __init__(self, zone: str, most: int, rng: Random, on_drop: Callable[[str], None]) -> None:
+        self.zone = zone
+        self.most = most
+        self.members = Members()
+        self.contacts: dict[str, Contact] = {}
+        self.own_addresses: set[str] = set()
+        self.referred: list[str] = []
+        #: Peers with an open case, whose spare slots are the last to be reused.
+        self.suspects: set[str] = set()
+        #: The name and zone that was last seen at each of a few addresses.
+        self._seen: dict[str, tuple[str, str]] = {}
+        #: Addresses in this node's zone, met or heard of, the latest last.
+        self._mates: dict[str, None] = {}
+        self._dismissed: list[str] = []
+        #: When each of the last few callers asked for a session.
+        self._askers: dict[str, float] = {}
+        #: Where the peers that this node called have lately seen a free node.
+        self.tips: list[str] = []
+        self._rng = rng
+        self._on_drop = on_drop
+
+    @property
+    def small(self) -> bool:
+        return self.members.count <= self.most + 1
+
+    def partners(self) -> list[Contact]:
+        return [contact for contact in self.contacts.values() if contact.partner]
+
+    def known(self) -> int:
+        """How many other nodes discovery lists."""
+        return self.members.count - (not self.members.listed.isdisjoint(self.own_addresses))
+
+    def zones(self) -> dict[str, str]:
+        return {node: contact.zone for node, contact in self.contacts.items()}
+
+    def wish(self) -> PartnerPreference:
+        partners = self.partners()
+        inside = sum(contact.zone == self.zone for contact in partners)
+        zoned = bool(self.zone) and not self.small
+        # A third of the slots is kept for each side of the zone's border.
+        cap = self.most - self.most // 3 if zoned else self.most
+
+        def room(count: int) -> int:
+            if count < self.most // 4 and (zoned or len(partners) < self.most // 4):
+                return 2
+            return int(count < cap and len(partners) < self.most)
+
+        names = tuple(contact.node for contact in partners)
+        return PartnerPreference(names, room(inside), room(len(partners) - inside))
+
+    def seeking(self) -> bool:
+        """Stops short of full, so that a newcomer finds room without pushing anybody out."""
+        wish = self.wish()
+        short = len(wish.partners) < self.most * 3 / 4 and bool(wish.inside or wish.outside)
+        return self.small or short or 2 in (wish.inside, wish.outside)
+
+    def is_namesake(self, card: PeerInfo) -> bool:
+        """A restart never brings an earlier boot back, but two nodes with one name take turns."""
+        contact = self.contacts.get(card.node)
+        return contact is not None and card.boot == contact.earlier_boot
+
+    def heard(self, card: PeerInfo, address: str, now: float, dialled: bool) -> None:
+        self._seen.pop(address, None)
+        self._seen[address] = (card.node, card.zone)
+        if len(self._seen) > _REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        self._mates.pop(address, None)
+        if self.zone and card.zone == self.zone:
+            self._add_mates([address])
+        contact = self.contacts.get(card.node)
+        if contact:
+            restarted = contact.boot != card.boot
+            if restarted:
+                contact.earlier_boot, contact.boot = contact.boot, card.boot
+            # A node with several interfaces may call from one that is not the listed one.
+            if dialled or contact.address not in self.members.listed or contact.silent:
+                contact.address = address
+            contact.zone, contact.heard, contact.silent = card.zone, now, False
+        for other in self.contacts.values() if dialled else ():
+            if other.address == address and other is not contact:
+                other.address, other.silent = "", True
+
+    def no_answer(self, address: str) -> None:
+        self._mates.pop(address, None)
+        for contact in self.contacts.values():
+            if contact.address == address:
+                contact.silent = True
+
+    def consider(
+        self, card: PeerInfo, wish: PartnerPreference, me: str, address: str, now: float
+    ) -> bool:
+        """The called node's decision on a partnership, which the caller then follows."""
+        theirs = wish.inside if card.zone == self.zone else wish.outside
+        wanted = me in wish.partners or theirs > 0
+        if theirs == 2 and not self._has_room(card):
+            self._make_room(card)
+        return self.agree(card, wanted, address, now)
+
+    def agree(self, card: PeerInfo, partner: bool, address: str, now: float) -> bool:
+        partner = partner and self._has_room(card)
+        if partner or card.node in self.contacts:
+            self._contact(card, address, now).partner = partner
+            self._recycle_spares(keep=card.node)
+        return partner
+
+    def work_with(self, card: PeerInfo, address: str, now: float) -> Contact:
+        """The contact for a session, in a spare slot if it is no partner."""
+        contact = self._contact(card, address, now)
+        self._recycle_spares(keep=card.node)
+        return contact
+
+    def _contact(self, card: PeerInfo, address: str, now: float) -> Contact:
+        if card.node not in self.contacts:
+            self.contacts[card.node] = Contact(card.node, card.zone, address, card.boot, now)
+        return self.contacts[card.node]
+
+    def _has_room(self, card: PeerInfo) -> bool:
+        if card.node in self.contacts and self.contacts[card.node].partner:
+            return True
+        wish = self.wish()
+        room = wish.inside if card.zone == self.zone else wish.outside
+        return room > 0 and len(wish.partners) < self.most
+
+    def _make_room(self, card: PeerInfo) -> None:
+        partners = self.partners()
+        alike = [c for c in partners if (c.zone == self.zone) == (card.zone == self.zone)]
+        crowded = (
+            alike if len(alike) * 2 >= len(partners) else [c for c in partners if c not in alike]
+        )
+        dismissed = self._rng.choice([contact for contact in crowded if contact.silent] or crowded)
+        dismissed.partner = False
+        self.dismiss(dismissed.address)
+
+    def dismiss(self, address: str) -> None:
+        """The node there takes this one for a partner, until the next call between them."""
+        self._dismissed = [address, *self._dismissed][: self.most]
+
+    def _recycle_spares(self, keep: str = "") -> None:
+        spares = [contact for contact in self.contacts.values() if not contact.partner]
+        if len(spares) > SPARES:
+            spares.sort(key=lambda c: (c.node == keep, c.node in self.suspects, c.heard))
+            for contact in spares[:-SPARES]:
+                self._drop(contact)
+
+    def _drop(self, contact: Contact) -> None:
+        del self.contacts[contact.node]
+        self._on_drop(contact.node)
+
+    def mates(self) -> Iterator[str]:
+        """Addresses in this node's zone, also those that it hears of while it goes through them."""
+        given = set(self.own_addresses)
+        while address := next((a for a in reversed(self._mates) if a not in given), None):
+            given.add(address)
+            if address in self.members.listed:
+                yield address
+
+    def _add_mates(self, addresses: Iterable[str]) -> None:
+        self._mates |= dict.fromkeys(addresses)
+        while len(self._mates) > _REMEMBERED:
+            del self._mates[next(iter(self._mates))]
+
+    def referrals(self, card: PeerInfo, wish: PartnerPreference) -> tuple[str, ...]:
+        """A few nodes of the caller's zone that this one has met, as partners or as witnesses."""
+        known = (card.node, *wish.partners)
+        met = [
+            a for a, (name, zone) in self._seen.items() if zone == card.zone if name not in known
+        ]
+        return tuple(self._rng.sample(met, min(len(met), _REFERRALS))) if card.zone else ()
+
+    def take_referrals(self, addresses: Sequence[str], wish: PartnerPreference) -> None:
+        self._add_mates(addresses)
+        if wish.inside:
+            self.referred = [*self.referred, *addresses][-16:]
+
+    def asked_by(self, address: str, now: float, since: float) -> tuple[str, ...]:
+        """Notes a free caller, and returns the others. Thus busy nodes bring free ones together."""
+        others = {a: time for a, time in self._askers.items() if a != address and time > since}
+        self._askers = dict([*others.items(), (address, now)][-_TIPS:])
+        return tuple(others)
+
+    def tipped(self, others: Iterator[str]) -> Iterator[str]:
+        """Each tip as soon as it comes, and `others` while there is none."""
+        while address := self.tips.pop() if self.tips else next(others, None):
+            yield address
+
+    def strangers(self) -> Iterator[str]:
+        """Addresses of nodes that are not partners: referrals first, and then at random."""
+        addresses, given = self.members.addresses, set(self.own_addresses)
+        draws = self._rng.sample(range(len(addresses)), min(len(addresses), 2 * self.most + 32))
+        while draws:
+            address = self.referred.pop() if self.referred else addresses[draws.pop()]
+            contact = self.contacts.get(self._seen.get(address, ("", ""))[0])
+            if address not in given and not (contact and contact.partner and not contact.silent):
+                given.add(address)
+                yield address
+
+    def calls_owed(self, silent_since: float) -> list[str]:
+        """To dismissed partners, so that they know, and to quiet peers that are not listed."""
+        dismissed, self._dismissed = self._dismissed, []
+        quiet = [c.address for c in self.contacts.values() if c.heard < silent_since]
+        unlisted = [address for address in quiet if address not in self.members.listed]
+        return [address for address in (*dismissed, *unlisted) if address]
+
+    def expire(self, unlisted_since: float, listed_since: float) -> None:
+        """Drops peers that have left. One that is listed but down is given much longer."""
+        for contact in list(self.contacts.values()):
+            listed = contact.address in self.members.listed
+            if contact.silent and contact.heard < (listed_since if listed else unlisted_since):
+                self._drop(contact)
+        for contact in self.partners()[self.most :]:
+            contact.partner = False
+        self._recycle_spares()
+
+    def clear(self) -> None:
+        for contact in list(self.contacts.values()):
+            self._drop(contact)

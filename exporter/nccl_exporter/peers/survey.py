@@ -1,0 +1,50 @@
+"""Asks many peers at once for their part of the matrix."""
+
+import asyncio
+from collections.abc import Sequence
+
+from nccl_exporter.config.schema import Config
+from nccl_exporter.config.token import read_token
+from nccl_exporter.peers.channel import ChannelError, expect
+from nccl_exporter.peers.discovery import Discovery
+from nccl_exporter.peers.messages import Rows, Survey
+from nccl_exporter.peers.signed_channel import SignedChannel
+
+#: Larger clusters are for Prometheus to show; their matrix would not fit in a light daemon.
+MAX_SURVEYED = 256
+_AT_ONCE = 64
+_WAIT = 5.0
+
+
+async def survey(
+    addresses: Sequence[str], token: bytes, links: bool = True
+) -> dict[str, Rows | ChannelError]:
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def ask(address: str) -> Rows | ChannelError:
+        async with slots:
+            wire = None
+            try:
+                wire = await SignedChannel.connect(address, token)
+                wire.send(Survey(links))
+                return await expect(wire, Rows, _WAIT)
+            except ChannelError as error:
+                return error
+            finally:
+                if wire:
+                    wire.close()
+
+    asked = addresses[:MAX_SURVEYED]
+    return dict(zip(asked, await asyncio.gather(*map(ask, asked)), strict=True))
+
+
+async def reach_peers(config: Config) -> dict[str, str]:
+    """For each peer's address, "ok" or what is wrong."""
+    if not (config.peers.enabled and config.peers.token_file):
+        return {}
+    members = await Discovery().members(config.peers)
+    answers = await survey(members.addresses, read_token(config.peers.token_file), links=False)
+    return {
+        address: "ok" if isinstance(answer, Rows) else f"{answer.reason}: {answer}"
+        for address, answer in answers.items()
+    }

@@ -1,1 +1,0 @@
-"""The daemon's real surroundings: its clock, schedule, devices, peers and log."""

@@ -1,0 +1,1 @@
+"""The stored format, its migrations, and the file that holds it."""

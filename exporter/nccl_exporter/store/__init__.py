@@ -1,1 +1,0 @@
-"""The latest results, and the state that is kept across restarts."""

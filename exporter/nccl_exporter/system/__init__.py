@@ -1,0 +1,1 @@
+"""Logging, sockets and threads, which every other package may use."""

@@ -1,1 +1,0 @@
-"""/metrics, the JSON API and the page."""

@@ -1,0 +1,139 @@
+"""Wrong paths, from NCCL's log lines and a made-up sysfs tree."""
+
+import pytest
+
+from nccl_exporter.diagnosis.paths import PathWatch, Route
+from nccl_exporter.hardware.ports import read_ports
+from nccl_exporter.model import Link
+from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
+
+IB = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>"
+SOCKETS = "NET/Socket : Using [0]eth0:10.0.0.1<0>"
+
+
+class Host:
+    def __init__(self, sysfs):
+        self.sysfs, self.watch = sysfs, PathWatch()
+
+    def port(self, nic, state="4: ACTIVE"):
+        directory = self.sysfs / f"class/infiniband/{nic}/ports/1"
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / "state").write_text(state + "\n")
+
+    def session(self, link, *lines, devices="gpu0,gpu1"):
+        log = NcclLog()
+        for line in lines:
+            log.feed(f"here:71:71 [0] NCCL INFO {line}")
+        sender = log.path(0, 1) if link.src_node == "here" else None
+        path = join_halves(sender, log.path(0, 1) if link.dst_node == "here" else None)
+        self.watch.observe("here", devices, {link: path})
+        self.findings()
+
+    def receive(self, via, using=IB, **options):
+        link = Link("there", "gpu1", "here", "gpu1", "nccl")
+        self.session(link, using, f"Channel 00/1 : 0[1] -> 1[1] [receive] via {via}", **options)
+
+    def within(self, src, dst, via):
+        link = Link("here", f"gpu{src}", "here", f"gpu{dst}", "nccl")
+        self.session(link, f"Channel 00/1 : 0[{src}] -> 1[{dst}] via {via}")
+
+    def findings(self, sockets_intended=False):
+        found = self.watch.findings("here", "", read_ports(str(self.sysfs)), sockets_intended)
+        return [(f.component, f.reason, f.device, f.nic) for f in found]
+
+
+@pytest.fixture
+def host(tmp_path):
+    host = Host(tmp_path)
+    host.port("mlx5_0")
+    host.port("mlx5_1")
+    return host
+
+
+def test_a_dead_port_is_named_although_another_nic_hides_it(host):
+    host.receive("NET/IB/1/GDRDMA")
+    host.port("mlx5_1", "1: DOWN")
+    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
+    host.receive(
+        "NET/IB/0/GDRDMA", using="NET/IB : Using [0]mlx5_0:1/IB [RO]; OOB eth0:10.0.0.1<0>"
+    )
+    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
+    host.port("mlx5_1")
+    host.receive("NET/IB/1/GDRDMA")
+    assert host.findings() == []
+
+
+def test_a_data_direct_port_is_known_by_its_name_in_sysfs(host):
+    host.receive("NET/IB/1/GDRDMA(PCI)", using=IB.replace(":1/", "_dma:1/"))
+    host.port("mlx5_1", "1: DOWN")
+    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
+
+
+def test_a_dead_port_is_named_under_any_plugin_that_names_it(host):
+    host.receive("NET/UCX/1/GDRDMA", using="NET/UCX : GPU Direct RDMA Enabled for HCA 1 'mlx5_1'")
+    host.port("mlx5_1", "1: DOWN")
+    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1")]
+
+
+def test_nvlink_to_one_partner_and_infiniband_to_the_next_is_no_change(host):
+    near, far = (Link("here", "gpu1", peer, "gpu1", "nccl") for peer in ("near", "far"))
+    host.watch.usual["gpu1 False gpu0,gpu1"] = Route("gpu1", "", "p2p", "", False)
+    for _ in range(2):
+        host.session(near, IB, "Channel 00/1 : 0[1] -> 1[1] via P2P/MNNVL")
+        host.session(far, IB, "Channel 00/1 : 0[1] -> 1[1] [send] via NET/IB/1/GDRDMA/Shared")
+        assert host.findings() == []
+    host.session(near, IB, "Channel 00/1 : 0[1] -> 1[1] via P2P/MNNVL")
+    host.session(far, IB, "Channel 00/1 : 0[1] -> 1[1] [send] via NET/IB/0/GDRDMA/Shared")
+    assert host.findings() == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
+
+
+def test_a_port_that_was_never_used_may_be_down(host):
+    host.port("mlx5_0", "1: DOWN")
+    host.receive("NET/IB/1/GDRDMA")
+    assert host.findings() == []
+
+
+@pytest.mark.parametrize("via", ["NET/IB/0/GDRDMA", "NET/IB/1"], ids=["other NIC", "no GPUDirect"])
+def test_a_changed_path_stands_until_it_changes_back(host, via):
+    host.receive("NET/IB/1/GDRDMA")
+    for _ in range(10):
+        host.receive(via)
+        assert host.findings() == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
+    host.receive("NET/IB/1/GDRDMA")
+    assert host.findings() == []
+
+
+def test_a_better_path_or_another_set_of_devices_is_no_finding(host):
+    host.receive("NET/IB/1")
+    host.receive("NET/IB/1/GDRDMA")
+    host.receive("NET/IB/0/GDRDMA", devices="gpu1")
+    assert host.findings() == []
+
+
+def test_shared_memory_in_place_of_p2p_names_the_link_and_then_the_device(host):
+    for other in (1, 2):
+        host.within(other, 0, "P2P/CUMEM/read")
+    host.within(1, 0, "SHM/direct/direct")
+    assert host.findings() == [("link", "path_changed", "gpu0", "")]
+    host.within(2, 0, "SHM/direct/direct")
+    assert host.findings() == [("device", "path_changed", "gpu0", "")]
+
+
+def test_sockets_beside_an_active_port_are_a_fallback_from_the_first_round(host):
+    host.receive("NET/Socket/0", using=SOCKETS)
+    assert host.findings() == [("node", "transport_fallback", "", "")]
+    assert host.findings(sockets_intended=True) == []
+    host.receive("NET/IB/1/GDRDMA")
+    assert host.findings() == []
+
+
+def test_sockets_on_a_host_without_rdma_are_fine(tmp_path):
+    host = Host(tmp_path)
+    host.receive("NET/Socket/0", using=SOCKETS)
+    assert host.findings() == []
+
+
+def test_a_nic_that_sysfs_never_showed_is_not_down(tmp_path):
+    host = Host(tmp_path)
+    host.receive("NET/IB/1/GDRDMA")
+    assert host.findings() == []
