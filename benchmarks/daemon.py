@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from nccl_exporter.config.schema import Config
 from nccl_exporter.daemon.local_node import Node
 from nccl_exporter.daemon.settings import Settings
-from nccl_exporter.model import Link, Series
-from nccl_exporter.model import Path as Route
+from nccl_exporter.model.readings import Link, Series
+from nccl_exporter.model.readings import Path as Route
 from nccl_exporter.rounds.results import Latest, LinkState
 from tests.support.daemon import Daemon
 from tests.support.processes import http

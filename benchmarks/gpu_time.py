@@ -8,7 +8,7 @@ import statistics
 
 from benchmarks.session_cost import session, two_ranks, verdict
 from nccl_exporter.config.schema import Config
-from nccl_exporter.model import Probe
+from nccl_exporter.model.sessions import Probe
 from nccl_exporter.probes.worker import KINDS
 from tests.support.sessions import Rig, plan_of
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.session_cost import two_ranks, verdict
 from nccl_exporter.bench.api import Benchmark, Launch, run
-from nccl_exporter.model import Device
+from nccl_exporter.model.hardware import Device
 from nccl_exporter.sessions.environment import SOCKETS_ONLY
 
 TOLERANCE = 0.03

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model import Inventory, Outcome
+from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.sessions import Outcome
 from tests.support.sessions import Rig, cpus, readings
 
 

@@ -12,7 +12,7 @@ from nccl_exporter.bench import launchers
 from nccl_exporter.bench.options import Launch
 from nccl_exporter.bench.placement import place
 from nccl_exporter.errors import UsageError
-from nccl_exporter.model import Device, Inventory
+from nccl_exporter.model.hardware import Device, Inventory
 from tests.support.bench import bench, finish, report_of, start
 from tests.support.lab import Lab, true_rate
 from tests.support.sessions import alive

@@ -14,7 +14,7 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.daemon.local_node import Node
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
-from nccl_exporter.model import Port
+from nccl_exporter.model.hardware import Port
 from nccl_exporter.state.file import StateFile
 from nccl_exporter.system.log_outlet import BACKLOG
 from tests.daemon.test_serving import QUICK, successes

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware.kubernetes_api import ApiError, call
-from nccl_exporter.model import Finding
+from nccl_exporter.model.findings import Finding
 from nccl_exporter.outputs import kubernetes
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from tests.support.tools import free_port, wait_for

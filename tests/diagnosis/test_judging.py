@@ -4,7 +4,7 @@ import pytest
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.diagnosis.baselines import Setting
-from nccl_exporter.model import Measurement, Series
+from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.rounds.memory import drop_unmeasurable
 from tests.simulation.cluster import BETWEEN, Cluster, Fault
 from tests.simulation.trials import Score, random_faults

@@ -4,7 +4,7 @@ import pytest
 
 from nccl_exporter.diagnosis.baselines import Setting
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
-from nccl_exporter.model import Measurement, Path, Series
+from nccl_exporter.model.readings import Measurement, Path, Series
 
 DEVICES = [f"gpu{i}" for i in range(4)]
 REDUCE = Series("collective", "nccl", "n", "", "n", "", 64 << 20, "all_reduce", "", 4, "gpu0,gpu1")

@@ -4,7 +4,7 @@ import pytest
 
 from nccl_exporter.diagnosis.paths import PathWatch, Route
 from nccl_exporter.hardware.ports import read_ports
-from nccl_exporter.model import Link
+from nccl_exporter.model.readings import Link
 from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
 
 IB = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>"

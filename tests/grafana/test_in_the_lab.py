@@ -13,7 +13,8 @@ import pytest
 import yaml
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.model import Device, Inventory, Measurement, Series
+from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.outputs.api import View
 from nccl_exporter.outputs.metrics import render
 from nccl_exporter.rounds.node import Agent

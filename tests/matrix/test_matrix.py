@@ -14,7 +14,7 @@ from nccl_exporter.matrix.grid import Matrix, natural_key
 from nccl_exporter.matrix.heatmap import draw
 from nccl_exporter.matrix.sources import Reading, Survey
 from nccl_exporter.matrix.writers import csv_safe, write
-from nccl_exporter.model import Link
+from nccl_exporter.model.readings import Link
 
 NAN = np.nan
 BIG, SMALL = 64 << 20, 256 << 10

@@ -5,7 +5,10 @@ from itertools import permutations
 
 import pytest
 
-from nccl_exporter.model import COLLECTIVES, Inventory, Link, Path, Probe
+from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.kinds import COLLECTIVES
+from nccl_exporter.model.readings import Link, Path
+from nccl_exporter.model.sessions import Probe
 from tests.support.sessions import BACKENDS, Rig, cpus, inventory_of, plan_of, readings
 from tests.support.tools import ROOT
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from nccl_exporter.model import Link, Path, Probe
+from nccl_exporter.model.readings import Link, Path
+from nccl_exporter.model.sessions import Probe
 from tests.support.lab import Lab, true_rate
 from tests.support.sessions import LabPair, readings
 from tests.support.tools import need

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nccl_exporter.model import Device, Path
+from nccl_exporter.model.hardware import Device
+from nccl_exporter.model.readings import Path
 from nccl_exporter.sessions.environment import make_job
 from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
 from nccl_exporter.sessions.rendezvous import Rendezvous

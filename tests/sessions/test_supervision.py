@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nccl_exporter.model import Inventory, Probe
+from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.sessions import Probe
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
 from nccl_exporter.sessions.template import SessionError, Template
@@ -207,7 +208,7 @@ def test_nccl_without_a_usable_gpu_is_an_error_and_never_gloo(rig):
 def test_workers_die_with_the_daemon_and_the_daemon_has_no_torch():
     script = """
 import os, signal, sys
-from nccl_exporter.model import Probe
+from nccl_exporter.model.sessions import Probe
 from tests.support.sessions import Rig, cpus, psutil
 
 def die(_):

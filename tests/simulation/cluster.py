@@ -4,7 +4,9 @@ import random
 from dataclasses import dataclass
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.model import Device, Inventory, Measurement, Outcome, Series
+from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.readings import Measurement, Series
+from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.messages import Offer
 from nccl_exporter.peers.roster import Members

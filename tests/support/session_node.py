@@ -7,7 +7,7 @@ import asyncio
 import pickle
 import sys
 
-from nccl_exporter.model import Device, Inventory
+from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
 from nccl_exporter.sessions.template import Template

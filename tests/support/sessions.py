@@ -11,7 +11,9 @@ import pytest
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model import Device, Endpoint, Inventory, Plan
+from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.sessions import Plan
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
 from nccl_exporter.sessions.template import Template

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from nccl_exporter.config.schema import Busy, Config
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model import Device, Inventory
+from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.tenancy.watcher import Watcher
 
 CPUS = Inventory("gloo", (Device("cpu0"), Device("cpu1")))

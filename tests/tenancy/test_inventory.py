@@ -9,7 +9,7 @@ from nccl_exporter.hardware import inventory as inventory_module
 from nccl_exporter.hardware import nvml as nvml_client
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.hardware.ports import nic_model, read_ports
-from nccl_exporter.model import Device, Port
+from nccl_exporter.model.hardware import Device, Port
 from nccl_exporter.system.offload import Offload
 from tests.support import nvml as fake
 from tests.support.nvml import uuid

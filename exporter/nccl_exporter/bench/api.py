@@ -19,7 +19,7 @@ from nccl_exporter.bench.trace import summarize
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.errors import EXIT_USAGE, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.sessions.environment import NO_PXN
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.template import Template

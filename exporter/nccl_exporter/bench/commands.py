@@ -10,7 +10,7 @@ import torch
 
 from nccl_exporter.bench.trace import Step, Summary
 from nccl_exporter.config.units import format_size
-from nccl_exporter.model import bus_factor
+from nccl_exporter.model.kinds import bus_factor
 from nccl_exporter.probes import host_copy, p2p, replay
 from nccl_exporter.probes.collectives import OPERATIONS
 from nccl_exporter.probes.rank import Rank

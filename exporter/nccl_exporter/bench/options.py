@@ -5,7 +5,7 @@ from typing import Literal
 
 from nccl_exporter.config.units import parse_size
 from nccl_exporter.errors import UsageError
-from nccl_exporter.model import COLLECTIVES
+from nccl_exporter.model.kinds import COLLECTIVES
 
 COLLECTIVE_COMMANDS = tuple(name.replace("_", "-") for name in COLLECTIVES)
 COMMANDS = ("p2p", "matrix", *COLLECTIVE_COMMANDS, "host-copy", "replay")

@@ -11,7 +11,7 @@ import psutil
 from nccl_exporter.bench import launchers
 from nccl_exporter.bench.options import Launch
 from nccl_exporter.errors import UsageError
-from nccl_exporter.model import Backend, Device, Inventory
+from nccl_exporter.model.hardware import Backend, Device, Inventory
 from nccl_exporter.sessions.environment import make_job, shares_gpu
 from nccl_exporter.sessions.rendezvous import Rendezvous
 

@@ -17,7 +17,7 @@ from nccl_exporter.doctor.machine import Machine
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.errors import EXIT_FAILED, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model import Device, Inventory
+from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.state.file import StateFile
 from nccl_exporter.system.logs import configure_logging
 

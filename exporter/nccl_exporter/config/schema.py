@@ -18,7 +18,8 @@ from pydantic import (
 )
 
 from nccl_exporter.config import units
-from nccl_exporter.model import Backend, Probe, Scope
+from nccl_exporter.model.hardware import Backend
+from nccl_exporter.model.sessions import Probe, Scope
 
 PEER_PORT = 9747
 LARGEST_SIZE = 64 << 30

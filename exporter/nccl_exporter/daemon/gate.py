@@ -9,7 +9,7 @@ from dataclasses import replace
 import structlog
 
 from nccl_exporter.config.schema import Busy
-from nccl_exporter.model import Inventory, Tenancy
+from nccl_exporter.model.hardware import Inventory, Tenancy
 from nccl_exporter.rounds.runtime import Access
 from nccl_exporter.tenancy.watcher import Watcher
 

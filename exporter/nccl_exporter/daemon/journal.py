@@ -7,7 +7,8 @@ from typing import Any
 import structlog
 
 from nccl_exporter.daemon.clock import Clock
-from nccl_exporter.model import Finding, Outcome, Plan
+from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.state.schema import Equipment
 
 _SESSIONS = 50

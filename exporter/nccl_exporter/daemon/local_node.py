@@ -13,7 +13,7 @@ from nccl_exporter.daemon.journal import Journal
 from nccl_exporter.daemon.runtime import Machine
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.outputs.api import View
 from nccl_exporter.rounds.memory import drop_unmeasurable, recall, remember
 from nccl_exporter.rounds.node import Agent

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import structlog
 
 from nccl_exporter.daemon.local_node import Node
-from nccl_exporter.model import BROKEN
+from nccl_exporter.model.sessions import BROKEN
 from nccl_exporter.rounds.retests import follow_up, next_errand
 
 log = structlog.get_logger()

@@ -11,7 +11,8 @@ from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
-from nccl_exporter.model import Device, Inventory, Outcome, Plan, Port, Result
+from nccl_exporter.model.hardware import Device, Inventory, Port
+from nccl_exporter.model.sessions import Outcome, Plan, Result
 from nccl_exporter.peers.channel import Channel, ChannelError, expect
 from nccl_exporter.peers.messages import Meet, Report
 from nccl_exporter.peers.signed_channel import SignedChannel

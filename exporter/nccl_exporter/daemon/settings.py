@@ -9,7 +9,7 @@ from nccl_exporter.bench.trace import check_trace
 from nccl_exporter.config.load import load_config
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
-from nccl_exporter.model import Backend
+from nccl_exporter.model.hardware import Backend
 
 _HIDDEN = "<hidden>"
 _PLAIN_VARIABLES = ("NCCL_", "GLOO_", "TORCH_", "CUDA_", "FI_", "UCX_", "LD_")

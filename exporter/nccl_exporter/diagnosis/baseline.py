@@ -10,7 +10,7 @@ from math import exp, log, sqrt
 from statistics import median, median_high
 from typing import NamedTuple
 
-from nccl_exporter.model import Series
+from nccl_exporter.model.readings import Series
 
 #: Healthy readings that set a level. After them it can only rise, so a decay cannot drag it along.
 BLOCK = 9

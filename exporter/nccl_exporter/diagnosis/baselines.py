@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nccl_exporter.diagnosis.baseline import Baseline, Class, Reference
 from nccl_exporter.diagnosis.peer_evidence import Summary
 from nccl_exporter.diagnosis.suspicion import GOOD, Verdict
-from nccl_exporter.model import Link, Measurement, Path, Series
+from nccl_exporter.model.readings import Link, Measurement, Path, Series
 
 _MOST_BASELINES = 8192
 #: For latency, and where the CPU's other work sets the speed: loopback, and gloo's collectives.

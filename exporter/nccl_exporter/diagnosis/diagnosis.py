@@ -18,7 +18,9 @@ from nccl_exporter.diagnosis.suspicion import (
     Verdict,
     reopen_with,
 )
-from nccl_exporter.model import Finding, Link, Measurement, Port, Reason, Series
+from nccl_exporter.model.findings import Finding, Reason
+from nccl_exporter.model.hardware import Port
+from nccl_exporter.model.readings import Link, Measurement, Series
 
 _UNUSED_BASELINE = 90 * 86400
 _URGENCY = ("confirm", "witness", "news", "spare", "recheck")

@@ -18,7 +18,7 @@ from nccl_exporter.diagnosis.suspicion import (
     RetestRequest,
     Suspicion,
 )
-from nccl_exporter.model import Finding
+from nccl_exporter.model.findings import Finding
 
 _WITNESSES = 2
 #: Rounds for which a bad link waits for its witnesses before it is published as a link.

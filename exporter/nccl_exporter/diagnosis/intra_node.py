@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nccl_exporter.diagnosis.sentences import symptom
 from nccl_exporter.diagnosis.suspicion import CLEARING, RetestRequest, Suspicion
-from nccl_exporter.model import Finding
+from nccl_exporter.model.findings import Finding
 
 #: The share of a node's links, or of its rails, that makes the node itself the culprit.
 MOST = 0.75

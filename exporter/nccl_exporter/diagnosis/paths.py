@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nccl_exporter.diagnosis.sentences import rail
-from nccl_exporter.model import Finding, Link, Path, Port
+from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.hardware import Port
+from nccl_exporter.model.readings import Link, Path
 
 _RANK = {"p2p": 3, "shm": 2, "ib": 1, "roce": 1, "efa": 1, "net": 1, "socket": 0}
 _MOST_ROUTES = 2048

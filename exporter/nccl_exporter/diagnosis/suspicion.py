@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nccl_exporter.model import Finding, Reason
+from nccl_exporter.model.findings import Finding, Reason
 
 #: A slow reading and three more. A failure or wrong data is no matter of noise, so two will do.
 CONFIRMING = 4

@@ -6,7 +6,9 @@ import secrets
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.model import Endpoint, Inventory, Measurement, Outcome, Plan, Result, Tenancy
+from nccl_exporter.model.hardware import Inventory, Tenancy
+from nccl_exporter.model.readings import Endpoint, Measurement
+from nccl_exporter.model.sessions import Outcome, Plan, Result
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
 from nccl_exporter.sessions.template import SessionError, Template

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.hardware import pci
 from nccl_exporter.hardware.sysfs import read
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 
 
 def examine(report: Report, sysfs: str, inventory: Inventory, variables: Mapping[str, str]) -> None:

@@ -11,7 +11,7 @@ from nccl_exporter import __version__
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.errors import UsageError
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.peers.survey import reach_peers
 
 PEERS_LISTED = 10

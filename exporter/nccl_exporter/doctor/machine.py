@@ -14,7 +14,7 @@ from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.hardware.ports import read_ports
 from nccl_exporter.hardware.sysfs import read
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 
 SHM_BYTES = 1 << 30
 MEMLOCK_BYTES = 1 << 30

@@ -9,7 +9,7 @@ from pathlib import Path
 from nccl_exporter.config.schema import Config
 from nccl_exporter.hardware import pci, topology
 from nccl_exporter.hardware.nvml import Gpu, NoLibrary, NvmlError, open_nvml
-from nccl_exporter.model import Device, Inventory
+from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.system.offload import Offload
 
 DRIVER_FILES = ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/nvidia[0-9]*")

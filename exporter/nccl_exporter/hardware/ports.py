@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nccl_exporter.hardware.sysfs import read
-from nccl_exporter.model import Port
+from nccl_exporter.model.hardware import Port
 
 
 def read_ports(sysfs: str) -> tuple[Port, ...]:

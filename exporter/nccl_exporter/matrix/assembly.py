@@ -10,7 +10,7 @@ from nccl_exporter.config.units import format_size
 from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix.grid import Cell, Matrix, natural_key
 from nccl_exporter.matrix.sources import Reading, Survey
-from nccl_exporter.model import Endpoint, Link
+from nccl_exporter.model.readings import Endpoint, Link
 
 #: 200 MB of values.
 MAX_SIDE = 5000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from nccl_exporter.model import Link
+from nccl_exporter.model.readings import Link
 
 #: Gets a path from the server, and returns its JSON object.
 Get = Callable[[str], dict[str, Any]]

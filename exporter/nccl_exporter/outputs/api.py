@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from nccl_exporter import __version__
-from nccl_exporter.model import Link, Series
+from nccl_exporter.model.readings import Link, Series
 from nccl_exporter.rounds.node import Agent
 from nccl_exporter.rounds.results import Latest
 

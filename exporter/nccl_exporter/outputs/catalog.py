@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nccl_exporter.model import Link
+from nccl_exporter.model.readings import Link
 
 LINK = Link._fields
 COLL = ("node", "op", "root", "scope", "peer_node", "ranks", "devices", "backend", "size_bytes")

@@ -14,7 +14,7 @@ import structlog
 from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, ApiError, call
-from nccl_exporter.model import Finding, Status
+from nccl_exporter.model.findings import Finding, Status
 
 #: The chart's admission policy lets the pod write this condition and no other.
 CONDITION = "NCCLDegraded"

@@ -9,7 +9,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from nccl_exporter import __version__
-from nccl_exporter.model import Result, Series, Status, bus_factor
+from nccl_exporter.model.findings import Status
+from nccl_exporter.model.kinds import bus_factor
+from nccl_exporter.model.readings import Series
+from nccl_exporter.model.sessions import Result
 from nccl_exporter.outputs.api import View
 from nccl_exporter.outputs.catalog import CATALOG, FINDING
 from nccl_exporter.peers.messages import Decline

@@ -10,7 +10,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from nccl_exporter.diagnosis.peer_evidence import Summary
-from nccl_exporter.model import Link, Path, Result
+from nccl_exporter.model.readings import Link, Path
+from nccl_exporter.model.sessions import Result
 
 Name = Annotated[str, Field(max_length=300)]
 Names = Annotated[tuple[Name, ...], Field(max_length=1024)]

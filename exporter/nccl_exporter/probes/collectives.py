@@ -8,7 +8,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nccl_exporter.model import Measurement, Plan, Probe, bus_factor
+from nccl_exporter.model.kinds import bus_factor
+from nccl_exporter.model.readings import Measurement
+from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
 from nccl_exporter.probes.context import Context, Kind
 from nccl_exporter.probes.rank import Rank

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nccl_exporter.model import Endpoint, Measurement, Plan, Probe, Quantity, Series
+from nccl_exporter.model.readings import Endpoint, Measurement, Quantity, Series
+from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import timing
 from nccl_exporter.probes.rank import Rank
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-from nccl_exporter.model import Measurement, Plan, Probe
+from nccl_exporter.model.readings import Measurement
+from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
 from nccl_exporter.probes.context import Context, Kind
 from nccl_exporter.probes.memory import require_host_memory

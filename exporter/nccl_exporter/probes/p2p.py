@@ -6,7 +6,8 @@ from functools import partial
 import torch
 from torch.distributed import Work
 
-from nccl_exporter.model import Measurement, Plan, Probe, Series
+from nccl_exporter.model.readings import Measurement, Series
+from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
 from nccl_exporter.probes.context import Context, Kind
 from nccl_exporter.probes.rank import Rank

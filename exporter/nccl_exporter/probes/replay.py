@@ -10,7 +10,8 @@ import torch
 import torch.distributed as dist
 
 from nccl_exporter.bench.trace import ROW_BYTES, Step, Summary, read_steps, summarize
-from nccl_exporter.model import Measurement, Probe
+from nccl_exporter.model.readings import Measurement
+from nccl_exporter.model.sessions import Probe
 from nccl_exporter.probes import pattern
 from nccl_exporter.probes.collectives import AllReduce, Collective
 from nccl_exporter.probes.context import Context, Kind

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nccl_exporter.model import COLLECTIVES, Endpoint, Plan, Probe
+from nccl_exporter.model.kinds import COLLECTIVES
+from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import collectives, host_copy, p2p, replay
 from nccl_exporter.probes.context import Context, Kind
 from nccl_exporter.probes.rank import Emit, Rank, reporting, versions

@@ -3,7 +3,8 @@
 from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.diagnosis.baselines import Baselines
 from nccl_exporter.diagnosis.suspicion import Suspicion
-from nccl_exporter.model import Probe, Series
+from nccl_exporter.model.readings import Series
+from nccl_exporter.model.sessions import Probe
 from nccl_exporter.rounds.node import HOST, Agent
 from nccl_exporter.rounds.results import Latest
 from nccl_exporter.state.schema import Snapshot, StoredClass

@@ -7,18 +7,10 @@ from random import Random
 from nccl_exporter.config.schema import HOST_PROBE, Config
 from nccl_exporter.diagnosis.baselines import Setting
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
-from nccl_exporter.model import (
-    Endpoint,
-    Inventory,
-    Link,
-    Outcome,
-    Path,
-    Plan,
-    Probe,
-    Scope,
-    Series,
-    Status,
-)
+from nccl_exporter.model.findings import Status
+from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.readings import Endpoint, Link, Path, Series
+from nccl_exporter.model.sessions import Outcome, Plan, Probe, Scope
 from nccl_exporter.peers.messages import PeerInfo, Report
 from nccl_exporter.peers.roster import Roster
 from nccl_exporter.rounds.budget import Budget

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from nccl_exporter.model import BROKEN, Endpoint, Outcome, Probe, Result
+from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.sessions import BROKEN, Outcome, Probe, Result
 from nccl_exporter.rounds.node import Agent
 
 

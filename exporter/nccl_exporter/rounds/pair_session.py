@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.config.units import Address
-from nccl_exporter.model import BROKEN, Endpoint, Probe, Result
+from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.sessions import BROKEN, Probe, Result
 from nccl_exporter.peers.channel import PROMPT, Channel, ChannelError, expect
 from nccl_exporter.peers.messages import (
     ORDINARY,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
-from nccl_exporter.model import Link, Measurement, Path, Series
+from nccl_exporter.model.readings import Link, Measurement, Path, Series
 
 
 @dataclass(slots=True)

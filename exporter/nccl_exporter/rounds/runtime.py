@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from nccl_exporter.model import Outcome, Plan, Port
+from nccl_exporter.model.hardware import Port
+from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.peers.channel import Channel
 
 

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nccl_exporter.model import Backend, Device
+from nccl_exporter.model.hardware import Backend, Device
 from nccl_exporter.sessions.rendezvous import Rendezvous
 
 _NCCL_DEFAULTS = {

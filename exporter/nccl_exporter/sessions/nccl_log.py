@@ -7,7 +7,7 @@ import re
 from collections import deque
 from typing import NamedTuple
 
-from nccl_exporter.model import Path
+from nccl_exporter.model.readings import Path
 
 _CHANNEL = re.compile(
     r"Channel \d{1,4}(?:/(?P<connection>\d))? : (?P<src>\d{1,6})\[\w+\] -> (?P<dst>\d{1,6})\[\w+\]"

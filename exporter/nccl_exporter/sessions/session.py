@@ -6,18 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nccl_exporter.model import (
-    BROKEN,
-    Device,
-    Inventory,
-    Link,
-    Measurement,
-    Outcome,
-    Path,
-    Plan,
-    Result,
-    Series,
-)
+from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.readings import Link, Measurement, Path, Series
+from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Result
 from nccl_exporter.sessions.environment import NO_PXN, make_job, shares_gpu
 from nccl_exporter.sessions.nccl_log import join_halves
 from nccl_exporter.sessions.rendezvous import Rendezvous

@@ -12,7 +12,7 @@ from nccl_exporter.diagnosis.baseline import Baseline
 from nccl_exporter.diagnosis.inter_node import LocatedFault
 from nccl_exporter.diagnosis.paths import PathWatch
 from nccl_exporter.diagnosis.suspicion import Suspicion
-from nccl_exporter.model import Link, Series
+from nccl_exporter.model.readings import Link, Series
 from nccl_exporter.peers.roster import Contact
 from nccl_exporter.rounds.results import Latest, LinkState
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
-from nccl_exporter.model import Inventory, Tenancy
+from nccl_exporter.model.hardware import Inventory, Tenancy
 
 #: The first that applies names the verdict. A failed source leads, so that it is never masked.
 BusyReason = Literal[

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from nccl_exporter.hardware.nvml import Usage
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.tenancy.claims import Claim
 
 MIB = 1 << 20

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from nccl_exporter.hardware.nvml import Usage, open_nvml
-from nccl_exporter.model import Inventory
+from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.tenancy import gpu_ids, gpu_use
 from nccl_exporter.tenancy.busy_file import BusyFile
 from nccl_exporter.tenancy.claims import Claim

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from nccl_exporter.config.schema import Busy
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware import nvml
-from nccl_exporter.model import Inventory, Tenancy
+from nccl_exporter.model.hardware import Inventory, Tenancy
 from nccl_exporter.tenancy.claims import verdict
 from nccl_exporter.tenancy.sources import FileSource, KubeletSource, NvmlSource, Source
 

@@ -1,0 +1,49 @@
+"""What a node has to probe with."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Backend = Literal["nccl", "gloo"]
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """What one rank runs on. Ranks that share a GPU (`gpu0.0`, `gpu0.1`) share its UUID."""
+
+    name: str
+    uuid: str = ""
+    model: str = ""
+    pci_bus_id: str = ""
+    #: What the device's host link is built for, such as "pcie5x16"; not what it trained at.
+    host_link: str = ""
+    #: The RDMA ports of the device's rail, up or down. Empty where the PCIe tree does not tell.
+    nics: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    """What this node can probe with. `problem` says why `devices` is empty, if it is."""
+
+    backend: Backend
+    devices: tuple[Device, ...] = ()
+    driver_version: str = ""
+    #: How two local devices are wired, by their names, such as "nvlink18" or "host_bridge".
+    distances: dict[tuple[str, str], str] = field(default_factory=dict)
+    problem: str = ""
+
+
+class Port(NamedTuple):
+    """An RDMA port, named as NCCL names it: `mlx5_0:1`."""
+
+    name: str
+    active: bool
+    rate: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Tenancy:
+    """Which devices may be probed now. `reason` says why some may not, and is empty otherwise."""
+
+    free: tuple[str, ...]
+    reason: str = ""
+    detail: str = ""

@@ -1,0 +1,13 @@
+"""What can keep an exporter from measuring truly. None of it is evidence against hardware."""
+
+#: The values of the `problem` label, each with what it means.
+PROBLEMS = {
+    "no_interface": "NCCL or gloo finds no usable network interface",
+    "shared_memory": "/dev/shm is too small, or something removes NCCL's files from it",
+    "memory_lock": "NCCL may not lock the memory that RDMA needs",
+    "out_of_memory": "a worker ran out of GPU memory, host memory or open files",
+    "fabric_manager": "CUDA error 802: the fabric manager is stopped or not ready",
+    "workers_fail": "torch cannot be loaded, or cannot use this node's devices",
+    "sessions_fail": "sessions fail, and no session with the same set-up has worked",
+    "settings_differ": "a peer's backend, library version, probes or NCCL settings differ",
+}
