@@ -59,7 +59,7 @@ def verdict(met: bool) -> str:
 
 def against_plain(rig: Rig, inventory: Inventory, runs: int) -> None:
     began = time.monotonic()
-    rig.run(rig.template.start(300))
+    rig.run(rig.forkserver.start(300))
     template = time.monotonic() - began
     ours, theirs = [], []
     for _ in range(runs):

@@ -139,7 +139,7 @@ def test_a_reload_while_torch_loads_is_no_failure(tmp_path):
 
         def template():
             with contextlib.suppress(psutil.NoSuchProcess):
-                return [child for child in daemon.children() if child.name() == "nccl-template"]
+                return [child for child in daemon.children() if child.name() == "nccl-forkserver"]
 
         wait_for(template, "the template", every=0.01)[0].suspend()
         daemon.write_config({**QUICK, "env": {"ANY": "change"}})

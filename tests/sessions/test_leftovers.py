@@ -5,7 +5,7 @@ import os
 import pytest
 
 from nccl_exporter.sessions import leftovers
-from nccl_exporter.sessions.template import Template
+from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.workers import Workers
 from tests.support.sessions import Rig, alive
 from tests.support.tools import wait_for
@@ -43,9 +43,9 @@ def shm(tmp_path, monkeypatch):
 def test_a_workers_files_go_and_a_tenants_stay(tmp_path, shm, event, end):
     (tmp_path / "maker.py").write_text(PROGRAM)
     with Rig() as rig:
-        rig.template = Template({"PYTHONPATH": str(tmp_path), "SHM": str(shm)}, "maker")
-        rig.run(rig.template.start(60))
-        workers = Workers(rig.template, lambda worker, event: None)
+        rig.forkserver = Forkserver({"PYTHONPATH": str(tmp_path), "SHM": str(shm)}, "maker")
+        rig.run(rig.forkserver.start(60))
+        workers = Workers(rig.forkserver, lambda worker, event: None)
         rig.run(workers.start("gpu0", {"rank": 0, "env": {}, "event": event, "end": end}, None))
         (shm / "nccl-tenant").touch()
         wait_for(lambda: len(os.listdir(shm)) == 3, "the files", every=0.01)

@@ -1,4 +1,4 @@
-"""Whatever happens to a worker or to the template costs one session and leaves no process."""
+"""Whatever happens to a worker or to the forkserver costs one session and leaves no process."""
 
 import asyncio
 import os
@@ -13,9 +13,9 @@ import pytest
 
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.sessions import Probe
+from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
-from nccl_exporter.sessions.template import SessionError, Template
 from nccl_exporter.sessions.workers import Workers
 from tests.support.sessions import BACKENDS, Rig, alive, cpus, inventory_of, plan_of
 from tests.support.tools import ROOT, missing, wait_for
@@ -34,19 +34,19 @@ def rig():
 class Fault:
     """Does something to a session's workers as soon as the first reading has come."""
 
-    def __init__(self, template, act):
-        self.template, self.act, self.pids = template, act, []
+    def __init__(self, forkserver, act):
+        self.forkserver, self.act, self.pids = forkserver, act, []
 
     def __call__(self, measurement):
         if not self.pids:
-            self.pids = sorted(self.template.worker_pids())
+            self.pids = sorted(self.forkserver.worker_pids())
             self.act(self.pids)
 
 
 def recovers(rig, fault, inventory):
     assert len(fault.pids) == len(inventory.devices)
     assert not any(map(alive, fault.pids))
-    assert (rig.template.worker_pids(), rig.template.stuck()) == (frozenset(), ())
+    assert (rig.forkserver.worker_pids(), rig.forkserver.stuck()) == (frozenset(), ())
     assert rig.session(inventory, [QUICK]).result == "success"
 
 
@@ -54,7 +54,7 @@ def recovers(rig, fault, inventory):
 @pytest.mark.parametrize(("victim", "sig"), [(0, signal.SIGKILL), (1, signal.SIGSEGV)])
 def test_a_worker_that_dies(rig, backend, victim, sig):
     inventory = inventory_of(backend, 2)
-    fault = Fault(rig.template, lambda pids: os.kill(pids[victim], sig))
+    fault = Fault(rig.forkserver, lambda pids: os.kill(pids[victim], sig))
     outcome = rig.session(inventory, [QUICK], settings=ENDLESS, on_measurement=fault)
     assert (outcome.result, outcome.suspect_links, outcome.completed) == ("error", False, ())
     assert outcome.error.startswith(f"{inventory.devices[victim].name} died of signal {sig:d}")
@@ -65,7 +65,7 @@ def test_a_worker_that_dies(rig, backend, victim, sig):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_worker_that_is_stopped(rig, backend):
     inventory = inventory_of(backend, 2)
-    fault = Fault(rig.template, lambda pids: os.kill(pids[1], signal.SIGSTOP))
+    fault = Fault(rig.forkserver, lambda pids: os.kill(pids[1], signal.SIGSTOP))
     settings = {**ENDLESS, "timeout": 4.0}
     outcome = rig.session(inventory, [QUICK], settings=settings, on_measurement=fault)
     assert (outcome.result, outcome.suspect_links) == ("timeout", False)
@@ -86,7 +86,7 @@ def test_running_out_of_memory_keeps_the_earlier_probes(rig, backend):
 def test_abort_ends_the_session_with_its_result(rig):
     async def preempted():
         abort = asyncio.get_running_loop().create_future()
-        fault = Fault(rig.template, lambda _: abort.set_result("preempted"))
+        fault = Fault(rig.forkserver, lambda _: abort.set_result("preempted"))
         plan = plan_of(cpus(2), [QUICK], **ENDLESS)
         return fault, await rig.start_session(plan, cpus(2), abort=abort, on_measurement=fault)
 
@@ -98,7 +98,7 @@ def test_abort_ends_the_session_with_its_result(rig):
 def test_cancelling_again_and_again_still_waits_for_the_workers(rig):
     async def cancelled():
         started = asyncio.Event()
-        fault = Fault(rig.template, lambda _: started.set())
+        fault = Fault(rig.forkserver, lambda _: started.set())
         plan = plan_of(cpus(2), [QUICK], **ENDLESS)
         task = asyncio.create_task(rig.start_session(plan, cpus(2), on_measurement=fault))
         await started.wait()
@@ -113,8 +113,8 @@ def test_cancelling_again_and_again_still_waits_for_the_workers(rig):
 @pytest.mark.parametrize(
     ("sig", "result"), [(signal.SIGKILL, "error"), (signal.SIGSTOP, "timeout")]
 )
-def test_a_template_that_is_killed_or_stopped_is_replaced(rig, sig, result):
-    fault = Fault(rig.template, lambda pids: psutil.Process(pids[0]).parent().send_signal(sig))
+def test_a_forkserver_that_is_killed_or_stopped_is_replaced(rig, sig, result):
+    fault = Fault(rig.forkserver, lambda pids: psutil.Process(pids[0]).parent().send_signal(sig))
     settings = {**ENDLESS, "timeout": 4.0}
     assert rig.session(cpus(2), [QUICK], settings=settings, on_measurement=fault).result == result
     recovers(rig, fault, cpus(2))
@@ -123,12 +123,12 @@ def test_a_template_that_is_killed_or_stopped_is_replaced(rig, sig, result):
 def test_a_hung_worker_ends_itself_while_its_supervisor_is_frozen(rig):
     async def frozen():
         plan = plan_of(cpus(1), [QUICK], nodes="ab", init_timeout=2.0, timeout=0.1)
-        await rig.template.start(300)
+        await rig.forkserver.start(300)
         session = asyncio.create_task(rig.start_session(plan, cpus(1)))
-        while not rig.template.worker_pids():
+        while not rig.forkserver.worker_pids():
             assert not session.done()
             await asyncio.sleep(0)
-        (pid,) = rig.template.worker_pids()
+        (pid,) = rig.forkserver.worker_pids()
         # This blocks the loop, so no deadline is kept.
         wait_for(lambda: not alive(pid), "the worker to end itself")
         return await session
@@ -139,7 +139,7 @@ def test_a_hung_worker_ends_itself_while_its_supervisor_is_frozen(rig):
 
 def test_a_partner_that_never_comes_is_no_fault_of_the_links(rig):
     plan = plan_of(cpus(1), [QUICK], nodes="ab", init_timeout=1.0)
-    rig.run(rig.template.start(300))
+    rig.run(rig.forkserver.start(300))
     outcome = rig.run(rig.start_session(plan, cpus(1)))
     assert (outcome.result, outcome.suspect_links, outcome.init_seconds) == ("timeout", False, None)
     assert "not all ranks arrived" in outcome.error
@@ -153,7 +153,7 @@ def test_an_interface_that_does_not_exist_is_named_with_the_workers_output(rig):
         with Rendezvous.listen("127.0.0.1") as here:
             there = Rendezvous.remote(here.host, here.port)
             first = asyncio.create_task(
-                run_session(rig.template, plan, "a", cpus(1), here, abort=abort)
+                run_session(rig.forkserver, plan, "a", cpus(1), here, abort=abort)
             )
             outcome = await run_session(
                 rig.partner, plan, "b", cpus(1), there, interfaces=["nope0"]
@@ -177,7 +177,7 @@ def test_workers_listen_on_loopback_alone_and_only_during_the_session(rig):
             listening.update(c.laddr for c in connections if c.status == psutil.CONN_LISTEN)
         os.kill(pids[0], signal.SIGKILL)
 
-    rig.session(cpus(2), [QUICK], settings=ENDLESS, on_measurement=Fault(rig.template, look))
+    rig.session(cpus(2), [QUICK], settings=ENDLESS, on_measurement=Fault(rig.forkserver, look))
     assert {address.ip for address in listening} == {"127.0.0.1"}
     for address in listening:
         with pytest.raises(ConnectionRefusedError):
@@ -192,7 +192,7 @@ def test_ranks_meet_over_ipv6(rig):
 def test_sessions_leak_no_descriptor_and_no_zombie(rig):
     rig.session(cpus(2), [QUICK])
     before = psutil.Process().num_fds()
-    fault = Fault(rig.template, lambda _: None)
+    fault = Fault(rig.forkserver, lambda _: None)
     rig.session(cpus(2), [QUICK], settings={"repeats": 2}, on_measurement=fault)
     assert psutil.Process().num_fds() <= before
     assert not any(map(psutil.pid_exists, fault.pids))
@@ -225,19 +225,19 @@ with Rig() as rig:
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     has_torch, *pids = done.stdout.split()
     assert (has_torch, len(pids)) == ("False", 3), done.stderr
-    wait_for(lambda: not any(alive(int(pid)) for pid in pids), "the template and workers to die")
+    wait_for(lambda: not any(alive(int(pid)) for pid in pids), "the forkserver and workers to die")
 
 
-def test_a_template_that_cannot_import_torch_says_why(rig, tmp_path):
+def test_a_forkserver_that_cannot_import_torch_says_why(rig, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('libcudnn.so.9: no such file')")
-    template = Template({"PYTHONPATH": str(tmp_path)})
+    forkserver = Forkserver({"PYTHONPATH": str(tmp_path)})
     with pytest.raises(SessionError, match=r"ImportError: libcudnn\.so\.9"):
-        rig.run(template.start(300))
+        rig.run(forkserver.start(300))
 
 
 @pytest.fixture
 def printer(rig, tmp_path):
-    """A template whose workers print as a C library does, and then wait."""
+    """A forkserver whose workers print as a C library does, and then wait."""
     (tmp_path / "printer.py").write_text("""
 import ctypes, signal
 def versions():
@@ -248,14 +248,14 @@ def work(job, emit, listen_fd):
     emit("done")
     signal.pause()
 """)
-    template = Template({"PYTHONPATH": str(tmp_path)}, "printer")
-    rig.run(template.start(60))
-    yield template
-    rig.run(template.close())
+    forkserver = Forkserver({"PYTHONPATH": str(tmp_path)}, "printer")
+    rig.run(forkserver.start(60))
+    yield forkserver
+    rig.run(forkserver.close())
 
 
-async def start_printing(template, lines):
-    workers = Workers(template, lambda worker, event: None)
+async def start_printing(forkserver, lines):
+    workers = Workers(forkserver, lambda worker, event: None)
     await workers.start("gpu0", {"rank": 0, "env": {}, "lines": lines}, None)
     assert await workers.watch(lambda: float("inf"))
     return workers

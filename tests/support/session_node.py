@@ -8,9 +8,9 @@ import pickle
 import sys
 
 from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
-from nccl_exporter.sessions.template import Template
 
 
 def answer(value):
@@ -19,8 +19,8 @@ def answer(value):
 
 
 async def main(node):
-    template = Template({})
-    await template.start(300)
+    forkserver = Forkserver({})
+    await forkserver.start(300)
     answer("ready")
     while sys.stdin.buffer.peek():
         plan, host, port, interfaces = pickle.load(sys.stdin.buffer)
@@ -30,10 +30,10 @@ async def main(node):
             inventory = Inventory("gloo", devices)
             answer(
                 await run_session(
-                    template, plan, node, inventory, rendezvous, interfaces=interfaces
+                    forkserver, plan, node, inventory, rendezvous, interfaces=interfaces
                 )
             )
-    await template.close()
+    await forkserver.close()
 
 
 if __name__ == "__main__":

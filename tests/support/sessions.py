@@ -14,9 +14,9 @@ from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.model.readings import Endpoint
 from nccl_exporter.model.sessions import Plan
+from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
-from nccl_exporter.sessions.template import Template
 from tests.support.tools import ROOT
 
 BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)]
@@ -54,22 +54,22 @@ def alive(pid):
 
 
 class Rig:
-    """An event loop and warm templates, so that a module's tests import torch only once."""
+    """An event loop and warm forkservers, so that a module's tests import torch only once."""
 
     def __enter__(self):
         self._runner = asyncio.Runner()
         self.run = self._runner.run
-        self.template, self.partner = Template({}), Template({})
+        self.forkserver, self.partner = Forkserver({}), Forkserver({})
         return self
 
     def __exit__(self, *_):
         with self._runner:
-            self.run(self.template.close())
+            self.run(self.forkserver.close())
             self.run(self.partner.close())
 
     async def start_session(self, plan, inventory, **options):
         with Rendezvous.listen("127.0.0.1") as rendezvous:
-            return await run_session(self.template, plan, "a", inventory, rendezvous, **options)
+            return await run_session(self.forkserver, plan, "a", inventory, rendezvous, **options)
 
     def session(self, inventory, probes, *, settings=None, **options):
         plan = plan_of(inventory, probes, **(settings or {}))
@@ -82,7 +82,7 @@ class Rig:
             with Rendezvous.listen(host) as here:
                 there = Rendezvous.remote(host, here.port)
                 return await asyncio.gather(
-                    run_session(self.template, plan, "a", inventory, here),
+                    run_session(self.forkserver, plan, "a", inventory, here),
                     run_session(self.partner, partners_plan or plan, "b", inventory, there),
                 )
 

@@ -84,7 +84,7 @@ def test_a_tenant_at_any_source_ends_the_session(daemon_with, tmp_path, job, kub
             wait_for(lambda n=count: runs(daemon, result="preempted") == n, "the session to yield")
             assert gone(ranks)
             wait_for(lambda r=reason: skips(daemon, r), f"a skip for {reason}")
-            wait_for(lambda: not daemon.children(), "the template to end")
+            wait_for(lambda: not daemon.children(), "the forkserver to end")
             assert runs(daemon) == count
             assert not daemon.samples("nccl_link_up")
             assert not daemon.samples("nccl_finding")
@@ -158,17 +158,17 @@ def test_a_resume_that_overtakes_a_pause_leaves_the_node_watched_and_probing(dae
 def test_torch_stays_loaded_for_the_next_round_until_a_tenant_comes(daemon_with, job):
     with daemon_with(schedule={"keep_warm": "1h"}) as daemon:
         daemon.post("/api/v1/probe")
-        (template,) = daemon.children()
+        (forkserver,) = daemon.children()
         assert daemon.post("/api/v1/probe")["measured"]
-        assert daemon.children() == [template]
+        assert daemon.children() == [forkserver]
         job.touch()
-        wait_for(lambda: not daemon.children(), "the template to make way")
+        wait_for(lambda: not daemon.children(), "the forkserver to make way")
 
         job.unlink()
         daemon.write_config(merge(daemon.config, {"schedule": {"keep_warm": "1s"}}))
         daemon.post("/-/reload")
         assert daemon.post("/api/v1/probe")["measured"]
-        wait_for(lambda: not daemon.children(), "the template to run out")
+        wait_for(lambda: not daemon.children(), "the forkserver to run out")
 
 
 def test_the_budget_caps_the_schedule_and_the_api(daemon_with):

@@ -21,8 +21,8 @@ from nccl_exporter.errors import EXIT_USAGE, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.sessions.environment import NO_PXN
+from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.rendezvous import Rendezvous
-from nccl_exporter.sessions.template import Template
 from nccl_exporter.sessions.workers import Event, Worker, Workers
 
 __all__ = ["Benchmark", "Launch", "Report", "UsageError", "UserError", "run", "run_async"]
@@ -66,7 +66,7 @@ async def run_async(
     chosen = {k: v for k, v in os.environ.items() if k.startswith(("NCCL_", "GLOO_", "TORCH_"))}
     if benchmark.command in ("p2p", "matrix"):
         chosen = NO_PXN | chosen
-    template = Template({}, "nccl_exporter.bench.worker")
+    template = Forkserver({}, "nccl_exporter.bench.worker")
     supervisor = _Supervisor(template, placement, launch.timeout, on_progress, bool(on_output))
     try:
         with placement.rendezvous() as rendezvous:
@@ -123,7 +123,7 @@ def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[st
 class _Supervisor:
     def __init__(
         self,
-        template: Template,
+        template: Forkserver,
         placement: Placement,
         timeout: float,
         on_progress: Progress | None,

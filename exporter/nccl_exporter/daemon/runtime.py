@@ -17,9 +17,9 @@ from nccl_exporter.peers.channel import Channel, ChannelError, expect
 from nccl_exporter.peers.messages import Meet, Report
 from nccl_exporter.peers.signed_channel import SignedChannel
 from nccl_exporter.rounds.runtime import Access
+from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
-from nccl_exporter.sessions.template import SessionError, Template
 from nccl_exporter.system.offload import Offload
 
 _SYSFS_WAIT = 1.0
@@ -37,7 +37,7 @@ class Machine:
     ) -> None:
         """`on_change` is told whether the change is worth storing."""
         self.settings, self.inventory = settings, inventory
-        self.template = Template(settings.config.env)
+        self.template = Forkserver(settings.config.env)
         self._clock, self._gate, self._journal, self._on_change = clock, gate, journal, on_change
         self._users = self._releases = 0
         self._last_session = float("-inf")

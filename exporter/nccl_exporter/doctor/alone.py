@@ -9,9 +9,9 @@ from nccl_exporter.doctor.report import Report
 from nccl_exporter.model.hardware import Inventory, Tenancy
 from nccl_exporter.model.readings import Endpoint, Measurement
 from nccl_exporter.model.sessions import Outcome, Plan, Result
+from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
-from nccl_exporter.sessions.template import SessionError, Template
 from nccl_exporter.tenancy.watcher import Watcher
 
 
@@ -39,7 +39,7 @@ async def verbose_session(report: Report, config: Config, inventory: Inventory) 
     limits = config.schedule.init_timeout, config.schedule.timeout
     plan = Plan(secrets.token_hex(8), inventory.backend, ranks, probes, *limits)
     careful = config.busy.model_copy(update={"policy": "skip", "partial": False})
-    watcher, template = Watcher(careful, inventory, lambda _: None), Template(config.env)
+    watcher, template = Watcher(careful, inventory, lambda _: None), Forkserver(config.env)
     watching = asyncio.create_task(watcher.run())
     try:
         if _is_busy(report, await watcher.refresh()):
@@ -65,7 +65,7 @@ def _is_busy(report: Report, tenancy: Tenancy) -> bool:
     return bool(tenancy.reason)
 
 
-async def _run(template: Template, plan: Plan, inventory: Inventory, watcher: Watcher) -> Outcome:
+async def _run(template: Forkserver, plan: Plan, inventory: Inventory, watcher: Watcher) -> Outcome:
     async def tenant() -> Result:
         await watcher.wait_for_tenant([rank.device for rank in plan.ranks], template.worker_pids)
         return "preempted"

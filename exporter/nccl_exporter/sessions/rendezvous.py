@@ -5,7 +5,7 @@ from typing import Self
 
 import psutil
 
-from nccl_exporter.sessions.template import SessionError
+from nccl_exporter.sessions.forkserver import SessionError
 
 
 class Rendezvous:

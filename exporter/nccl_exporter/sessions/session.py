@@ -10,9 +10,9 @@ from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
 from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Result
 from nccl_exporter.sessions.environment import NO_PXN, make_job, shares_gpu
+from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.nccl_log import join_halves
 from nccl_exporter.sessions.rendezvous import Rendezvous
-from nccl_exporter.sessions.template import SessionError, Template
 from nccl_exporter.sessions.workers import Event, Worker, Workers
 
 #: This long after both deadlines a worker ends itself, in case the daemon is stopped or frozen.
@@ -20,7 +20,7 @@ _LAST_RESORT = 5.0
 
 
 async def run_session(
-    template: Template,
+    forkserver: Forkserver,
     plan: Plan,
     node: str,
     inventory: Inventory,
@@ -36,7 +36,7 @@ async def run_session(
     A worker's fault is an outcome, never an exception. If `abort` resolves, the workers are
     killed at once and its value is the result.
     """
-    session = _Session(template, plan, node, on_measurement, verbose)
+    session = _Session(forkserver, plan, node, on_measurement, verbose)
     running = asyncio.create_task(session.run(inventory, rendezvous, interfaces))
     endings: list[asyncio.Future[Any]] = [running] if abort is None else [running, abort]
     try:
@@ -66,15 +66,15 @@ async def _despite_cancellation(task: asyncio.Task[None]) -> None:
 class _Session:
     def __init__(
         self,
-        template: Template,
+        forkserver: Forkserver,
         plan: Plan,
         node: str,
         on_measurement: Callable[[Measurement], None] | None,
         verbose: bool,
     ) -> None:
-        self._template, self._plan, self._node = template, plan, node
+        self._forkserver, self._plan, self._node = forkserver, plan, node
         self._on_measurement, self._verbose = on_measurement, verbose
-        self._workers = Workers(template, self._receive, verbose)
+        self._workers = Workers(forkserver, self._receive, verbose)
         self._ranks = [rank for rank, place in enumerate(plan.ranks) if place.node == node]
         self._interfaces: dict[int, str] = {}
         self._measurements: list[Measurement] = []
@@ -88,7 +88,7 @@ class _Session:
     ) -> tuple[Result, str]:
         try:
             jobs = self._jobs(inventory, rendezvous, interfaces)
-            await self._template.start(self._plan.init_timeout)
+            await self._forkserver.start(self._plan.init_timeout)
             self._times["started"] = self._now()
             for job in jobs:
                 name = self._plan.ranks[job["rank"]].device
@@ -104,7 +104,7 @@ class _Session:
         return "success", ""
 
     async def end(self, running: asyncio.Task[Any]) -> None:
-        self._template.kill_workers()
+        self._forkserver.kill_workers()
         await asyncio.wait([running])
         await self._workers.end()
         self._times["gone"] = self._now()
@@ -144,7 +144,7 @@ class _Session:
             index = inventory.devices.index(device)
             given = interfaces[index % len(interfaces)] if interfaces else ""
             self._interfaces[rank] = self._interface(device, given, rendezvous)
-            chosen = {**NO_PXN, **self._template.env}
+            chosen = {**NO_PXN, **self._forkserver.env}
             if given or plan.backend == "gloo":
                 chosen.pop(f"{plan.backend.upper()}_SOCKET_IFNAME", None)
             job = make_job(
@@ -165,7 +165,7 @@ class _Session:
         if self._plan.scope == "node":
             return "lo"
         variable = f"{self._plan.backend.upper()}_SOCKET_IFNAME"
-        configured = self._template.env.get(variable) or os.environ.get(variable)
+        configured = self._forkserver.env.get(variable) or os.environ.get(variable)
         if self._plan.backend == "gloo":
             return given or configured or rendezvous.interface()
         return given or (rendezvous.interface() if shares_gpu(device) and not configured else "")

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from nccl_exporter.sessions import leftovers
+from nccl_exporter.sessions.forkserver import Forkserver, is_stopped
 from nccl_exporter.sessions.nccl_log import NcclLog
 from nccl_exporter.sessions.pipes import LinePipe
-from nccl_exporter.sessions.template import Template, is_stopped
 
 Event = dict[str, Any]
 #: When a rank dies its peers fail too, and their complaint may be read first.
@@ -45,10 +45,13 @@ class Workers:
     """Call `end` whatever happens; `on_event` gets every event, also those read at the end."""
 
     def __init__(
-        self, template: Template, on_event: Callable[[Worker, Event], None], verbose: bool = False
+        self,
+        forkserver: Forkserver,
+        on_event: Callable[[Worker, Event], None],
+        verbose: bool = False,
     ) -> None:
         self.all: list[Worker] = []
-        self._template, self._on_event, self._verbose = template, on_event, verbose
+        self._forkserver, self._on_event, self._verbose = forkserver, on_event, verbose
         self._pipes: list[LinePipe] = []
         self._failed: list[Worker] = []
         self._files: dict[str, int] = {}
@@ -68,7 +71,7 @@ class Workers:
         fds = [events.write_fd, output.write_fd]
         if listener and worker.rank == 0:
             fds.append(listener.fileno())
-        worker.pid = await self._template.fork(job, fds)
+        worker.pid = await self._forkserver.fork(job, fds)
         self.all.append(worker)
         events.hand_over()
         output.hand_over()
@@ -95,7 +98,7 @@ class Workers:
     async def end(self) -> None:
         self._ending = True
         try:
-            codes = await self._template.end_workers()
+            codes = await self._forkserver.end_workers()
             for worker in self.all:
                 worker.exit_code = codes.get(worker.pid)
         finally:
