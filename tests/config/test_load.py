@@ -60,6 +60,7 @@ def test_every_fault_is_listed_up_to_a_limit(saved):
         SAMPLE.encode("utf-16-le"),
         SAMPLE.encode("utf-16-be"),
         SAMPLE.encode("utf-32"),
+        SAMPLE.encode("utf-32-be"),
         SAMPLE.replace("\n", "\r\n").encode("utf-16"),
         SAMPLE.replace("\n", "\r\n"),
         SAMPLE.replace("\n", "\r"),
