@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 
 from nccl_exporter.config.units import Address
+from nccl_exporter.model.token_bucket import TokenBucket
 from nccl_exporter.outputs.web import listener, routes, server
-from nccl_exporter.outputs.web.bucket import Bucket
 from nccl_exporter.system.listening import bind
 from tests.support.daemon import Daemon
 from tests.support.tools import wait_for
@@ -29,10 +29,18 @@ def connect(port):
 
 
 def test_a_bucket_refills_at_its_rate_and_no_further_than_its_burst():
-    bucket = Bucket(rate=2, burst=3)
+    bucket = TokenBucket(rate=2, capacity=3)
     assert [bucket.take(0) for _ in range(4)] == [True, True, True, False]
     assert [bucket.take(now) for now in (0.25, 0.5, 0.5)] == [False, True, False]
     assert sum(bucket.take(1000) for _ in range(10)) == 3
+
+
+def test_a_bucket_can_be_overdrawn_and_keeps_its_debt_when_it_is_resized():
+    bucket = TokenBucket(rate=2, capacity=10)
+    bucket.spend(30, now=100)
+    assert (bucket.left(100), bucket.left(105), bucket.take(105)) == (-20, -10, False)
+    bucket.resize(rate=1, capacity=5, now=105)
+    assert [bucket.left(now) for now in (105, 120, 1000)] == [-15, 0, 5]
 
 
 def test_a_flood_of_one_route_is_refused_and_leaves_the_others_alone(daemon):

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from nccl_exporter.config.schema import Duration, Name, Section
 from nccl_exporter.config.validation import load_file
 from nccl_exporter.errors import UsageError
-from nccl_exporter.outputs.web.bucket import Bucket
+from nccl_exporter.model.token_bucket import TokenBucket
 from nccl_exporter.outputs.web.tls import TlsSettings
 
 RETRY_SECONDS = 1.0
@@ -75,7 +75,7 @@ class WebSettings(Section):
 class WebConfig:
     settings: WebSettings
     context: ssl.SSLContext | None = None
-    bucket: Bucket | None = None
+    bucket: TokenBucket | None = None
     #: The files that this was read from, each as it was just before.
     stamps: tuple[tuple[str, object], ...] = ()
 
@@ -100,7 +100,7 @@ def load_web_config(path: str | None) -> WebConfig:
         context = tls.context(directory)
     except (UsageError, ValueError, OSError) as error:
         raise UsageError(f"{path}: tls_server_config: {error}") from None
-    bucket = Bucket(1 / limit.interval, limit.burst) if limit.interval else None
+    bucket = TokenBucket(1 / limit.interval, limit.burst) if limit.interval else None
     return WebConfig(settings, context, bucket, stamps)
 
 

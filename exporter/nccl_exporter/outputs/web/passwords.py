@@ -6,7 +6,7 @@ import hmac
 import secrets
 from collections.abc import Mapping
 
-from nccl_exporter.outputs.web.bucket import Bucket
+from nccl_exporter.model.token_bucket import TokenBucket
 from nccl_exporter.outputs.web.refusal import Refusal, spend
 
 CHECKS_PER_SECOND = 2
@@ -22,7 +22,7 @@ class Passwords:
         self._key = secrets.token_bytes(32)
         self._accepted: set[bytes] = set()
         self._turn = asyncio.Lock()
-        self._checks = Bucket(CHECKS_PER_SECOND, CHECKS_AT_ONCE)
+        self._checks = TokenBucket(CHECKS_PER_SECOND, CHECKS_AT_ONCE)
 
     async def require(self, users: Mapping[str, str], authorization: str) -> None:
         credentials = _credentials(authorization)

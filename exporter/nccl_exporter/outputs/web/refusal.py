@@ -3,7 +3,7 @@
 import math
 import time
 
-from nccl_exporter.outputs.web.bucket import Bucket
+from nccl_exporter.model.token_bucket import TokenBucket
 
 
 class Refusal(Exception):
@@ -15,10 +15,9 @@ class Refusal(Exception):
         self.headers = headers or {}
 
 
-def spend(bucket: Bucket, what: str) -> None:
+def spend(bucket: TokenBucket, what: str) -> None:
     """Takes one call from the bucket, or refuses and states the limit."""
     if not bucket.take(time.monotonic()):
-        message = (
-            f"too many {what}; the limit is {bucket.burst} at once, then {bucket.rate:g} a second"
-        )
+        limit = f"{bucket.capacity} at once, then {bucket.rate:g} a second"
+        message = f"too many {what}; the limit is {limit}"
         raise Refusal(429, message, {"Retry-After": str(math.ceil(1 / bucket.rate))})

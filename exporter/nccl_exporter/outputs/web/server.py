@@ -8,7 +8,7 @@ from aiohttp.web import BaseRequest, Response
 
 from nccl_exporter.config.units import Address
 from nccl_exporter.errors import UsageError, UserError
-from nccl_exporter.outputs.web.bucket import Bucket
+from nccl_exporter.model.token_bucket import TokenBucket
 from nccl_exporter.outputs.web.config import LiveWebConfig, WebConfig
 from nccl_exporter.outputs.web.guard import require_operator
 from nccl_exporter.outputs.web.listener import Listener
@@ -65,7 +65,7 @@ class _Gate:
         self._config = config
         self._passwords = Passwords()
         # One for each route, so that a flood of probe calls cannot hold up a pause.
-        self._buckets = {path: Bucket(CALLS_PER_SECOND, CALLS_AT_ONCE) for path in routes}
+        self._buckets = {path: TokenBucket(CALLS_PER_SECOND, CALLS_AT_ONCE) for path in routes}
         self._waiting: Counter[str] = Counter()
 
     async def answer(self, request: BaseRequest) -> Response:
