@@ -1,10 +1,13 @@
 """What a session is to measure, and how it went."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import Literal
 
 from nccl_exporter.model.hardware import Backend
-from nccl_exporter.model.readings import Endpoint, Link, Measurement, Path
+from nccl_exporter.model.kinds import KINDS
+from nccl_exporter.model.readings import Endpoint, Link, Measurement, Path, Series
 
 Scope = Literal["node", "pair"]
 Result = Literal["success", "timeout", "error", "corrupt", "preempted"]
@@ -13,6 +16,8 @@ Result = Literal["success", "timeout", "error", "corrupt", "preempted"]
 BROKEN: tuple[Result, ...] = ("timeout", "error")
 #: How two nodes run a session together. They use the lower of their two numbers.
 PROTOCOL = 2
+#: How often a suspect reading is taken again.
+RETESTS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,26 +51,60 @@ class Plan:
     timeout: float = 30.0
     repeats: int = 1
     protocol: int = PROTOCOL
+    #: By `threshold_key`: a worse reading is retested by the same workers. None means no retest.
+    thresholds: dict[str, float] | None = None
+    #: If not empty, the only links to measure.
+    only: tuple[tuple[int, int], ...] = ()
 
     @property
     def scope(self) -> Scope:
         return "node" if self.ranks[0].node == self.ranks[-1].node else "pair"
 
+    def devices_of(self, node: str) -> list[str]:
+        return [rank.device for rank in self.ranks if rank.node == node]
+
+    def peer_of(self, node: str) -> str:
+        """The other node of a pair session, or `node` itself in a node session."""
+        return next((rank.node for rank in self.ranks if rank.node != node), node)
+
     def links(self, probe: Probe) -> list[tuple[int, int]]:
-        """The (source, destination) ranks that a p2p probe measures, in order."""
-        pairs = [
-            (i, j, src, dst)
-            for i, src in enumerate(self.ranks)
-            for j, dst in enumerate(self.ranks)
-            if i != j
-        ]
-        if self.scope == "node":
-            return [(i, j) for i, j, _, _ in pairs]
+        """The (source, destination) ranks that a probe measures, in order."""
+        if not KINDS[probe.kind].measures_links:
+            return []
+        within = self.scope == "node"
         return [
             (i, j)
-            for i, j, src, dst in pairs
-            if src.node != dst.node and (probe.all_pairs or src.device == dst.device)
+            for (i, src), (j, dst) in permutations(enumerate(self.ranks), 2)
+            if within or (src.node != dst.node and (probe.all_pairs or src.device == dst.device))
+            if not self.only or (i, j) in self.only
         ]
+
+    def is_suspect(self, reading: Measurement) -> bool:
+        """Whether a reading is worse than its threshold."""
+        threshold = (self.thresholds or {}).get(threshold_key(reading.series))
+        if not (threshold and reading.value) or reading.pilot:
+            return False
+        return (reading.value > threshold) == (reading.series.quantity == "latency")
+
+    def retest(self, suspects: Sequence[Measurement]) -> "Plan":
+        """The part of this plan that gave these readings, to be run `RETESTS` more times."""
+        names = {reading.probe for reading in suspects}
+        links = {reading.series.link for reading in suspects if reading.series.is_link}
+        index = self.ranks.index
+        return replace(
+            self,
+            probes=tuple(probe for probe in self.probes if probe.name in names),
+            repeats=RETESTS,
+            thresholds=None,
+            only=tuple(sorted((index(link[:2]), index(link[2:4])) for link in links)),
+        )
+
+
+def threshold_key(series: Series) -> str:
+    """Names a series without its nodes, so that one threshold serves for every partner."""
+    within = series.src_node == series.dst_node
+    what = f"{series.quantity} {series.op} {series.size}"
+    return f"{what} {series.src_device} {series.dst_device} {within}"
 
 
 @dataclass(frozen=True, slots=True)

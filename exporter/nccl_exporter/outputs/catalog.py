@@ -91,6 +91,9 @@ CATALOG = {
         ("version", "torch_version", "nccl_version"), "The versions in use."
     ),
     "nccl_exporter_backend_up": Spec(("node", "backend"), "Whether the backend has a device."),
+    "nccl_exporter_problem": Spec(
+        ("node", "problem"), "1 while the exporter's own set-up keeps it from measuring truly."
+    ),
     "nccl_exporter_paused": Spec(NODE, "Whether probing is paused."),
     "nccl_exporter_state_ok": Spec(NODE, "Whether results and baselines are being stored."),
     "nccl_exporter_stuck_processes": Spec(NODE, "Child processes that SIGKILL did not end."),
