@@ -1,15 +1,32 @@
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+NCCL_BIN := .venv-nccl/bin
+QUICK := tests/config/test_units.py tests/config/test_schema.py tests/diagnosis \
+	tests/peers/test_pairing.py tests/sessions/test_nccl_log.py tests/docs
 
-.PHONY: run test lint lab generate clean
+.PHONY: run quick test test-nccl gpu-check gpu-wheels lint lab generate clean
 
 run: .venv/.run
 	$(BIN)/nccl-exporter $(ARGS)
 
+quick: lint
+	$(BIN)/pytest -q -n 2 $(QUICK) $(ARGS)
+
 # GPU tests run last and alone, because the daemons of other tests would yield to their workers.
 test: lint .tools/.installed
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not gpu" $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not gpu and not standin" $(ARGS)
 	$(BIN)/pytest -m gpu
+
+test-nccl: .venv-nccl/.dev .tools/.installed
+	$(NCCL_BIN)/python -m tests.standin $(NCCL_BIN)/pytest -m "gpu or standin" $(ARGS)
+
+# For a machine with a real GPU. PYTHON may be the machine's own, with its own torch.
+gpu-check:
+	$(or $(PYTHON),python3) -m benchmarks.gpu_check $(ARGS)
+
+# Run where there is a network, so that gpu-check needs none.
+gpu-wheels:
+	$(or $(PYTHON),python3) -m benchmarks.gpu_check.wheels $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -25,10 +42,10 @@ generate: .venv/.dev
 	$(BIN)/python -m helm.schema
 
 clean:
-	rm -rf .venv .tools dist
+	rm -rf .venv .venv-nccl .tools dist
 
-$(BIN)/pip:
-	bash .ci/venv
+$(BIN)/pip $(NCCL_BIN)/pip:
+	bash .ci/venv $(@:/bin/pip=)
 
 .venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable .
@@ -38,6 +55,11 @@ $(BIN)/pip:
 	$(PIP) --editable '.[dev]'
 	touch $@ .venv/.run
 
-.tools/.installed: .ci/tools tests/grafana/panels/package-lock.json | .venv/.dev
+.venv-nccl/.dev: pyproject.toml constraints.txt constraints-nccl.txt | $(NCCL_BIN)/pip
+	grep -v '^torch==' constraints.txt | cat - constraints-nccl.txt > .venv-nccl/constraints.txt
+	$(NCCL_BIN)/pip install --quiet --constraint .venv-nccl/constraints.txt --editable '.[dev]'
+	touch $@
+
+.tools/.installed: .ci/tools tests/grafana/panels/package-lock.json
 	bash .ci/tools
 	mkdir -p .tools && touch $@

@@ -4,7 +4,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.standin.node import on_standin
 from tests.support.faketime import FakeTime
+from tests.support.tools import ROOT
 
 settings.register_profile(
     "seeded",
@@ -16,17 +18,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")
+    config.addinivalue_line("markers", "standin: makes its own stand-in nodes; all of tests/nccl")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(ROOT / "tests/nccl"):
+            item.add_marker("standin")
+        if item.get_closest_marker("real_gpu"):
+            item.add_marker("gpu")
+
+
+def needs_real_gpu(item):
+    return item.get_closest_marker("real_gpu" if on_standin() else "gpu") is not None
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not glob.glob("/dev/nvidia*"):
+    if needs_real_gpu(item) and (on_standin() or not glob.glob("/dev/nvidia*")):
         pytest.skip("there is no NVIDIA GPU")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+    if report.skipped and os.environ.get("CI") and not needs_real_gpu(item):
         report.outcome = "failed"
-        report.longrepr = f"only GPU tests may skip in CI: {report.longrepr}"
+        report.longrepr = f"only tests that need a real GPU may skip in CI: {report.longrepr}"
     return report
 
 

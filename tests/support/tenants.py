@@ -9,6 +9,7 @@ import psutil
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.hardware.inventory import read_inventory
+from tests.standin.node import on_standin
 from tests.support.kubelet import devices, pod
 from tests.support.nvml import GIB, uuid
 
@@ -26,6 +27,8 @@ ENDLESS, ENDLESS_ON_GPUS = long_sessions(16), long_sessions(1024)
 
 MATMUL = """
 import sys, time, torch
+# The stand-in has no cuBLAS, so there a kernel only takes about as long as the product would.
+multiply = (lambda a: torch.cuda._sleep(7_000_000)) if "standin" in sys.argv else (lambda a: a @ a)
 print("ready", flush=True)
 for line in sys.stdin:
     a = torch.randn(8192, 8192, device="cuda", dtype=torch.float16)
@@ -34,7 +37,7 @@ for line in sys.stdin:
     start, products = time.perf_counter(), 0
     while time.perf_counter() - start < float(line):
         for _ in range(10):
-            a @ a
+            multiply(a)
         torch.cuda.synchronize()
         products += 10
     print(products * 2 * 8192**3 / (time.perf_counter() - start), flush=True)
@@ -96,7 +99,7 @@ class Matmul:
 
 @contextmanager
 def matmul():
-    argv = [sys.executable, "-c", MATMUL]
+    argv = [sys.executable, "-c", MATMUL, "standin" if on_standin() else "real"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         try:
             yield Matmul(child)

@@ -1,0 +1,1 @@
+"""A stand-in for NVIDIA's driver and InfiniBand NICs, under the real torch and NCCL."""
