@@ -4,7 +4,6 @@ aiohttp's own sites have no limit on connections and take one TLS context for li
 """
 
 import asyncio
-import asyncio.sslproto
 import contextlib
 import logging
 import socket
@@ -17,75 +16,48 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 #: Half of the usual limit on open files; sessions and peers need the rest.
 MAX_CONNECTIONS = 512
-MAX_HEADERS = 64
-MAX_LINE_BYTES = 8190
 FIRST_REQUEST_SECONDS = 30.0
 IDLE_SECONDS = 330.0
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
 log = structlog.get_logger()
-
-# asyncio gives each TLS connection 256 KiB, which for 200 idle ones doubles the daemon's size.
-asyncio.sslproto.SSLProtocol.max_size = 16 << 10
 
 # Anyone can send a malformed request, and aiohttp would log a traceback that quotes its headers.
 _http_log = logging.getLogger("aiohttp.server")
 _http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
 
 
-class _Connection(web.RequestHandler):
-    def __init__(self, server: web.Server, sock: socket.socket) -> None:
-        super().__init__(
-            server,
-            loop=asyncio.get_running_loop(),
-            access_log=None,  # type: ignore[arg-type]
-            auto_decompress=False,
-            lingering_time=1.0,
-            max_headers=MAX_HEADERS,
-            max_line_size=MAX_LINE_BYTES,
-            max_field_size=MAX_LINE_BYTES,
-            read_bufsize=16 << 10,
-        )
-        self.sock = sock
-        self.lost = asyncio.Event()
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        super().connection_lost(exc)
-        self.lost.set()
-
-
 class Listener:
     def __init__(
         self,
         sockets: list[socket.socket],
-        handler: Handler,
+        handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
         context: Callable[[], ssl.SSLContext | None],
     ) -> None:
         self.port: int = sockets[0].getsockname()[1]
-        self._sockets = sockets
-        self._handler = handler
-        self._context = context
+        self._sockets, self._handler, self._context = sockets, handler, context
         self._loop = asyncio.get_running_loop()
-        self._server = web.Server(self._answer)
-        self._open: dict[_Connection, asyncio.Task[None]] = {}
-        #: Those that no handler works for, longest waiting first, each with its deadline.
-        self._waiting: dict[_Connection, asyncio.TimerHandle] = {}
-        self._acceptors = [self._loop.create_task(self._accept(sock)) for sock in sockets]
+        self._server = web.Server(
+            self._answer,
+            access_log=None,
+            auto_decompress=False,
+            lingering_time=1.0,
+            max_headers=64,
+            read_bufsize=16 << 10,
+        )
+        self._open: dict[web.RequestHandler, socket.socket] = {}
+        #: Connections that are not being answered, longest idle first, each with its deadline.
+        self._idle: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._tasks = {self._loop.create_task(self._accept(sock)) for sock in sockets}
 
     async def close(self) -> None:
-        for task in self._acceptors:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._acceptors, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         for sock in self._sockets:
             sock.close()
-        for connection in list(self._waiting):
+        for connection in list(self._idle):
             self._drop(connection)
         await self._server.shutdown(0.25)
-        for connection in list(self._open):
-            self._drop(connection)
-        if self._open:
-            await asyncio.wait(self._open.values(), timeout=0.5)
 
     async def _accept(self, listening: socket.socket) -> None:
         while True:
@@ -93,56 +65,51 @@ class Listener:
                 sock, _ = await self._loop.sock_accept(listening)
             except OSError as error:
                 log.warning("cannot accept a connection", error=str(error))
-                self._drop_oldest()
+                self._make_room(len(self._open))
                 await asyncio.sleep(0.1)
                 continue
-            if len(self._open) >= MAX_CONNECTIONS and not self._drop_oldest():
-                sock.close()
+            if self._make_room(MAX_CONNECTIONS):
+                connection = self._server()
+                self._open[connection] = sock
+                self._set_deadline(connection, FIRST_REQUEST_SECONDS)
+                task = self._loop.create_task(self._connect(connection, sock))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
             else:
-                connection = _Connection(self._server, sock)
-                self._wait(connection, FIRST_REQUEST_SECONDS)
-                self._open[connection] = self._loop.create_task(self._serve(connection))
+                sock.close()
             # sock_accept does not yield while callers queue.
             await asyncio.sleep(0)
 
-    async def _serve(self, connection: _Connection) -> None:
+    async def _connect(self, connection: web.RequestHandler, sock: socket.socket) -> None:
         try:
-            await self._loop.connect_accepted_socket(
-                lambda: connection, connection.sock, ssl=self._context()
-            )
-            await connection.lost.wait()
+            await self._loop.connect_accepted_socket(lambda: connection, sock, ssl=self._context())
         except OSError as error:
             log.debug("TLS handshake failed", error=str(error))
-        finally:
-            self._stop_waiting(connection)
-            self._open.pop(connection, None)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        connection = request.protocol
-        assert isinstance(connection, _Connection)
-        self._stop_waiting(connection)
+        self._set_deadline(request.protocol, None)
         try:
             return await self._handler(request)
         finally:
             # The answer is sent from here on, so the deadline covers a slow reader too.
-            if connection in self._open:
-                self._wait(connection, IDLE_SECONDS)
+            self._set_deadline(request.protocol, IDLE_SECONDS)
 
-    def _wait(self, connection: _Connection, seconds: float) -> None:
-        self._waiting[connection] = self._loop.call_later(seconds, self._drop, connection)
-
-    def _stop_waiting(self, connection: _Connection) -> None:
-        if deadline := self._waiting.pop(connection, None):
+    def _set_deadline(self, connection: web.RequestHandler, seconds: float | None) -> None:
+        if deadline := self._idle.pop(connection, None):
             deadline.cancel()
+        if seconds and connection in self._open:
+            self._idle[connection] = self._loop.call_later(seconds, self._drop, connection)
 
-    def _drop_oldest(self) -> bool:
-        oldest = next(iter(self._waiting), None)
-        if oldest is not None:
-            self._drop(oldest)
-        return oldest is not None
+    def _make_room(self, limit: int) -> bool:
+        """Forgets closed connections and, at the limit, ends the one idle for longest."""
+        for closed in [connection for connection, sock in self._open.items() if sock.fileno() < 0]:
+            self._drop(closed)
+        if len(self._open) >= limit and self._idle:
+            self._drop(next(iter(self._idle)))
+        return len(self._open) < limit
 
-    def _drop(self, connection: _Connection) -> None:
+    def _drop(self, connection: web.RequestHandler) -> None:
         """Ends it in any state, a half-made handshake included; asyncio then closes the socket."""
-        self._stop_waiting(connection)
+        self._set_deadline(connection, None)
         with contextlib.suppress(OSError):
-            connection.sock.shutdown(socket.SHUT_RDWR)
+            self._open.pop(connection).shutdown(socket.SHUT_RDWR)
