@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from nccl_exporter.config.document import Place, dotted, parse_document
+from nccl_exporter.config.document import Document, Place, dotted
 from nccl_exporter.config.text import read_text
 from nccl_exporter.errors import UsageError
 
@@ -42,7 +42,7 @@ _CAUSES = {
 
 def load_file(path: str, schema: type[Schema]) -> Schema:
     """Raises UsageError, with one line for each fault."""
-    document = parse_document(path, read_text(path))
+    document = Document(path, read_text(path))
     try:
         return schema.model_validate(document.data)
     except ValidationError as error:

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from nccl_exporter.cli import client
-from nccl_exporter.config.document import parse_document
+from nccl_exporter.config.document import Document
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
@@ -28,7 +28,7 @@ _SERVING = re.compile(r"[^\0]*python[^\0/]*\0(-\w+\0)*([^\0]*/)?nccl[-_]exporter
 
 def config_of(args: argparse.Namespace) -> Config:
     text = client.fetch(args, "GET", "/config").decode()
-    return Config.model_validate(parse_document("/config", text).data)
+    return Config.model_validate(Document("/config", text).data)
 
 
 def process_of(args: argparse.Namespace) -> int:

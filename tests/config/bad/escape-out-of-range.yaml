@@ -1,3 +1,3 @@
-# :3: not valid YAML: an escape or a number is out of range
+# :3: not valid YAML: found invalid Unicode character escape code
 zone: a
 node: "\UFFFFFFFF"
