@@ -15,8 +15,8 @@ from typing import Any
 from nccl_exporter import __version__
 from nccl_exporter.bench.options import Benchmark, Launch
 from nccl_exporter.bench.placement import Placement, place
-from nccl_exporter.bench.trace import summarize
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
+from nccl_exporter.config.trace import summarize
 from nccl_exporter.errors import EXIT_USAGE, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory

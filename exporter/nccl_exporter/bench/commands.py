@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nccl_exporter.bench.trace import Step, Summary
+from nccl_exporter.config.trace import Step, TraceSummary
 from nccl_exporter.config.units import format_size
 from nccl_exporter.model.kinds import bus_factor
 from nccl_exporter.probes import host_copy, p2p, replay
@@ -197,9 +197,9 @@ class Run:
             )
         return report | {"results": rows}
 
-    def _summary(self) -> Summary:
+    def _summary(self) -> TraceSummary:
         steps, largest, digest = self._job["summary"]
-        return Summary(steps, Step(*largest), digest)
+        return TraceSummary(steps, Step(*largest), digest)
 
     def _tell(self, operation: Operation, share: float, note: str) -> None:
         if self._rank.index == operation.members[0]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import yaml
 
-from nccl_exporter.bench.trace import check_trace
 from nccl_exporter.config.load import load_config
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
+from nccl_exporter.config.trace import check_trace
 from nccl_exporter.model.hardware import Backend
 
 _HIDDEN = "<hidden>"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from nccl_exporter.bench.trace import ROW_BYTES, Step, Summary, read_steps, summarize
+from nccl_exporter.config.trace import ROW_BYTES, Step, TraceSummary, read_steps, summarize
 from nccl_exporter.model.readings import Measurement
 from nccl_exporter.model.sessions import Probe
 from nccl_exporter.probes import pattern
@@ -83,13 +83,16 @@ def _sizes(rank: Rank, step: Step) -> tuple[int, int]:
     return step.all_reduce * ROW_BYTES, step.average // peers * peers * ROW_BYTES
 
 
-def footprint(rank: Rank, summary: Summary) -> int:
+def footprint(rank: Rank, summary: TraceSummary) -> int:
     reduced, sent = _sizes(rank, summary.largest)
     return max(reduced, 2 * sent, ROW_BYTES)
 
 
 def replay(
-    rank: Rank, trace: str, summary: Summary, on_progress: Callable[[int], None] = lambda _: None
+    rank: Rank,
+    trace: str,
+    summary: TraceSummary,
+    on_progress: Callable[[int], None] = lambda _: None,
 ) -> list[Phase]:
     """Checks the data of each phase at its largest size, then times every step."""
     memory = rank.memory(footprint(rank, summary)).view(torch.float32)

@@ -1,6 +1,5 @@
 """Reads a trace: a CSV file with a row for each step and the columns `average` and `all_reduce`."""
 
-import codecs
 import csv
 import hashlib
 import io
@@ -10,9 +9,10 @@ import stat
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
+from json import detect_encoding
 from typing import NamedTuple
 
-from nccl_exporter.bench import numbers
+from nccl_exporter.config import numbers
 from nccl_exporter.errors import UsageError
 
 #: An embedding row is 64 float32 values.
@@ -25,13 +25,13 @@ _TOTALS = frozenset(["total", "totals", "total:", "sum", "grand total", "subtota
 
 
 class Step(NamedTuple):
-    """Rows. The fraction of `average` is dropped, as it cannot change int(average / (n - 1))."""
+    """Counts of rows. A fraction of `average` cannot change int(average / (n - 1)), so it goes."""
 
     average: int
     all_reduce: int
 
 
-class Summary(NamedTuple):
+class TraceSummary(NamedTuple):
     steps: int
     #: The largest value of each column.
     largest: Step
@@ -51,7 +51,7 @@ def check_trace(path: str) -> str:
     return summarize(path).digest
 
 
-def summarize(path: str) -> Summary:
+def summarize(path: str) -> TraceSummary:
     digest, steps, average, all_reduce = hashlib.sha256(), 0, 0, 0
     for step in read_steps(path):
         digest.update(b"%d,%d\n" % step)
@@ -59,7 +59,7 @@ def summarize(path: str) -> Summary:
         average, all_reduce = max(average, step.average), max(all_reduce, step.all_reduce)
     if not steps:
         raise UsageError(f"{path}: there are no steps below the header")
-    return Summary(steps, Step(average, all_reduce), digest.hexdigest()[:16])
+    return TraceSummary(steps, Step(average, all_reduce), digest.hexdigest()[:16])
 
 
 def read_steps(path: str) -> Iterator[Step]:
@@ -103,24 +103,14 @@ def _value(text: str, column: str, mark: str | None, delimiter: str) -> int:
     return int(number)
 
 
-def _encoding(path: str, start: bytes) -> str:
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UsageError(f"{path}: this is a workbook or an archive; save the sheet as CSV")
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in start:
-        return "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-    return "utf-8-sig"
-
-
 def _lines(path: str) -> Generator[str, None, None]:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise UsageError(f"{path}: not a regular file; every rank reads the trace by itself")
         with open(path, "rb") as raw:
-            encoding = _encoding(path, raw.peek(64)[:64])
+            if (start := raw.peek(4)).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+                raise UsageError(f"{path}: this is a workbook or an archive; save the sheet as CSV")
+            encoding = detect_encoding(start)
             # The two columns are ASCII, so a legacy code page in the others does no harm.
             with io.TextIOWrapper(raw, encoding, errors="replace", newline="") as text:
                 while line := text.readline(_LONGEST_LINE):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nccl_exporter.bench.trace import Step, check_trace, read_steps, summarize
+from nccl_exporter.config.trace import Step, check_trace, read_steps, summarize
 from nccl_exporter.errors import UsageError
 
 CLEAN = "average,all_reduce\n1234.5,1200\n0,0\n7.125,3\n"
