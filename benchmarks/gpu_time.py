@@ -9,7 +9,7 @@ import statistics
 from benchmarks.session_cost import session, two_ranks, verdict
 from nccl_exporter.config.schema import Config
 from nccl_exporter.model.sessions import Probe
-from nccl_exporter.probes.worker import KINDS
+from nccl_exporter.probes.prober import PROBERS
 from tests.support.sessions import Rig, plan_of
 
 OVERHEAD = 0.3
@@ -24,7 +24,7 @@ def main() -> None:
     inventory = two_ranks(args.backend)
     probes = Config().probes_for(inventory.backend, "node")
     plan = plan_of(inventory, probes)
-    measuring = sum(p.duration * len(p.sizes) * KINDS[p.kind].turns(plan, p) for p in probes)
+    measuring = sum(p.duration * len(p.sizes) * PROBERS[p.kind].turns(plan, p) for p in probes)
     tiny = [Probe("tiny", "all_reduce", (4,), duration=1e-9)]
     with Rig() as rig:
         runs = [

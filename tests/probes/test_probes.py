@@ -6,12 +6,13 @@ from itertools import permutations
 import pytest
 
 from nccl_exporter.model.hardware import Inventory
-from nccl_exporter.model.kinds import COLLECTIVES
+from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Link, Path
 from nccl_exporter.model.sessions import Probe
 from tests.support.sessions import BACKENDS, Rig, cpus, inventory_of, plan_of, readings
 from tests.support.tools import ROOT
 
+COLLECTIVES = [name for name, kind in KINDS.items() if kind.quantity == "collective"]
 MIB = 1 << 20
 PILOT = 256 << 10
 TRACE = str(ROOT / "examples/embedding-trace.csv")

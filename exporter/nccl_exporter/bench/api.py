@@ -6,6 +6,7 @@ report = run(Benchmark("all-reduce", size="1MiB..64MiB"), Launch(nproc=2))
 """
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import socket
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nccl_exporter import __version__
-from nccl_exporter.bench.options import Benchmark, Launch
+from nccl_exporter.bench.options import COMMANDS, Benchmark, Launch
 from nccl_exporter.bench.placement import Placement, place
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.config.trace import summarize
@@ -22,7 +23,6 @@ from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.sessions.environment import NO_PXN
 from nccl_exporter.sessions.forkserver import Forkserver
-from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.workers import Event, Worker, Workers
 
 __all__ = ["Benchmark", "Launch", "Report", "UsageError", "UserError", "run", "run_async"]
@@ -64,42 +64,63 @@ async def run_async(
     _check_ranks(benchmark, placement)
     task = _task(benchmark, placement, launch.timeout)
     chosen = {k: v for k, v in os.environ.items() if k.startswith(("NCCL_", "GLOO_", "TORCH_"))}
-    if benchmark.command in ("p2p", "matrix"):
+    if COMMANDS[benchmark.command].measures_links:
         chosen = NO_PXN | chosen
-    template = Forkserver({}, "nccl_exporter.bench.worker")
-    supervisor = _Supervisor(template, placement, launch.timeout, on_progress, bool(on_output))
-    try:
-        with placement.rendezvous() as rendezvous:
-            jobs = [job | task for job in placement.jobs(rendezvous, chosen)]
-            await template.start(_IMPORT_TIMEOUT)
-            await supervisor.run(jobs, rendezvous)
-    finally:
-        await template.close()
+    report: Report | None = None
+    last_event = 0.0
+
+    def receive(worker: Worker, event: Event) -> None:
+        nonlocal report, last_event
+        last_event = now()
+        if event["event"] == "report":
+            report = event["report"]
+        elif event["event"] == "progress" and worker.rank == 0 and on_progress:
+            on_progress(event["share"], event["note"])
+
+    now = asyncio.get_running_loop().time
+    forkserver = Forkserver({}, "nccl_exporter.bench.worker")
+    workers = Workers(forkserver, receive, verbose=bool(on_output))
+    async with contextlib.AsyncExitStack() as cleanup:
         if on_output:
-            on_output(supervisor.workers.output())
-    return supervisor.report
+            cleanup.callback(lambda: on_output(workers.output()))
+        cleanup.push_async_callback(forkserver.close)
+        cleanup.push_async_callback(workers.end)
+        # Once rank 0 alone holds the port, its death closes it, which tells the others at once.
+        with placement.rendezvous() as rendezvous:
+            jobs = placement.jobs(rendezvous, chosen)
+            await forkserver.start(_IMPORT_TIMEOUT)
+            for job in jobs:
+                await workers.start(f"rank {job['rank']}", job | task, rendezvous.listener)
+        last_event = now()
+        in_time = await workers.watch(lambda: last_event + launch.timeout + _GRACE)
+    if not in_time:
+        raise UserError(_why_late(workers, placement, launch.timeout))
+    if culprit := workers.culprit():
+        failure = culprit.failure or {"error": culprit.death()}
+        raise (UsageError if failure.get("status") == EXIT_USAGE else UserError)(failure["error"])
+    return report
 
 
 def _check_ranks(benchmark: Benchmark, placement: Placement) -> None:
-    to_self = benchmark.command == "p2p" and benchmark.src == benchmark.dst
-    if placement.size < 2 and benchmark.command != "host-copy" and not to_self:
+    kind = COMMANDS[benchmark.command]
+    to_self = "src" in kind.flags and benchmark.src == benchmark.dst
+    if placement.size < kind.min_ranks and not to_self:
         advice = "--ranks-per-gpu 2" if placement.backend == "nccl" else "--nproc 2"
+        others = ", ".join(name for name, other in COMMANDS.items() if other.min_ranks == 1)
         raise UsageError(
             f"{benchmark.command} needs at least two ranks, and there is one; use {advice}, or "
-            "start more with a launcher. One rank can run host-copy, or p2p --src 0 --dst 0"
+            f"start more with a launcher. One rank can run {others}, or p2p --src 0 --dst 0"
         )
-    named = {"--root": benchmark.root}
-    if benchmark.command == "p2p":
-        named = {"--src": benchmark.src, "--dst": benchmark.dst}
-    for name, rank in named.items():
-        if rank is not None and rank >= placement.size:
-            raise UsageError(f"{name} is {rank}, but the ranks are 0 to {placement.size - 1}")
+    for name in ("src", "dst") if "src" in kind.flags else ("root",):
+        if (rank := getattr(benchmark, name) or 0) >= placement.size:
+            raise UsageError(f"--{name} is {rank}, but the ranks are 0 to {placement.size - 1}")
 
 
 def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[str, Any]:
-    """What the workers are to do. All ranks must agree on `terms`."""
+    """Returns the part of a job that every rank gets. All ranks must agree on `terms`."""
     default = 8 if benchmark.mode == "ping-pong" else DEFAULT_SIZE[placement.backend]
-    summary = summarize(benchmark.trace) if benchmark.trace is not None else None
+    trace = benchmark.trace and os.fspath(benchmark.trace)
+    summary = summarize(trace) if trace is not None else None
     terms = {
         "version": __version__,
         "backend": placement.backend,
@@ -108,10 +129,10 @@ def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[st
         "size": benchmark.sizes(default),
         "trace": summary and f"{summary.steps} steps with digest {summary.digest}",
     }
+    kind = COMMANDS[benchmark.command].name
     return {
         "terms": terms,
-        "trace": benchmark.trace and os.fspath(benchmark.trace),
-        "summary": summary,
+        "options": terms | {"kind": kind, "trace": trace, "summary": summary},
         "timeout": timeout,
         "node": socket.gethostname(),
         "alone": not placement.master,
@@ -120,50 +141,10 @@ def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[st
     }
 
 
-class _Supervisor:
-    def __init__(
-        self,
-        template: Forkserver,
-        placement: Placement,
-        timeout: float,
-        on_progress: Progress | None,
-        verbose: bool,
-    ) -> None:
-        self.report: Report | None = None
-        self.workers = Workers(template, self._receive, verbose)
-        self._placement, self._timeout, self._on_progress = placement, timeout, on_progress
-        self._now = asyncio.get_running_loop().time
-        self._last_sign = 0.0
-
-    async def run(self, jobs: list[dict[str, Any]], rendezvous: Rendezvous) -> None:
-        try:
-            for job in jobs:
-                await self.workers.start(f"rank {job['rank']}", job, rendezvous.listener)
-            # From here on the port closes when rank 0 dies, which tells the others at once.
-            rendezvous.close()
-            self._last_sign = self._now()
-            in_time = await self.workers.watch(lambda: self._last_sign + self._timeout + _GRACE)
-        finally:
-            await self.workers.end()
-        if not in_time:
-            raise UserError(self._lateness(rendezvous))
-        if culprit := self.workers.culprit():
-            if not culprit.failure:
-                raise UserError(culprit.death())
-            usage = culprit.failure.get("status") == EXIT_USAGE
-            raise (UsageError if usage else UserError)(culprit.failure["error"])
-
-    def _lateness(self, rendezvous: Rendezvous) -> str:
-        if stopped := [worker.name for worker in self.workers.all if worker.stopped]:
-            return f"{', '.join(stopped)} was stopped by a signal"
-        if self.workers.reached("started") and 0 not in self._placement.ranks:
-            where = f"{self._placement.master}, port {rendezvous.port}"
-            return f"rank 0 did not arrive at {where} within {self._timeout:g} s"
-        return f"no progress for {self._timeout:g} s; a link may be down, or --timeout too short"
-
-    def _receive(self, worker: Worker, event: Event) -> None:
-        self._last_sign = self._now()
-        if event["event"] == "report":
-            self.report = event["report"]
-        elif event["event"] == "progress" and worker.rank == 0 and self._on_progress:
-            self._on_progress(event["share"], event["note"])
+def _why_late(workers: Workers, placement: Placement, timeout: float) -> str:
+    if stopped := [worker.name for worker in workers.all if worker.stopped]:
+        return f"{', '.join(stopped)} was stopped by a signal"
+    if workers.reached("started") and 0 not in placement.ranks:
+        where = f"{placement.master}, port {placement.port}"
+        return f"rank 0 did not arrive at {where} within {timeout:g} s"
+    return f"no progress for {timeout:g} s; a link may be down, or --timeout too short"

@@ -5,10 +5,10 @@ from typing import Literal
 
 from nccl_exporter.config.units import parse_size
 from nccl_exporter.errors import UsageError
-from nccl_exporter.model.kinds import COLLECTIVES
+from nccl_exporter.model.kinds import KINDS
 
-COLLECTIVE_COMMANDS = tuple(name.replace("_", "-") for name in COLLECTIVES)
-COMMANDS = ("p2p", "matrix", *COLLECTIVE_COMMANDS, "host-copy", "replay")
+COMMANDS = {name.replace("_", "-"): kind for name, kind in KINDS.items()}
+COMMANDS["matrix"] = COMMANDS["p2p"]._replace(help="every ordered pair of ranks", flags=())
 MODES = ("one-way", "both-ways", "ping-pong")
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64")
 
@@ -56,14 +56,14 @@ class Benchmark:
     trace: str | None = None
 
     def __post_init__(self) -> None:
-        _one_of("the command", self.command, COMMANDS)
+        _one_of("the command", self.command, tuple(COMMANDS))
         _one_of("--dtype", self.dtype, DTYPES)
         _one_of("--mode", self.mode, MODES)
         _at_least(self, factor=2, warmup=0, trials=1, iterations=1, root=0, src=0, dst=0, count=1)
         _seconds("--duration", self.duration)
         if self.count and self.duration:
             raise UsageError("give --count or --duration, not both")
-        if (self.trace is None) == (self.command == "replay"):
+        if (self.trace is None) == ("trace" in COMMANDS[self.command].flags):
             raise UsageError("replay needs --trace FILE, and no other command takes it")
         if self.src == self.dst and self.mode != "one-way":
             raise UsageError(f"--mode {self.mode} needs --src and --dst to differ")

@@ -34,7 +34,7 @@ def draw(report: Report, path: str, unit: str, normalize: bool) -> None:
         axes.set_title(title(report))
         if report["command"] == "matrix":
             _matrix(axes, report, unit, normalize)
-        elif report["command"] == "replay":
+        elif "steps" in report:
             _percentiles(axes, report)
         else:
             _sweep(axes, report, unit)

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nccl_exporter.bench.api import Report
+from nccl_exporter.bench.options import COMMANDS
 from nccl_exporter.config.units import format_size
 from nccl_exporter.matrix import heatmap, writers
 from nccl_exporter.matrix.grid import Matrix
@@ -67,7 +68,7 @@ def title(report: Report) -> str:
     if "steps" in report:
         facts.append(f"{report['steps']} steps")
     facts.append(f"{report['ranks']} {report['backend']} rank{'s' * (report['ranks'] > 1)}")
-    if report["command"] == "host-copy" and report["backend"] == "gloo":
+    if COMMANDS[report["command"]].needs_gpu and report["backend"] == "gloo":
         facts.append("no GPU, so within host memory")
     return ", ".join(filter(None, facts))
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
-from nccl_exporter.bench.commands import Run
 from nccl_exporter.bench.heartbeat import Heartbeat
 from nccl_exporter.bench.options import flag
 from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.probes.bench_run import BenchRun
 from nccl_exporter.probes.memory import free_host_memory
+from nccl_exporter.probes.prober import PROBERS
 from nccl_exporter.probes.rank import Emit, Rank, describe, open_store, reporting, versions
 from nccl_exporter.probes.timing import WrongDataError
 
@@ -33,28 +34,28 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
             emit(event, **fields)
 
     with reporting(emit_safely):
-        door = open_store(job, listen_fd)
+        store = open_store(job, listen_fd)
         # torchrun's store outlives a run. Each rank counts its own runs, so all agree on this one.
-        runs = door.add(f"runs/{job['rank']}", 1) if job["reuses_store"] else 0
+        runs = store.add(f"runs/{job['rank']}", 1) if job["reuses_store"] else 0
         job = {**job, "prefix": f"{job['prefix']}/{runs}"}
-        rank, lookout = Rank(job, None), Heartbeat(job, emit_safely)
+        rank, heartbeat = Rank(job, None), Heartbeat(job, emit_safely)
         try:
-            report = _take_part(rank, lookout, job, emit_safely)
+            report = _measure(rank, heartbeat, job, emit_safely)
         except UserError as error:
-            lookout.fail(str(error), error.exit_status)
+            heartbeat.fail(str(error), error.exit_status)
         except WrongDataError as error:
-            lookout.fail(str(error))
+            heartbeat.fail(str(error))
         except Exception as error:
             traceback.print_exc()
-            lookout.fail(f"rank {rank.index} failed: {describe(error)}")
-        lookout.stop()
+            heartbeat.fail(f"rank {rank.index} failed: {describe(error)}")
+        heartbeat.stop()
         if rank.index == 0:
             emit_safely("report", report=report)
         rank.leave()
 
 
-def _take_part(
-    rank: Rank, lookout: Heartbeat, job: Mapping[str, Any], emit: Emit
+def _measure(
+    rank: Rank, heartbeat: Heartbeat, job: Mapping[str, Any], emit: Emit
 ) -> dict[str, Any]:
     _meet(rank, job)
     emit("arrived")
@@ -65,8 +66,9 @@ def _take_part(
     emit("up")
     several_nodes = len({node for node, *_ in places}) > 1
     labels = [f"{node}/{device}" if several_nodes else device for node, device, _ in places]
-    run = Run(rank, job, labels, lookout.progress)
-    _refuse_excess(rank, job, *run.footprint())
+    run = BenchRun(rank, job["options"], labels, heartbeat.progress)
+    prober = PROBERS[run.options["kind"]]
+    _check_memory(rank, job, *prober.footprint(run))
     report = {
         "command": job["terms"]["command"],
         "backend": job["backend"],
@@ -74,7 +76,7 @@ def _take_part(
         "devices": labels,
         "torch_version": versions()["torch"],
         "nccl_version": versions()["nccl"] if rank.on_gpu else "",
-        **run.measure(),
+        **prober.bench(run),
     }
     rank.share(None)
     return report
@@ -126,8 +128,8 @@ def _refuse_shared_gpus(uuids: list[str]) -> None:
             )
 
 
-def _refuse_excess(rank: Rank, job: Mapping[str, Any], on_device: int, on_host: int) -> None:
-    """Adds up what the ranks need from each memory that they share."""
+def _check_memory(rank: Rank, job: Mapping[str, Any], on_device: int, on_host: int) -> None:
+    """Raises UsageError unless the ranks that share a GPU or a host fit in it together."""
     machine = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     host_need = on_host + (0 if rank.on_gpu else on_device)
     claims: list[list[Any]] = [[machine, f"{job['node']}'s memory", host_need, free_host_memory()]]

@@ -8,19 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from nccl_exporter.bench import api, launchers, plot, progress, render
-from nccl_exporter.bench.options import COLLECTIVE_COMMANDS, DTYPES, MODES, Benchmark, Launch
+from nccl_exporter.bench.options import COMMANDS, DTYPES, MODES, Benchmark, Launch, flag
 from nccl_exporter.config.units import parse_duration
 from nccl_exporter.errors import UsageError
 from nccl_exporter.system.printable import printable
 
-_SUMMARIES = {
-    "p2p": "stream between two ranks",
-    "matrix": "every ordered pair of ranks",
-    **dict.fromkeys(COLLECTIVE_COMMANDS, "algorithm and bus bandwidth"),
-    "broadcast": "algorithm and bus bandwidth, from every root",
-    "host-copy": "pinned host memory to and from each GPU",
-    "replay": "the communication of a training run, from a trace",
-}
 _FORMAT_OF = {".json": "json", ".csv": "csv", ".npy": "npy", ".txt": "table"}
 
 
@@ -35,14 +27,26 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
+_OWN_FLAGS: dict[str, dict[str, Any]] = {
+    "trace": {"required": True, "metavar": "FILE", "help": "CSV with average and all_reduce"},
+    "dtype": {"choices": DTYPES, "metavar": "TYPE", "help": "%(choices)s (default: first)"},
+    "root": {"type": int, "metavar": "RANK", "help": "only this root (default: each in turn)"},
+    "src": {"type": int, "metavar": "RANK", "help": "the sender (default: 0)"},
+    "dst": {"type": int, "metavar": "RANK", "help": "the receiver (default: 1)"},
+    "mode": {"choices": MODES, "help": "ping-pong sends 8 bytes unless --size is given"},
+    "count": {"type": int, "metavar": "N", "help": "stream this many messages"},
+    "duration": {"type": _duration, "metavar": "TIME", "help": "stream this long, such as 30s"},
+}
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _SUMMARIES.items():
+    for name, kind in COMMANDS.items():
         command = commands.add_parser(
             name,
             aliases=[name.replace("-", "_")] if "-" in name else [],
-            help=summary,
-            description=summary,
+            help=kind.help,
+            description=kind.help,
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
@@ -52,26 +56,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_measurement(add: Any, command: str) -> None:
-    if command == "replay":
-        add("--trace", required=True, metavar="FILE", help="CSV with average and all_reduce")
-        return
-    sweeps = "" if command == "matrix" else ", a list, or a sweep such as 4KiB..2GiB"
-    add("--size", help=f"a size{sweeps} (default: 64MiB on NCCL, 4MiB on gloo)")
-    if sweeps:
-        add("--factor", type=int, metavar="N", help="the step of a sweep (default: 2)")
-    add("--warmup", type=int, metavar="N", help="operations after the checked one (default: 2)")
-    add("--trials", type=int, metavar="N", help="the median of these is reported (default: 5)")
-    add("--iterations", type=int, metavar="N", help="operations a trial (default: 50 ms of them)")
-    if command in COLLECTIVE_COMMANDS:
-        add("--dtype", choices=DTYPES, metavar="TYPE", help=f"{', '.join(DTYPES)} (default: first)")
-    if command == "broadcast":
-        add("--root", type=int, metavar="RANK", help="only this root (default: each in turn)")
-    if command == "p2p":
-        add("--src", type=int, metavar="RANK", help="the sender (default: 0)")
-        add("--dst", type=int, metavar="RANK", help="the receiver (default: 1)")
-        add("--mode", choices=MODES, help="ping-pong sends 8 bytes unless --size is given")
-        add("--count", type=int, metavar="N", help="stream this many messages")
-        add("--duration", type=_duration, metavar="TIME", help="stream this long, such as 30s")
+    kind = COMMANDS[command]
+    if "sizes" in kind.keys:
+        sweeps = "" if command == "matrix" else ", a list, or a sweep such as 4KiB..2GiB"
+        add("--size", help=f"a size{sweeps} (default: 64MiB on NCCL, 4MiB on gloo)")
+        if sweeps:
+            add("--factor", type=int, metavar="N", help="the step of a sweep (default: 2)")
+        add("--warmup", type=int, metavar="N", help="operations after the checked one (default: 2)")
+        add("--trials", type=int, metavar="N", help="the median of these is reported (default: 5)")
+        add("--iterations", type=int, metavar="N", help="operations a trial (default: for 50 ms)")
+    for name in kind.flags:
+        add(flag(name), **_OWN_FLAGS[name])
 
 
 def _add_launch(add: Any) -> None:
@@ -96,7 +91,7 @@ def _add_output(add: Any, command: str) -> None:
     add("--verbose", action="store_true", default=False, help="show the workers' output at the end")
     if command == "matrix":
         add("--normalize", action="store_true", help="scale to 0..1, with a zero diagonal")
-    elif command != "replay":
+    elif "sizes" in COMMANDS[command].keys:
         add("--unit", choices=list(render.UNITS), help="for the table and the plot (default: GB/s)")
 
 

@@ -19,6 +19,7 @@ from pydantic import (
 
 from nccl_exporter.config import units
 from nccl_exporter.model.hardware import Backend
+from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.sessions import Probe, Scope
 
 PEER_PORT = 9747
@@ -117,16 +118,7 @@ class Floor(Section):
 
 
 class ProbeConfig(Section):
-    kind: Literal[
-        "p2p",
-        "all_reduce",
-        "broadcast",
-        "all_gather",
-        "reduce_scatter",
-        "all_to_all",
-        "host_copy",
-        "replay",
-    ]
+    kind: Literal[*KINDS]  # type: ignore[valid-type]
     sizes: Annotated[tuple[Size, ...], Field(min_length=1, max_length=32)] | None = None
     scopes: Annotated[tuple[Scope, ...], Field(min_length=1)] | None = None
     duration: Period | None = None
@@ -136,25 +128,24 @@ class ProbeConfig(Section):
 
     @model_validator(mode="after")
     def _keys_fit_kind(self) -> Self:
-        if self.all_pairs and self.kind != "p2p":
-            raise ValueError("all_pairs is allowed only with kind p2p")
-        if (self.trace is None) == (self.kind == "replay"):
-            raise ValueError("kind replay needs trace, and no other kind takes it")
-        if self.kind == "replay" and (self.sizes or self.floor != Floor()):
-            raise ValueError("kind replay takes neither sizes nor floor")
-        if self.kind == "host_copy" and "pair" in (self.scopes or ()):
-            raise ValueError("the only scope allowed with kind host_copy is node")
+        kind = KINDS[self.kind]
+        for key in ("sizes", "floor", "all_pairs", "trace"):
+            if key not in kind.keys and getattr(self, key) != ProbeConfig.model_fields[key].default:
+                takers = ", ".join(name for name, other in KINDS.items() if key in other.keys)
+                raise ValueError(f"{key} is allowed only with kind {takers}")
+        if "trace" in kind.keys and not self.trace:
+            raise ValueError(f"kind {kind.name} needs trace")
+        if not set(self.scopes or ()) <= set(kind.scopes):
+            raise ValueError(f"the only scope allowed with kind {kind.name} is {kind.scopes[0]}")
         if self.sizes and len(set(self.sizes)) < len(self.sizes):
             raise ValueError("sizes holds one size twice; each would yield the same series")
         return self
 
     def runs_in(self, scope: Scope) -> bool:
-        if self.scopes:
-            return scope in self.scopes
-        return scope == "node" or self.kind != "host_copy"
+        return scope in (self.scopes or KINDS[self.kind].scopes)
 
     def sizes_on(self, backend: Backend) -> tuple[int, ...]:
-        return () if self.kind == "replay" else self.sizes or (DEFAULT_SIZE[backend],)
+        return self.sizes or ((DEFAULT_SIZE[backend],) if "sizes" in KINDS[self.kind].keys else ())
 
 
 class Peers(Section):
@@ -207,7 +198,7 @@ class Config(Section):
     state_dir: File = "~/.local/state/nccl-exporter"
     schedule: Schedule = Schedule()
     probes: dict[Name, ProbeConfig] = Field(
-        {kind: ProbeConfig(kind=kind) for kind in ("p2p", "all_reduce", "host_copy")},
+        {name: ProbeConfig(kind=name) for name, kind in KINDS.items() if kind.default},
         min_length=1,
         max_length=64,
     )
@@ -235,7 +226,7 @@ class Config(Section):
         return probes
 
     def probes_for(self, backend: Backend, scope: Scope) -> tuple[Probe, ...]:
-        """The probes of a session. Without a GPU there is no host copy to measure."""
+        """Returns the probes that run in a session of this backend and scope."""
         return tuple(
             Probe(
                 name,
@@ -246,5 +237,5 @@ class Config(Section):
                 probe.trace or "",
             )
             for name, probe in self.probes.items()
-            if probe.runs_in(scope) and (backend == "nccl" or probe.kind != "host_copy")
+            if probe.runs_in(scope) and (backend == "nccl" or not KINDS[probe.kind].needs_gpu)
         )

@@ -7,6 +7,7 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.model.hardware import Inventory, Tenancy
+from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Endpoint, Measurement
 from nccl_exporter.model.sessions import Outcome, Plan, Result
 from nccl_exporter.sessions.forkserver import Forkserver, SessionError
@@ -30,7 +31,7 @@ async def ask_sources(report: Report, config: Config, inventory: Inventory) -> N
 async def verbose_session(report: Report, config: Config, inventory: Inventory) -> None:
     devices = [device.name for device in inventory.devices]
     probes = config.probes_for(inventory.backend, "node")
-    probes = tuple(probe for probe in probes if len(devices) > 1 or probe.kind == "host_copy")
+    probes = tuple(probe for probe in probes if len(devices) >= KINDS[probe.kind].min_ranks)
     if not devices or not probes:
         report.fact("not run", "no probe fits this node's devices")
         await ask_sources(report, config, inventory)

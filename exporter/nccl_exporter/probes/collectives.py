@@ -1,5 +1,6 @@
 """The five collectives, with nccl-tests' definitions of size and bandwidth."""
 
+import statistics
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +13,8 @@ from nccl_exporter.model.kinds import bus_factor
 from nccl_exporter.model.readings import Measurement
 from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
-from nccl_exporter.probes.context import Context, Kind
+from nccl_exporter.probes.bench_run import BenchRun, Row, timed_row
+from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
 from nccl_exporter.probes.timing import Operation
 
@@ -22,7 +24,10 @@ _reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_sc
 
 
 class Collective(Operation):
-    """`whole` is the buffer of S bytes. `other` is the second one, unless it works in place."""
+    """Each subclass is the `Prober` of one kind.
+
+    `whole` is the buffer of S bytes. `other` is the second one, unless it works in place.
+    """
 
     #: Whether S is made of one part for each rank.
     in_parts = True
@@ -30,12 +35,8 @@ class Collective(Operation):
     second = "none"
     #: gloo works on a copy of the whole buffer.
     copied_by_gloo = False
-
-    @classmethod
-    def footprint(cls, rank: Rank, size: int) -> int:
-        """About how many bytes a rank needs for it."""
-        extra = {"none": 0, "part": size // rank.size, "whole": size}[cls.second]
-        return size + extra + (size if cls.copied_by_gloo and not rank.on_gpu else 0)
+    #: It runs from each rank in turn.
+    rooted = False
 
     def __init__(
         self, rank: Rank, size: int, dtype: torch.dtype = torch.float32, root: int = 0
@@ -71,19 +72,66 @@ class Collective(Operation):
         clock.mark()
         return clock.laps()[0]
 
-    def _from(self, source: int, summed: bool = False) -> torch.Tensor:
-        return pattern.sent_by(self.rank, source, self.dtype, summed)
+    def load(self) -> None:
+        if self.other is not self.whole:
+            self.other.zero_()
+        pattern.fill(self.whole, self.sent_by(self.rank.index))
 
     def _parts_match(self, buffer: torch.Tensor, offset: int) -> bool:
         parts = enumerate(buffer.view(self.rank.size, self.part))
-        return all(pattern.matches(part, self._from(source), offset) for source, part in parts)
+        return all(pattern.matches(part, self.sent_by(source), offset) for source, part in parts)
+
+    @classmethod
+    def readings(cls, context: Context, probe: Probe) -> Iterator[Measurement]:
+        rank, plan = context.rank, context.plan
+        devices = ",".join(place.device for place in plan.ranks if place.node == context.place.node)
+        series = context.series("collective", op=probe.kind, ranks=rank.size, devices=devices)
+        factor = bus_factor(probe.kind, rank.size)
+        for root, place in enumerate(plan.ranks[: cls.turns(plan, probe)]):
+            if cls.rooted:
+                name = place.device if plan.scope == "node" else "/".join(place)
+                series = series._replace(root=name)
+            for measurement in context.sweep(probe, series, partial(cls, rank, root=root), factor):
+                if context.is_first_on_node:
+                    yield measurement
+
+    @classmethod
+    def turns(cls, plan: Plan, probe: Probe) -> int:
+        return len(plan.ranks) if cls.rooted else 1
+
+    @classmethod
+    def bench(cls, run: BenchRun) -> dict[str, Any]:
+        rank, dtype, root = run.rank, run.options["dtype"], run.options["root"]
+        roots = rank.everyone if cls.rooted and root is None else [root or 0]
+        factor = bus_factor(run.options["kind"], rank.size)
+
+        def measure(turn: int, size: int) -> list[Row]:
+            operation = cls(rank, size, getattr(torch, dtype), roots[turn])
+            count, trials = run.time(operation)
+            row = timed_row(operation.size, count, [max(times) for times in trials])
+            by_rank = [statistics.median(times) for times in zip(*trials, strict=True)]
+            rate = operation.size / row["seconds"]
+            row |= {
+                "algorithm_bandwidth_bytes_per_second": rate,
+                "bus_bandwidth_bytes_per_second": rate * factor,
+                "fastest_rank_seconds": min(by_rank),
+                "slowest_rank_seconds": max(by_rank),
+                "slowest_rank": by_rank.index(max(by_rank)),
+            }
+            return [row | {"root": roots[turn]} if cls.rooted else row]
+
+        return {"dtype": dtype, "results": run.sweep([rank.everyone] * len(roots), measure)}
+
+    @classmethod
+    def footprint(cls, run: BenchRun) -> tuple[int, int]:
+        rank, size = run.rank, max(run.options["size"])
+        extra = {"none": 0, "part": size // rank.size, "whole": size}[cls.second]
+        return size + extra + (size if cls.copied_by_gloo and not rank.on_gpu else 0), 0
 
 
 class AllReduce(Collective):
     in_parts = False
-
-    def load(self) -> None:
-        pattern.fill(self.whole, self._from(self.rank.index, summed=True))
+    summed = True
 
     def launch(self) -> Any:
         return dist.all_reduce(self.whole, async_op=True)
@@ -94,10 +142,11 @@ class AllReduce(Collective):
 
 class Broadcast(Collective):
     in_parts = False
+    rooted = True
 
     def load(self) -> None:
         if self.rank.index == self.root:
-            pattern.fill(self.whole, self._from(self.root))
+            pattern.fill(self.whole, self.sent_by(self.root))
         else:
             self.whole.zero_()
 
@@ -105,7 +154,7 @@ class Broadcast(Collective):
         return dist.broadcast(self.whole, self.root, async_op=True)
 
     def intact(self) -> bool:
-        return pattern.matches(self.whole, self._from(self.root))
+        return pattern.matches(self.whole, self.sent_by(self.root))
 
 
 class AllGather(Collective):
@@ -113,7 +162,7 @@ class AllGather(Collective):
     copied_by_gloo = True
 
     def load(self) -> None:
-        pattern.fill(self.other, self._from(self.rank.index))
+        pattern.fill(self.other, self.sent_by(self.rank.index))
         self.whole.zero_()
 
     def launch(self) -> Any:
@@ -126,10 +175,7 @@ class AllGather(Collective):
 class ReduceScatter(Collective):
     second = "part"
     copied_by_gloo = True
-
-    def load(self) -> None:
-        pattern.fill(self.whole, self._from(self.rank.index, summed=True))
-        self.other.zero_()
+    summed = True
 
     def launch(self) -> Any:
         return _reduce_scatter(self.other, self.whole, async_op=True)
@@ -142,42 +188,8 @@ class ReduceScatter(Collective):
 class AllToAll(Collective):
     second = "whole"
 
-    def load(self) -> None:
-        pattern.fill(self.whole, self._from(self.rank.index))
-        self.other.zero_()
-
     def launch(self) -> Any:
         return dist.all_to_all_single(self.other, self.whole, async_op=True)
 
     def intact(self) -> bool:
         return self._parts_match(self.other, self.rank.index * self.part)
-
-
-OPERATIONS: dict[str, type[Collective]] = {
-    "all_reduce": AllReduce,
-    "broadcast": Broadcast,
-    "all_gather": AllGather,
-    "reduce_scatter": ReduceScatter,
-    "all_to_all": AllToAll,
-}
-
-
-def run(context: Context, probe: Probe) -> Iterator[Measurement]:
-    rank, plan = context.rank, context.plan
-    devices = ",".join(place.device for place in plan.ranks if place.node == context.place.node)
-    series = context.series("collective", op=probe.kind, ranks=rank.size, devices=devices)
-    for root in range(turns(plan, probe)):
-        if probe.kind == "broadcast":
-            place = plan.ranks[root]
-            series = series._replace(root=place.device if plan.scope == "node" else "/".join(place))
-        make = partial(OPERATIONS[probe.kind], rank, root=root)
-        for measurement in context.sweep(probe, series, make, bus_factor(probe.kind, rank.size)):
-            if context.speaks_for_node:
-                yield measurement
-
-
-def turns(plan: Plan, probe: Probe) -> int:
-    return len(plan.ranks) if probe.kind == "broadcast" else 1
-
-
-KIND = Kind(run, turns)

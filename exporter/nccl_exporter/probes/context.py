@@ -1,8 +1,8 @@
-"""What a probe kind is given in a session, and what it must provide."""
+"""What a probe kind is given in a session."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from nccl_exporter.model.readings import Endpoint, Measurement, Quantity, Series
 from nccl_exporter.model.sessions import Plan, Probe
@@ -24,12 +24,12 @@ class Context:
         return self.plan.ranks[self.rank.index]
 
     @property
-    def speaks_for_node(self) -> bool:
-        """Whether this is its node's first rank, which reports what the whole group measured."""
+    def is_first_on_node(self) -> bool:
+        """A node's first rank reports what the whole group measured."""
         return self.rank.index == 0 or self.plan.ranks[self.rank.index - 1].node != self.place.node
 
     def series(self, quantity: Quantity, device: str = "", **fields: Any) -> Series:
-        """A series of this node that is not a link's."""
+        """Returns a series of this node, for a quantity that is not measured on a link."""
         node = self.place.node
         partner = next((place.node for place in self.plan.ranks if place.node != node), node)
         return Series(quantity, self.plan.backend, partner, "", node, device, **fields)
@@ -50,10 +50,3 @@ class Context:
         ):
             value = None if rate is None else rate * factor
             yield Measurement(series._replace(size=size), value, probe.name, *flags)
-
-
-class Kind(NamedTuple):
-    #: Runs on every rank, and yields what that rank reports to its node.
-    run: Callable[[Context, Probe], Iterator[Measurement]]
-    #: How many things it times one after another at each size.
-    turns: Callable[[Plan, Probe], int]

@@ -3,14 +3,17 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from nccl_exporter.model.readings import Measurement
 from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
-from nccl_exporter.probes.context import Context, Kind
+from nccl_exporter.probes.bench_run import BenchRun, Row, timed_row
+from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.memory import require_host_memory
 from nccl_exporter.probes.rank import Rank
 from nccl_exporter.probes.timing import Operation, WrongDataError, measure
@@ -34,12 +37,12 @@ def cpus_near(pci_bus_id: str, sysfs: str = "/sys") -> set[int]:
 
 
 def host_footprint(rank: Rank, size: int) -> int:
-    """torch rounds pinned memory up to a power of two."""
+    """Returns the bytes that a buffer takes; torch rounds pinned memory up to a power of two."""
     return 1 << (size - 1).bit_length() if rank.on_gpu else size
 
 
 def pinned_memory(rank: Rank, size: int) -> torch.Tensor:
-    """Host memory on the GPU's own NUMA node; on another, the reading would vary run by run."""
+    """Returns host memory on the GPU's own NUMA node; on another, readings would vary."""
     if not rank.on_gpu:
         return torch.empty(size, dtype=torch.uint8)
     allowed = os.sched_getaffinity(0)
@@ -56,10 +59,9 @@ class HostCopy(Operation):
         super().__init__(rank, (rank.index,), size)
         ends = host[:size], rank.memory(size)
         self.source, self.destination = ends if direction == DIRECTIONS[0] else ends[::-1]
-        self.period = pattern.sent_by(rank, rank.index, torch.uint8)
 
     def load(self) -> None:
-        pattern.fill(self.source, self.period)
+        pattern.fill(self.source, self.sent_by(self.rank.index))
         self.destination.zero_()
 
     def run(self, count: int) -> float:
@@ -72,10 +74,10 @@ class HostCopy(Operation):
         return clock.laps()[0]
 
     def intact(self) -> bool:
-        return pattern.matches(self.destination, self.period)
+        return pattern.matches(self.destination, self.sent_by(self.rank.index))
 
 
-def run(context: Context, probe: Probe) -> Iterator[Measurement]:
+def readings(context: Context, probe: Probe) -> Iterator[Measurement]:
     rank, largest = context.rank, max(probe.sizes)
     neighbours = sum(place.node == context.place.node for place in context.plan.ranks)
     if (needed := neighbours * host_footprint(rank, largest)) > _ALWAYS_FITS:
@@ -85,19 +87,34 @@ def run(context: Context, probe: Probe) -> Iterator[Measurement]:
     host = pinned_memory(rank, largest)
     # GPUs may share a PCIe switch, so they copy one at a time.
     for _ in rank.take_turns([(index,) for index in rank.everyone]):
-        for direction in DIRECTIONS:
-            for size in probe.sizes:
-                copy = HostCopy(rank, host, direction, size)
-                try:
-                    rate = size / measure(copy, probe.duration, context.allowance)
-                except WrongDataError:
-                    rate = None
-                series = context.series("host_copy", context.place.device, size=size, op=direction)
-                yield Measurement(series, rate, probe.name)
+        for direction, size in product(DIRECTIONS, probe.sizes):
+            copy = HostCopy(rank, host, direction, size)
+            try:
+                rate = size / measure(copy, probe.duration, context.allowance)
+            except WrongDataError:
+                rate = None
+            series = context.series("host_copy", context.place.device, size=size, op=direction)
+            yield Measurement(series, rate, probe.name)
 
 
 def turns(plan: Plan, probe: Probe) -> int:
     return len(DIRECTIONS) * len(plan.ranks)
 
 
-KIND = Kind(run, turns)
+def bench(run: BenchRun) -> dict[str, Any]:
+    rank = run.rank
+    host = pinned_memory(rank, max(run.options["size"]))
+
+    def copy(turn: int, size: int) -> list[Row]:
+        direction = DIRECTIONS[turn % 2]
+        count, trials = run.time(HostCopy(rank, host, direction, size))
+        row = timed_row(size, count, [seconds for (seconds,) in trials])
+        row |= {"bandwidth_bytes_per_second": size / row["seconds"], "rank": rank.index}
+        return [row | {"device": run.labels[rank.index], "direction": direction}]
+
+    return {"results": run.sweep([(index,) for index in rank.everyone for _ in DIRECTIONS], copy)}
+
+
+def footprint(run: BenchRun) -> tuple[int, int]:
+    size = max(run.options["size"])
+    return size, host_footprint(run.rank, size)

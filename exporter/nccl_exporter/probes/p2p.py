@@ -1,7 +1,10 @@
 """One-way bandwidth and small-message latency between two ranks."""
 
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import permutations
+from typing import Any
 
 import torch
 from torch.distributed import Work
@@ -9,12 +12,14 @@ from torch.distributed import Work
 from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
-from nccl_exporter.probes.context import Context, Kind
+from nccl_exporter.probes.bench_run import BenchRun, Row, timed_row
+from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
-from nccl_exporter.probes.timing import Operation, WrongDataError
+from nccl_exporter.probes.timing import Operation, WrongDataError, count_for
 
 LATENCY_SIZE = 8
 _ROUND_TRIPS = 16
+_STREAM_SECONDS = 0.25
 
 
 class Transfer(Operation):
@@ -37,15 +42,12 @@ class Transfer(Operation):
 
     def load(self) -> None:
         for buffer, _ in self.sends:
-            pattern.fill(buffer, pattern.sent_by(self.rank, self.rank.index, torch.uint8))
+            pattern.fill(buffer, self.sent_by(self.rank.index))
         for buffer, _ in self.receives:
             buffer.zero_()
 
     def intact(self) -> bool:
-        return all(
-            pattern.matches(buffer, pattern.sent_by(self.rank, peer, torch.uint8))
-            for buffer, peer in self.receives
-        )
+        return all(pattern.matches(buffer, self.sent_by(peer)) for buffer, peer in self.receives)
 
     def run(self, count: int) -> float:
         clock = self.rank.clock
@@ -92,7 +94,7 @@ class Transfer(Operation):
         return []
 
     def _in_order(self, count: int) -> list[Work]:
-        """A batch for each message, as in nccl-tests; NCCL would overlap those of one batch."""
+        """Posts a batch for each message, as nccl-tests does; NCCL overlaps those of one batch."""
         return [work for _ in range(count) for work in self.rank.post(self.sends, self.receives)]
 
 
@@ -101,6 +103,9 @@ class PingPong(Transfer):
 
     def __init__(self, rank: Rank, src: int, dst: int, size: int) -> None:
         super().__init__(rank, src, dst, size, both_ways=True)
+
+    def speed(self) -> str:
+        return f"in {self.pace * 1e6:.1f} us"
 
     def run(self, count: int) -> float:
         trips = self._on_gpu(count) if self.rank.on_gpu else self._on_host(count)
@@ -122,7 +127,7 @@ class PingPong(Transfer):
         return clock.laps()[0] / count
 
     def _on_host(self, count: int) -> float:
-        """The quickest trip: on a loaded CPU most of them include a wait for the scheduler."""
+        """Returns the quickest trip, as on a loaded CPU most include a wait for the scheduler."""
         rank, clock = self.rank, self.rank.clock
         # gloo announces each receive to its sender, which must not be part of the trip.
         receives = [rank.post(receives=self.receives) for _ in range(count + 1)]
@@ -159,7 +164,7 @@ def _latency(rank: Rank, src: int, dst: int, allowance: float) -> float | None:
     return max(ping.trial(trips))
 
 
-def run(context: Context, probe: Probe) -> Iterator[Measurement]:
+def readings(context: Context, probe: Probe) -> Iterator[Measurement]:
     rank, plan = context.rank, context.plan
     links = plan.links(probe)
     connect(rank, links)
@@ -184,4 +189,59 @@ def turns(plan: Plan, probe: Probe) -> int:
     return len(plan.links(probe))
 
 
-KIND = Kind(run, turns)
+def _bench_links(run: BenchRun) -> list[tuple[int, int]]:
+    if run.options["command"] == "matrix":
+        return list(permutations(run.rank.everyone, 2))
+    return [(run.options["src"], run.options["dst"])]
+
+
+def bench(run: BenchRun) -> dict[str, Any]:
+    rank, links, mode = run.rank, _bench_links(run), run.options["mode"]
+    make = PingPong if mode == "ping-pong" else partial(Transfer, both_ways=mode == "both-ways")
+    connect(rank, [(src, dst) for src, dst in links if src != dst])
+
+    def measure(turn: int, size: int) -> list[Row]:
+        src, dst = links[turn]
+        transfer = make(rank, src, dst, size)
+        if run.options["count"] or run.options["duration"]:
+            rows = _stream(run, transfer)
+        else:
+            count, trials = run.time(transfer)
+            rows = [timed_row(size, count, times) for times in zip(*trials, strict=True)]
+        return [
+            row
+            | {"bandwidth_bytes_per_second": size / row["seconds"], "src_rank": a, "dst_rank": b}
+            | {"src_device": run.labels[a], "dst_device": run.labels[b]}
+            for row, (a, b) in zip(rows, [(src, dst), (dst, src)], strict=False)
+        ]
+
+    return {"mode": mode, "results": run.sweep(links, measure)}
+
+
+def _stream(run: BenchRun, transfer: Transfer) -> list[Row]:
+    """Runs for a count or a duration. The seconds are the mean over all the messages."""
+    run.warm_up(transfer)
+    wanted, duration = run.options["count"], run.options["duration"]
+    began, sent, share = time.monotonic(), 0, 0.0
+    totals, fastest, slowest = [0.0, 0.0], [float("inf")] * 2, [0.0, 0.0]
+    while share < 1:
+        count = count_for(min(_STREAM_SECONDS, duration or _STREAM_SECONDS), transfer.pace)
+        count = min(count, wanted - sent) if wanted else count
+        sent += count
+        for way, seconds in enumerate(transfer.trial(count)):
+            totals[way] += count * seconds
+            fastest[way], slowest[way] = min(fastest[way], seconds), max(slowest[way], seconds)
+        share = sent / wanted if wanted else (time.monotonic() - began) / duration
+        share = run.rank.share(share, transfer.members)[0]
+        run.show(transfer, min(share, 1.0))
+    return [
+        {"size_bytes": transfer.size, "seconds": total / sent, "messages": sent}
+        | {"min_seconds": low, "max_seconds": high}
+        for total, low, high in zip(totals, fastest, slowest, strict=True)
+        if total
+    ]
+
+
+def footprint(run: BenchRun) -> tuple[int, int]:
+    ends = max(link.count(run.rank.index) for link in _bench_links(run))
+    return max(run.options["size"]) * ends * (1 if run.options["mode"] == "one-way" else 2), 0

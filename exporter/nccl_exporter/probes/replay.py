@@ -4,17 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from nccl_exporter.config.trace import ROW_BYTES, Step, TraceSummary, read_steps, summarize
+from nccl_exporter.config.trace import ROW_BYTES, read_steps, summarize
 from nccl_exporter.model.readings import Measurement
-from nccl_exporter.model.sessions import Probe
+from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
+from nccl_exporter.probes.bench_run import BenchRun, Row
 from nccl_exporter.probes.collectives import AllReduce, Collective
-from nccl_exporter.probes.context import Context, Kind
+from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
 from nccl_exporter.probes.timing import WrongDataError
 
@@ -41,15 +42,6 @@ class Distribution:
         return 0.0
 
 
-class Phase(NamedTuple):
-    #: What one rank reduces, or sends.
-    size: int
-    #: The total of the slowest rank.
-    seconds: float
-    #: Each step's time on the rank that was slowest in it.
-    steps: Distribution
-
-
 def _exchange(rank: Rank, outbox: torch.Tensor, inbox: torch.Tensor) -> Any:
     parts = [0 if peer == rank.index else len(outbox) // (rank.size - 1) for peer in rank.everyone]
     return dist.all_to_all_single(inbox, outbox, parts, parts, async_op=True)
@@ -61,10 +53,6 @@ class Exchange(Collective):
     in_parts = False
     second = "whole"
 
-    def load(self) -> None:
-        pattern.fill(self.whole, self._from(self.rank.index))
-        self.other.zero_()
-
     def launch(self) -> Any:
         return _exchange(self.rank, self.whole, self.other)
 
@@ -72,38 +60,39 @@ class Exchange(Collective):
         me = self.rank.index
         peers = [peer for peer in self.rank.everyone if peer != me]
         return all(
-            pattern.matches(part, self._from(peer), (me - (me > peer)) * len(part))
+            pattern.matches(part, self.sent_by(peer), (me - (me > peer)) * len(part))
             for peer, part in zip(peers, self.other.view(len(peers), -1), strict=True)
         )
 
 
-def _sizes(rank: Rank, step: Step) -> tuple[int, int]:
-    """The bytes of the all-reduce, and those that one rank sends in one exchange."""
-    peers = rank.size - 1
-    return step.all_reduce * ROW_BYTES, step.average // peers * peers * ROW_BYTES
+def _sizes(rank: Rank, step: Sequence[int]) -> tuple[int, int]:
+    """Returns the bytes of a step's all-reduce, and those that one rank sends in one exchange."""
+    (average, all_reduce), peers = step, rank.size - 1
+    return all_reduce * ROW_BYTES, average // peers * peers * ROW_BYTES
 
 
-def footprint(rank: Rank, summary: TraceSummary) -> int:
-    reduced, sent = _sizes(rank, summary.largest)
+def _buffer_size(rank: Rank, largest: Sequence[int]) -> int:
+    reduced, sent = _sizes(rank, largest)
     return max(reduced, 2 * sent, ROW_BYTES)
 
 
-def replay(
-    rank: Rank,
-    trace: str,
-    summary: TraceSummary,
-    on_progress: Callable[[int], None] = lambda _: None,
-) -> list[Phase]:
-    """Checks the data of each phase at its largest size, then times every step."""
-    memory = rank.memory(footprint(rank, summary)).view(torch.float32)
-    for kind, size in zip((AllReduce, Exchange), _sizes(rank, summary.largest), strict=True):
+def _replay(
+    rank: Rank, trace: str, largest: Sequence[int], on_step: Callable[[int], None] = lambda _: None
+) -> list[Row]:
+    """Checks the data of each phase at its largest size, then times every step.
+
+    Returns a row for each phase, with the bytes that one rank reduces or sends, the total time of
+    the slowest rank, and percentiles of each step's time on the rank that was slowest in it.
+    """
+    memory = rank.memory(_buffer_size(rank, largest)).view(torch.float32)
+    reduced, sent = _sizes(rank, largest)
+    for operation, size in ((AllReduce, reduced), (Exchange, sent)):
         if size:
-            kind(rank, size).check()
+            operation(rank, size).check()
     if rank.on_gpu:
         # NCCL connects anew for each algorithm, and chooses the algorithm by size.
-        for size in (1 << power for power in range(8, 40, 2)):
-            if size <= summary.largest.all_reduce * ROW_BYTES:
-                AllReduce(rank, size).run(1)
+        for size in (1 << power for power in range(8, 40, 2) if 1 << power <= reduced):
+            AllReduce(rank, size).run(1)
     sizes, totals = [0, 0], [[0.0] * rank.size for _ in PHASES]
     distributions = [Distribution() for _ in PHASES]
     steps, done = read_steps(trace), 0
@@ -116,8 +105,12 @@ def replay(
             for times in zip(*by_rank, strict=True):
                 distributions[phase].add(max(times))
         done += len(batch)
-        on_progress(done)
-    return list(map(Phase, sizes, map(max, totals), distributions))
+        on_step(done)
+    return [
+        {"phase": name, "size_bytes": sizes[phase], "seconds": max(totals[phase])}
+        | {f"step_p{p}_seconds": distributions[phase].percentile(p) for p in (50, 90, 99, 100)}
+        for phase, name in enumerate(PHASES)
+    ]
 
 
 def _time_batch(rank: Rank, memory: torch.Tensor, batch: Sequence[tuple[int, int]]) -> list[float]:
@@ -137,18 +130,34 @@ def _time_batch(rank: Rank, memory: torch.Tensor, batch: Sequence[tuple[int, int
     return [lap if size else 0.0 for lap, size in zip(clock.laps(), sizes, strict=True)]
 
 
-def run(context: Context, probe: Probe) -> Iterator[Measurement]:
-    totals: Sequence[float | None]
+def readings(context: Context, probe: Probe) -> Iterator[Measurement]:
     try:
-        phases = replay(context.rank, probe.trace, summarize(probe.trace))
-        totals = [phase.seconds for phase in phases]
+        rows = _replay(context.rank, probe.trace, summarize(probe.trace).largest)
     except WrongDataError:
-        totals = [None] * len(PHASES)
-    if context.speaks_for_node:
-        for name, seconds in zip(PHASES, totals, strict=True):
-            yield Measurement(
-                context.series("replay", op=name, root=probe.name), seconds, probe.name
-            )
+        rows = [{"phase": name, "seconds": None} for name in PHASES]
+    if context.is_first_on_node:
+        for row in rows:
+            series = context.series("replay", op=row["phase"], root=probe.name)
+            yield Measurement(series, row["seconds"], probe.name)
 
 
-KIND = Kind(run, lambda plan, probe: 1)
+def turns(plan: Plan, probe: Probe) -> int:
+    return 1
+
+
+def bench(run: BenchRun) -> dict[str, Any]:
+    steps, largest, _ = run.options["summary"]
+
+    def show(done: int) -> None:
+        if run.rank.index == 0:
+            run.progress(done / steps, f"step {done}")
+
+    rows, report = _replay(run.rank, run.options["trace"], largest, show), {"steps": steps}
+    for row in rows:
+        name = row["phase"]
+        report |= {f"{name}_bytes": row["size_bytes"], f"{name}_seconds": row["seconds"]}
+    return report | {"results": rows}
+
+
+def footprint(run: BenchRun) -> tuple[int, int]:
+    return _buffer_size(run.rank, run.options["summary"][1]), 0

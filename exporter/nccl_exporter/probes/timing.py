@@ -5,6 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import torch
+
+from nccl_exporter.probes import pattern
 from nccl_exporter.probes.rank import Rank
 
 PILOT_SIZE = 256 << 10
@@ -12,7 +15,7 @@ TRIALS = 5
 #: Operations in one trial. More would only lengthen the head start that a GPU needs.
 MAX_COUNT = 64
 #: A pilot that took less than this may have met a stalled process and not a slow link.
-_HICCUP = 1.0
+_STALL = 1.0
 
 
 class WrongDataError(Exception):
@@ -24,6 +27,10 @@ class WrongDataError(Exception):
 
 class Operation(ABC):
     """Traffic of one size among some ranks. Every member makes the same calls in the same order."""
+
+    dtype = torch.uint8
+    #: The ranks' data is added up, so it must be small enough for an exact sum.
+    summed = False
 
     def __init__(self, rank: Rank, members: tuple[int, ...], size: int) -> None:
         self.rank, self.members = rank, members
@@ -38,11 +45,19 @@ class Operation(ABC):
 
     @abstractmethod
     def run(self, count: int) -> float:
-        """Does it `count` times. Returns the seconds, or 0 on a rank that cannot know them."""
+        """Runs `count` operations. Returns the seconds, or 0 on a rank that cannot know them."""
 
     @abstractmethod
     def intact(self) -> bool:
         """Whether this rank holds what it should, after `load` and one `run`."""
+
+    def sent_by(self, source: int) -> torch.Tensor:
+        return pattern.sent_by(self.rank, source, self.dtype, self.summed)
+
+    def speed(self) -> str:
+        """Describes the last trial, for a progress bar."""
+        rate = self.size / self.pace
+        return f"at {rate / 1e9:.3g} GB/s ({rate * 8e-9:.4g} Gbit/s)"
 
     def trial(self, count: int) -> list[float]:
         """The seconds per operation on each member that timed it."""
@@ -98,7 +113,7 @@ def _settled(times: Sequence[float], on_gpu: bool) -> bool:
     return sum(seconds <= 1.01 * min(times) for seconds in times) >= 2
 
 
-class Reading(NamedTuple):
+class Throughput(NamedTuple):
     size: int
     #: Bytes a second, or None if the data arrived wrong.
     rate: float | None
@@ -112,14 +127,14 @@ def sweep(
     duration: float,
     allowance: float,
     pilot_size: int = PILOT_SIZE,
-) -> Iterator[Reading]:
-    """Measures each size whose one message fits in `allowance`, and last of all gives the pilot."""
+) -> Iterator[Throughput]:
+    """Measures each size of which one message fits in `allowance`. The pilot is yielded last."""
     pilot, rate, stands_in = None, 0.0, False
     if max(sizes) > PILOT_SIZE:
         try:
-            pilot = rate = _fly_pilot(make(pilot_size), max(sizes), allowance)
+            pilot = rate = _measure_pilot(make(pilot_size), max(sizes), allowance)
         except WrongDataError:
-            yield from (Reading(size, None) for size in sizes)
+            yield from (Throughput(size, None) for size in sizes)
             return
     known = PILOT_SIZE
     for size in sorted(sizes):
@@ -133,22 +148,22 @@ def sweep(
         operation = make(size)
         try:
             seconds = measure(operation, duration, allowance, size / rate if rate else 0.0)
-            yield Reading(size, operation.size / seconds)
+            yield Throughput(size, operation.size / seconds)
         except WrongDataError:
-            yield Reading(size, None)
+            yield Throughput(size, None)
         del operation
     if pilot:
-        yield Reading(pilot_size, pilot, pilot=True, stands_in=stands_in)
+        yield Throughput(pilot_size, pilot, pilot=True, stands_in=stands_in)
 
 
-def _fly_pilot(operation: Operation, largest: int, allowance: float) -> float:
+def _measure_pilot(operation: Operation, largest: int, allowance: float) -> float:
     """The best rate of up to three small transfers."""
     first = operation.check()
     # NCCL connects on first use, which can take seconds.
     times = [max(operation.trial(1)) if operation.rank.on_gpu else first]
     while len(times) < 3:
         too_slow = min(times) * largest / operation.size > allowance
-        if sum(times) > (max(_HICCUP, allowance / 2) if too_slow else allowance / 4):
+        if sum(times) > (max(_STALL, allowance / 2) if too_slow else allowance / 4):
             break
         times.append(max(operation.trial(1)))
     return operation.size / min(times)

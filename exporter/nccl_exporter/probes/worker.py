@@ -3,21 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nccl_exporter.model.kinds import COLLECTIVES
 from nccl_exporter.model.readings import Endpoint
 from nccl_exporter.model.sessions import Plan, Probe
-from nccl_exporter.probes import collectives, host_copy, p2p, replay
-from nccl_exporter.probes.context import Context, Kind
+from nccl_exporter.probes.context import Context
+from nccl_exporter.probes.prober import PROBERS
 from nccl_exporter.probes.rank import Emit, Rank, reporting, versions
 
-__all__ = ["KINDS", "versions", "work"]
+__all__ = ["versions", "work"]
 
-KINDS: dict[str, Kind] = {
-    "p2p": p2p.KIND,
-    **dict.fromkeys(COLLECTIVES, collectives.KIND),
-    "host_copy": host_copy.KIND,
-    "replay": replay.KIND,
-}
 #: Of the timeout; the rest is for connections, pilots and checks.
 _TIMED_SHARE = 0.5
 
@@ -29,7 +22,7 @@ def _read_plan(fields: Mapping[str, Any]) -> Plan:
 
 
 def _allowance(plan: Plan) -> float:
-    readings = sum(KINDS[p.kind].turns(plan, p) * max(1, len(p.sizes)) for p in plan.probes)
+    readings = sum(PROBERS[p.kind].turns(plan, p) * max(1, len(p.sizes)) for p in plan.probes)
     return _TIMED_SHARE * plan.timeout / max(1, readings * plan.repeats)
 
 
@@ -45,7 +38,7 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
         for repeat in range(1, plan.repeats + 1):
             context = Context(rank, plan, _allowance(plan))
             for probe in plan.probes:
-                for measurement in KINDS[probe.kind].run(context, probe):
+                for measurement in PROBERS[probe.kind].readings(context, probe):
                     emit("measurement", measurement=measurement)
                 if repeat == plan.repeats:
                     emit("completed", probe=probe.name)
