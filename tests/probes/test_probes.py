@@ -1,14 +1,15 @@
 """Every probe kind on real process groups: gloo, and NCCL where there is a GPU."""
 
 import dataclasses
+from collections import Counter
 from itertools import permutations
 
 import pytest
 
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.kinds import KINDS
-from nccl_exporter.model.readings import Link, Path
-from nccl_exporter.model.sessions import Probe
+from nccl_exporter.model.readings import Link, Path, Series
+from nccl_exporter.model.sessions import Probe, threshold_key
 from tests.support.sessions import BACKENDS, Rig, cpus, inventory_of, plan_of, readings
 from tests.support.tools import ROOT
 
@@ -124,3 +125,23 @@ def test_another_sessions_data_is_corrupt_and_yields_no_number(rig, size):
         assert outcome.result == "corrupt"
         assert {m.probe for m in outcome.measurements} == {p.name for p in plan.probes}
         assert {m.value for m in outcome.measurements} == {None}
+
+
+@pytest.mark.parametrize("nodes", ["a", "ab"])
+@pytest.mark.parametrize(("threshold", "times"), [(1e15, 4), (1.0, 1)])
+def test_only_a_link_under_its_threshold_is_retested(rig, nodes, threshold, times):
+    dst = ("a", "cpu1") if nodes == "a" else ("b", "cpu0")
+    key = threshold_key(Series("bandwidth", "gloo", "a", "cpu0", *dst, MIB))
+    probes = [probe("p2p", PILOT, name="small"), probe("p2p", MIB), probe("all_reduce", 4096)]
+    plan = plan_of(cpus(2), probes, nodes, thresholds={key: threshold})
+    if nodes == "a":
+        outcomes = [rig.run(rig.start_session(plan, cpus(2)))]
+    else:
+        # Only one node knows a threshold, and both must take part in the retest.
+        outcomes = rig.pair(cpus(2), plan, dataclasses.replace(plan, thresholds={}))
+    for outcome in map(succeeded, outcomes):
+        assert outcome.completed == ("small", "p2p", "all_reduce")
+        taken = Counter(m.series for m in outcome.measurements if m.series.size in (PILOT, MIB))
+        assert taken == {each: times if threshold_key(each) == key else 1 for each in taken}
+        assert len(taken) == 4 * len(nodes)
+        assert len(readings(outcome, "collective")) == 1

@@ -84,7 +84,7 @@ class Collective(Operation):
     @classmethod
     def readings(cls, context: Context, probe: Probe) -> Iterator[Measurement]:
         rank, plan = context.rank, context.plan
-        devices = ",".join(place.device for place in plan.ranks if place.node == context.place.node)
+        devices = ",".join(plan.devices_of(context.place.node))
         series = context.series("collective", op=probe.kind, ranks=rank.size, devices=devices)
         factor = bus_factor(probe.kind, rank.size)
         for root, place in enumerate(plan.ranks[: cls.turns(plan, probe)]):

@@ -31,8 +31,9 @@ class Context:
     def series(self, quantity: Quantity, device: str = "", **fields: Any) -> Series:
         """Returns a series of this node, for a quantity that is not measured on a link."""
         node = self.place.node
-        partner = next((place.node for place in self.plan.ranks if place.node != node), node)
-        return Series(quantity, self.plan.backend, partner, "", node, device, **fields)
+        return Series(
+            quantity, self.plan.backend, self.plan.peer_of(node), "", node, device, **fields
+        )
 
     def sweep(
         self,

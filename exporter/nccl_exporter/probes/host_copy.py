@@ -79,7 +79,7 @@ class HostCopy(Operation):
 
 def readings(context: Context, probe: Probe) -> Iterator[Measurement]:
     rank, largest = context.rank, max(probe.sizes)
-    neighbours = sum(place.node == context.place.node for place in context.plan.ranks)
+    neighbours = len(context.plan.devices_of(context.place.node))
     if (needed := neighbours * host_footprint(rank, largest)) > _ALWAYS_FITS:
         require_host_memory(needed)
     # Every rank looks before any takes its part.

@@ -1,9 +1,10 @@
 """A session's worker: joins the group, runs the plan's probes, and streams what they measure."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.readings import Endpoint, Measurement, Series
 from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.prober import PROBERS
@@ -18,7 +19,8 @@ _TIMED_SHARE = 0.5
 def _read_plan(fields: Mapping[str, Any]) -> Plan:
     ranks = tuple(Endpoint(*place) for place in fields["ranks"])
     probes = tuple(Probe(**{**p, "sizes": tuple(p["sizes"])}) for p in fields["probes"])
-    return Plan(**{**fields, "ranks": ranks, "probes": probes})
+    only = tuple(map(tuple, fields["only"]))
+    return Plan(**{**fields, "ranks": ranks, "probes": probes, "only": only})
 
 
 def _allowance(plan: Plan) -> float:
@@ -35,15 +37,30 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
         emit("arrived")
         rank.join()
         emit("up")
-        for repeat in range(1, plan.repeats + 1):
-            context = Context(rank, plan, _allowance(plan))
-            for probe in plan.probes:
-                for measurement in PROBERS[probe.kind].readings(context, probe):
-                    emit("measurement", measurement=measurement)
-                if repeat == plan.repeats:
-                    emit("completed", probe=probe.name)
-                    # A failure in the next probe must not come before every rank has said so.
-                    # Across nodes, a peer of an earlier release would not come to this meeting.
-                    if plan.scope == "node":
-                        rank.share(None)
+        suspects = [reading for reading in _run(rank, plan, plan, emit) if plan.is_suspect(reading)]
+        # Without thresholds, the peer may be of a release that would not come to this meeting.
+        if plan.thresholds is not None:
+            shared = [reading for theirs in rank.share(suspects) for reading in theirs]
+            if suspects := [Measurement(Series(*series), *rest) for series, *rest in shared]:
+                emit("retesting")
+                _run(rank, plan, plan.retest(suspects), emit)
         rank.leave()
+
+
+def _run(rank: Rank, whole: Plan, plan: Plan, emit: Emit) -> list[Measurement]:
+    """Runs the session's `whole` plan or a retest of it. Emits and returns this rank's readings."""
+    readings = []
+    for repeat in range(1, plan.repeats + 1):
+        # A pilot's size depends on all the probes, and must be the same in a retest.
+        context = Context(rank, replace(plan, probes=whole.probes), _allowance(plan))
+        for probe in plan.probes:
+            for reading in PROBERS[probe.kind].readings(context, probe):
+                emit("measurement", measurement=reading)
+                readings.append(reading)
+            if plan is whole and repeat == plan.repeats:
+                emit("completed", probe=probe.name)
+                # A failure in the next probe must not come before every rank has said so.
+                # Across nodes, a peer of an earlier release would not come to this meeting.
+                if plan.scope == "node":
+                    rank.share(None)
+    return readings
