@@ -7,8 +7,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nccl_exporter.config.load import load_config, read_token
+from nccl_exporter.config.load import load_config
 from nccl_exporter.config.schema import Config
+from nccl_exporter.config.token import read_token
 from nccl_exporter.errors import UsageError
 
 BAD = sorted(Path(__file__).with_name("bad").glob("*.yaml"))
@@ -67,6 +68,7 @@ def test_every_fault_is_listed_up_to_a_limit(saved):
         SAMPLE.replace("\n", "\t\n\t\n"),
         SAMPLE.replace("\n", "\t# why\n"),
         SAMPLE.replace(": ", ":\t"),
+        SAMPLE.replace("- ", "-\t").replace("\n", "\n\t# why\n"),
         SAMPLE.rstrip(),
         f"---\n{SAMPLE}---\n",
     ],
@@ -111,7 +113,7 @@ def test_a_peer_list_of_a_large_cluster_is_within_the_limits(saved):
     ("content", "cause"),
     [
         ("zone: a\nnode: é".encode("cp1252"), ":2: this is not UTF-8 text; save the file as UTF-8"),
-        ("zone: a\nnode: \x1b", ":2: the character U\\+001B is not allowed"),
+        ("zone: ééééééééé\nnode: \x1b\n\n", ":2: the character U\\+001B is not allowed"),
         ("#" * (2 << 20), "larger than the limit of 1048576 bytes"),
         ("[" * 100_000, "nesting is deeper than the limit"),
         (f"[&a {'x' * 50_000}{', *a' * 100}]", "with its aliases expanded"),

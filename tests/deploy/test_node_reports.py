@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware.kubernetes_api import ApiError, call
+from nccl_exporter.hardware.zone import ZoneReader
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.outputs import kubernetes
 from nccl_exporter.outputs.kubernetes import NodeReporter
@@ -188,11 +189,11 @@ def test_a_failure_is_logged_and_tried_again_later_with_the_new_token(cluster, a
 
 
 def test_the_zone_is_a_label_of_the_node(account):
-    settings = Kubernetes(zone_label="example.com/leaf")
-    assert asyncio.run(NodeReporter("gpu-a", settings, account).zone()) == "rack-12"
-    assert asyncio.run(NodeReporter("gpu-b", settings, account).zone()) == ""
+    label = "example.com/leaf"
+    assert asyncio.run(ZoneReader("gpu-a", account).read(label)) == "rack-12"
+    assert asyncio.run(ZoneReader("gpu-b", account).read(label)) == ""
     with pytest.raises(UserError, match=r'kubernetes.zone_label: .*nodes "gone" not found'):
-        asyncio.run(NodeReporter("gone", settings, account).zone())
+        asyncio.run(ZoneReader("gone", account).read(label))
 
 
 def test_errors_say_what_is_missing(account, tmp_path, monkeypatch):

@@ -63,8 +63,9 @@ class Document:
             raise self._error(text.encode().count(b"\n", 0, error.position), cause) from None
         except yaml.MarkedYAMLError as error:
             mark: Any = error.problem_mark
-            cause = f"not valid YAML: {error.problem}"
-            if text.startswith("\t", mark.index):
+            found = text[mark.index : mark.index + 1]
+            cause = f"not valid YAML: {error.problem}".replace("character that", f"{found!r} that")
+            if found == "\t":
                 cause = "a tab is used for indentation; use spaces"
             elif "nesting depth" in cause:
                 cause = _TOO_DEEP

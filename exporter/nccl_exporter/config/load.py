@@ -1,13 +1,10 @@
-"""Reads the config file and the token file."""
+"""Reads the config file."""
 
 from pydantic import ValidationError
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.config.token import read_token
 from nccl_exporter.config.validation import describe, load_file
 from nccl_exporter.errors import UsageError
-
-__all__ = ["load_config", "read_token"]
 
 
 def load_config(path: str | None) -> Config:

@@ -1,4 +1,4 @@
-"""The shared secret. Commands read it without paying for the config's schema."""
+"""Reads the token file. It is a module of its own so that commands need not import pydantic."""
 
 from nccl_exporter.config.text import read_text
 from nccl_exporter.errors import UsageError

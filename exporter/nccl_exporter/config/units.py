@@ -1,4 +1,4 @@
-"""Sizes, rates, durations and addresses as people type them."""
+"""Parses and formats sizes, rates, durations and addresses."""
 
 import re
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""Checks a YAML file against a schema, and words each fault: file, line, key, what is allowed."""
+"""Checks a YAML file against a schema, and names each error's file, line, key and cause."""
 
 import difflib
 from collections.abc import Mapping

@@ -13,6 +13,7 @@ from nccl_exporter.daemon.round_runner import Driver
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.hardware.zone import ZoneReader
 from nccl_exporter.outputs import api as views
 from nccl_exporter.outputs import metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
@@ -41,6 +42,7 @@ class Daemon:
             self._driver.nudge,
         )
         self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
+        self._zone = ZoneReader(settings.config.node)
         self._changing = asyncio.Lock()
         self._pausing = asyncio.Lock()
         self._files = Offload(_LOADING)
@@ -90,9 +92,9 @@ class Daemon:
             await self._equip(self._settings)
 
     async def _equip(self, settings: Settings) -> bool:
-        if settings.config.kubernetes.zone_label:
+        if label := settings.config.kubernetes.zone_label:
             try:
-                settings = settings.in_zone(await self._reporter.zone())
+                settings = settings.in_zone(await self._zone.read(label))
             except UserError as error:
                 log.warning("cannot read the zone label", cause=str(error))
                 settings = settings.in_zone(self._settings.config.zone)

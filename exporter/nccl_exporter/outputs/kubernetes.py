@@ -1,4 +1,4 @@
-"""This node's Node object: its zone label, and findings as a condition and as Events."""
+"""Publishes findings on this node's Kubernetes Node, as a condition and as Events."""
 
 import asyncio
 import random
@@ -12,7 +12,6 @@ from urllib.parse import quote
 import structlog
 
 from nccl_exporter.config.schema import Kubernetes
-from nccl_exporter.errors import UserError
 from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, ApiError, call
 from nccl_exporter.model.findings import Finding, Status
 
@@ -29,7 +28,7 @@ log = structlog.get_logger()
 
 
 class NodeReporter:
-    """Reads and reports on one Node. It never touches the spec, so it cannot cordon or taint."""
+    """It never touches the Node's spec, so it cannot cordon or taint."""
 
     def __init__(
         self,
@@ -48,21 +47,7 @@ class NodeReporter:
         self._announced: dict[Finding, None] = {}
         self._retry_at: dict[str, float] = {}
         self._waits: dict[str, float] = {}
-        self._label_lacked = False
         self._lock = asyncio.Lock()
-
-    async def zone(self) -> str:
-        """The value of `zone_label`. A node without the label has no zone, and still probes."""
-        label = self._settings.zone_label
-        try:
-            node = await call(self._account, "GET", self._path)
-        except ApiError as error:
-            raise UserError(f"kubernetes.zone_label: {error}") from None
-        labels = node.get("metadata", {}).get("labels", {})
-        if label not in labels and not self._label_lacked:
-            log.warning("the node lacks the zone label", node=self._node, label=label)
-        self._label_lacked = label not in labels
-        return str(labels.get(label, ""))
 
     async def publish(self, status: Status, findings: Sequence[Finding]) -> None:
         """Writes what has changed. A failure is logged, and tried again by a later call."""
@@ -139,11 +124,8 @@ def _condition(status: Status, own: Sequence[Finding]) -> dict[str, str]:
     elif status == "healthy":
         value, reason, message = "False", "Healthy", "No finding names this node."
     else:
-        value, reason, message = (
-            "Unknown",
-            "NoEvidence",
-            "Too few fresh results to judge this node.",
-        )
+        value, reason = "Unknown", "NoEvidence"
+        message = "Too few fresh results to judge this node."
     return {"type": CONDITION, "status": value, "reason": reason, "message": message}
 
 

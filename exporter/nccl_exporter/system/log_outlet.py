@@ -1,4 +1,4 @@
-"""The daemon's stderr, which must not stop it when nobody reads: a full pipe, a held terminal."""
+"""Writes log lines from a thread, so that a full pipe or a held terminal cannot stop the daemon."""
 
 import os
 import queue
@@ -9,7 +9,7 @@ import structlog
 
 #: Lines kept for a reader that has stalled. Later ones are dropped, and counted.
 BACKLOG = 256
-_PATIENCE = 0.25
+_WAIT_SECONDS = 0.25
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ class LogOutlet:
             self._dropped += 1
             return
         if not behind:
-            written.wait(_PATIENCE)
+            written.wait(_WAIT_SECONDS)
 
     def _drain(self) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on a terminal or a log."""
+"""Escapes control characters, so that untrusted text cannot act on a terminal or a log."""
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -42,7 +42,7 @@ class HttpSettings(Section):
     headers: dict[HeaderName, Annotated[str, StringConstraints(strip_whitespace=True)]] = Field({})
 
     @model_validator(mode="after")
-    def _is_supported(self) -> Self:
+    def _check_supported(self) -> Self:
         if self.http2:
             raise ValueError("HTTP/2 is not supported; only `http2: false` is allowed")
         for name, value in self.headers.items():
@@ -58,7 +58,7 @@ class RateLimit(Section):
     burst: int = 0
 
     @model_validator(mode="after")
-    def _lets_something_in(self) -> Self:
+    def _check_burst(self) -> Self:
         if self.interval and not 1 <= self.burst <= 10**9:
             raise ValueError("with an interval, burst must be from 1 to 1000000000")
         return self
@@ -76,7 +76,7 @@ class WebConfig:
     settings: WebSettings
     context: ssl.SSLContext | None = None
     bucket: TokenBucket | None = None
-    #: The files that this was read from, each as it was just before.
+    #: The path, inode, size and times of each file, taken just before it was read.
     stamps: tuple[tuple[str, object], ...] = ()
 
 
@@ -105,7 +105,7 @@ def load_web_config(path: str | None) -> WebConfig:
 
 
 class LiveWebConfig:
-    """Follows the files as they are renewed, and keeps the last good state while they are bad."""
+    """Reloads the files when they change, and keeps the last good config while they are bad."""
 
     def __init__(self, path: str | None) -> None:
         self._path = path

@@ -16,7 +16,7 @@ _FROM_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-
 def require_operator(
     headers: Mapping[str, str], token: bytes | None, *, caller: str, own: str, tls: bool
 ) -> None:
-    """Passes a caller with the token, or a local program. `own` is the address that it called."""
+    """Refuses a caller that has no token and is not local. `own` is the address it called."""
     scheme, _, bearer = headers.get("Authorization", "").partition(" ")
     offered = headers.get(TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
     if token and hmac.compare_digest(offered.encode(errors="surrogateescape"), token):

@@ -16,12 +16,12 @@ BCRYPT_READS_BYTES = 72
 
 
 class Passwords:
-    """bcrypt is slow by design, so it runs off the loop, one at a time, and once per password."""
+    """Checks passwords in a thread, one at a time, and remembers right ones: bcrypt is slow."""
 
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
         self._accepted: set[bytes] = set()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._checks = TokenBucket(CHECKS_PER_SECOND, CHECKS_AT_ONCE)
 
     async def require(self, users: Mapping[str, str], authorization: str) -> None:
@@ -40,7 +40,7 @@ class Passwords:
         if user in users and mark in self._accepted:
             return True
         spend(self._checks, "password checks")
-        async with self._turn:
+        async with self._lock:
             if mark not in self._accepted:
                 if not await asyncio.to_thread(bcrypt.checkpw, password, hashed):
                     return False

@@ -63,7 +63,7 @@ class Routes:
         self._exporter = exporter
         self._compressed = (b"", gzip.compress(b""))
         self.table = {
-            "/-/healthy": Route(self._healthy, limited=False),
+            "/-/healthy": _constant(b"healthy\n", "text/plain"),
             "/-/ready": Route(self._ready, limited=False),
             "/-/reload": Route(self._reload, ("POST", "PUT")),
             "/config": Route(self._config),
@@ -78,7 +78,8 @@ class Routes:
         for file in (resources.files(__package__) / "page").iterdir():
             if kind := _ASSET_TYPES.get(file.name.rpartition(".")[2]):
                 path = "/" if file.name == "index.html" else f"/page/{file.name}"
-                self.table[path] = _asset(file.read_bytes(), kind, telemetry_path)
+                body = file.read_text("utf-8").replace("{{telemetry_path}}", telemetry_path)
+                self.table[path] = _constant(body.encode(errors="replace"), kind)
         well_formed = re.fullmatch(r"/|(/[\w.~:@+-]+)+/?", telemetry_path, re.ASCII)
         # As with other exporters, metrics at / take the place of the page.
         if not well_formed or (telemetry_path != "/" and telemetry_path in self.table):
@@ -96,9 +97,6 @@ class Routes:
         if self._compressed[0] is not body:
             self._compressed = (body, gzip.compress(body, compresslevel=3))
         return Response(body=self._compressed[1], headers={**headers, "Content-Encoding": "gzip"})
-
-    async def _healthy(self, _: BaseRequest) -> Response:
-        return Response(text="healthy\n")
 
     async def _ready(self, _: BaseRequest) -> Response:
         if self._exporter.ready():
@@ -142,9 +140,7 @@ class Routes:
         return json_response({"forgotten": await self._exporter.reset()})
 
 
-def _asset(content: bytes, kind: str, telemetry_path: str) -> Route:
-    body = content.replace(b"{{telemetry_path}}", telemetry_path.encode(errors="replace"))
-
+def _constant(body: bytes, kind: str) -> Route:
     async def answer(_: BaseRequest) -> Response:
         return Response(body=body, content_type=kind, charset="utf-8")
 
@@ -152,7 +148,7 @@ def _asset(content: bytes, kind: str, telemetry_path: str) -> Route:
 
 
 async def _in_chunks(matrix: dict[str, Any]) -> AsyncIterator[bytes]:
-    """A cluster's links are megabytes. The loop must stay free to yield the GPUs to a tenant."""
+    """Encodes megabytes of links in pieces, so that the loop can still yield to a tenant."""
     links = matrix["links"]
     rest = {key: value for key, value in matrix.items() if key != "links"}
     yield json.dumps({**rest, "links": []}).removesuffix("]}").encode()

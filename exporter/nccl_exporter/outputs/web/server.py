@@ -17,14 +17,10 @@ from nccl_exporter.outputs.web.refusal import Refusal, spend
 from nccl_exporter.outputs.web.routes import Exporter, Route, Routes, json_response
 from nccl_exporter.system.listening import bind
 
-__all__ = ["Exporter", "Server", "start_server"]
-
 MAX_BODY_BYTES = 64 << 10
 CALLS_PER_SECOND = 20
 CALLS_AT_ONCE = 200
 MAX_WAITING_CALLS = 64
-
-Server = Listener
 
 log = structlog.get_logger()
 
@@ -45,20 +41,20 @@ async def start_server(
     telemetry_path: str,
     web_config: str | None,
     prepare: Callable[[], Awaitable[None]] | None = None,
-) -> Server:
+) -> Listener:
     """Raises UsageError for a bad path or web config, and UserError if it cannot listen.
 
-    `prepare` runs once the port is had, and before the first answer.
+    `prepare` runs once the port is bound, and before the first answer.
     """
     config = LiveWebConfig(web_config)
-    gate = _Gate(exporter, Routes(exporter, telemetry_path).table, config)
+    handler = _Handler(exporter, Routes(exporter, telemetry_path).table, config)
     sockets = bind(listen, "--web.listen-address")
     if prepare:
         await prepare()
-    return Listener(sockets, gate.answer, lambda: config.current().context)
+    return Listener(sockets, handler.answer, lambda: config.current().context)
 
 
-class _Gate:
+class _Handler:
     def __init__(self, exporter: Exporter, routes: dict[str, Route], config: LiveWebConfig) -> None:
         self._exporter = exporter
         self._routes = routes

@@ -143,7 +143,7 @@ def _no_password() -> NoReturn:
 
 @contextlib.contextmanager
 def _in_memory(text: str) -> Iterator[str]:
-    """The ssl module reads keys only from paths, and a key must not be copied to a disk."""
+    """A path to the text in memory: ssl reads keys only from paths, and no disk may hold one."""
     # conda's builds of Python have no os.memfd_create.
     fd = ctypes.CDLL(None, use_errno=True).memfd_create(b"pem", _CLOSE_ON_EXEC)
     if fd < 0:
