@@ -12,7 +12,7 @@ from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix.assembly import MAX_SIDE, assemble
 from nccl_exporter.matrix.grid import Matrix, natural_key
 from nccl_exporter.matrix.heatmap import draw
-from nccl_exporter.matrix.sources import Reading, Survey
+from nccl_exporter.matrix.sources import ClusterLinks, LinkReading
 from nccl_exporter.matrix.writers import csv_safe, write
 from nccl_exporter.model.readings import Link
 
@@ -21,10 +21,10 @@ BIG, SMALL = 64 << 20, 256 << 10
 
 
 def reading(src, dst, value, size=BIG, backend="nccl", **rest):
-    return Reading(Link(*src.split("/"), *dst.split("/"), backend), size, value, **rest)
+    return LinkReading(Link(*src.split("/"), *dst.split("/"), backend), size, value, **rest)
 
 
-SURVEY = Survey(
+LINKS = ClusterLinks(
     [
         reading("n10/gpu0", "n2/gpu0", 40e9),
         reading("n10/gpu0", "n2/gpu0", 5e9, SMALL),
@@ -51,7 +51,7 @@ def test_names_sort_naturally():
 
 
 def test_by_node_takes_the_slowest_rail_and_keeps_a_silent_node():
-    matrix = assemble(SURVEY)
+    matrix = assemble(LINKS)
     assert matrix.labels == ("n1", "n2", "n3", "n10")
     expected = [[NAN] * 4, [NAN, NAN, NAN, 41e9], [NAN, 4e6, NAN, NAN], [NAN, 20e9, NAN, NAN]]
     np.testing.assert_array_equal(matrix.values, expected)
@@ -59,7 +59,7 @@ def test_by_node_takes_the_slowest_rail_and_keeps_a_silent_node():
 
 
 def test_one_node_is_shown_by_device():
-    matrix = assemble(SURVEY, only=["n2"])
+    matrix = assemble(LINKS, only=["n2"])
     assert matrix.labels == ("n2/gpu0", "n2/gpu1")
     np.testing.assert_array_equal(matrix.values, [[NAN, 300e9], [NAN, NAN]])
 
@@ -68,21 +68,21 @@ def test_one_node_is_shown_by_device():
     ("choice", "values"), [({"size": SMALL}, [4e6, 5e9]), ({"backend": "host"}, [1e9])]
 )
 def test_a_size_or_a_backend_can_be_chosen(choice, values):
-    matrix = assemble(SURVEY, **choice)
+    matrix = assemble(LINKS, **choice)
     assert matrix.values[np.isfinite(matrix.values)].tolist() == values
 
 
 @pytest.mark.parametrize(
-    ("survey", "choice", "message"),
+    ("links", "choice", "message"),
     [
-        (SURVEY, {"size": 1024}, "nothing was measured at 1KiB; there is 256KiB, 64MiB"),
-        (SURVEY, {"only": ["n4"]}, "there is no node 'n4'"),
-        (Survey([], frozenset(map(str, range(MAX_SIDE + 1)))), {}, "pick nodes with --node"),
+        (LINKS, {"size": 1024}, "nothing was measured at 1KiB; there is 256KiB, 64MiB"),
+        (LINKS, {"only": ["n4"]}, "there is no node 'n4'"),
+        (ClusterLinks([], frozenset(map(str, range(MAX_SIDE + 1)))), {}, "pick nodes with --node"),
     ],
 )
-def test_a_choice_that_cannot_be_met_is_explained(survey, choice, message):
+def test_a_choice_that_cannot_be_met_is_explained(links, choice, message):
     with pytest.raises(UsageError, match=message):
-        assemble(survey, **choice)
+        assemble(links, **choice)
 
 
 @given(st.lists(st.floats(1, 1e12) | st.just(NAN), min_size=9, max_size=9))
@@ -96,7 +96,7 @@ def test_normalizing_puts_zero_on_the_diagonal_and_nowhere_else(cells):
 
 
 def test_files_hold_the_same_cells_and_labels_and_no_zero(tmp_path):
-    matrix = assemble(SURVEY, "device")
+    matrix = assemble(LINKS, "device")
     for format in ("json", "csv", "npy"):
         write(matrix, format, str(tmp_path / f"m.{format}"))
     document = json.loads((tmp_path / "m.json").read_text(), parse_constant=pytest.fail)
@@ -112,7 +112,7 @@ def test_files_hold_the_same_cells_and_labels_and_no_zero(tmp_path):
 
 def test_an_output_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(UsageError, match="absent/m: cannot write the file"):
-        write(assemble(SURVEY), "csv", str(tmp_path / "absent/m"))
+        write(assemble(LINKS), "csv", str(tmp_path / "absent/m"))
 
 
 @given(st.text('=+-@\t\r\n \x1b"a,') | st.text())
@@ -123,7 +123,7 @@ def test_no_name_becomes_a_formula_or_an_escape(name):
 
 
 def test_the_table_marks_slow_down_and_unmeasured_cells_without_colour():
-    lines = drawn(assemble(SURVEY)).splitlines()
+    lines = drawn(assemble(LINKS)).splitlines()
     assert [line.split() for line in lines[1:6]] == [
         ["n1", "n2", "n3", "n10"],
         ["n1", ".", ".", "."],

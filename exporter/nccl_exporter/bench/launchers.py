@@ -71,8 +71,3 @@ def master_port(env: Mapping[str, str]) -> int:
     if not 0 < port < 65536:
         raise UsageError(f"the environment variable MASTER_PORT is {port}, not from 1 to 65535")
     return port
-
-
-def hosts_store(env: Mapping[str, str]) -> bool:
-    """Whether torchrun already serves a store on the master port."""
-    return env.get("TORCHELASTIC_USE_AGENT_STORE") == "True"

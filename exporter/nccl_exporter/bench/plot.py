@@ -15,7 +15,7 @@ _MOST_LABELS = 32
 
 
 def check(path: str) -> None:
-    """Fails now, and not after the measurement."""
+    """Raises UsageError if no plot can be drawn to `path`. Call it before measuring."""
     if Path(path).suffix.lower() not in SUFFIXES:
         raise UsageError(f"--plot {path}: the name must end in {', '.join(SUFFIXES)}")
     try:

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 @contextlib.contextmanager
 def showing(streams: bool) -> Iterator[Callable[[float, str], None]]:
-    """A bar on a terminal. Elsewhere, a run that `streams` prints its rate once a second."""
+    """Draws a bar on a terminal. Elsewhere, a run that `streams` prints its rate once a second."""
     bar = Progress(
         BarColumn(bar_width=24),
         TaskProgressColumn(),

@@ -1,16 +1,12 @@
 """A report as a table, JSON, CSV or a NumPy file."""
 
-import csv
-import io
-import json
-import math
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -23,13 +19,12 @@ from nccl_exporter.system.printable import printable
 
 UNITS = {"GB/s": 1e9, "Gbit/s": 1e9 / 8}
 Row = dict[str, Any]
+_digits = partial(heatmap.rounded, digits=4)
 
 
-def on_terminal(output: str | None) -> bool:
-    """Open MPI gives every rank a terminal, wherever mpirun's own output goes."""
-    return (
-        output in (None, "-") and sys.stdout.isatty() and "OMPI_COMM_WORLD_RANK" not in os.environ
-    )
+def on_terminal(output: str) -> bool:
+    # Open MPI gives every rank a terminal, wherever mpirun's own output goes.
+    return output == "-" and sys.stdout.isatty() and "OMPI_COMM_WORLD_RANK" not in os.environ
 
 
 def as_matrix(report: Report, normalize: bool) -> Matrix:
@@ -41,26 +36,20 @@ def as_matrix(report: Report, normalize: bool) -> Matrix:
     return matrix.normalized() if normalize else matrix
 
 
-def write(report: Report, format: str, output: str | None, unit: str, normalize: bool) -> None:
+def write(report: Report, format: str, output: str, unit: str, normalize: bool) -> None:
     matrix = as_matrix(report, normalize) if report["command"] == "matrix" else None
+    rows = report["results"]
     if format == "json":
-        if matrix:
-            cells = [[None if math.isnan(v) else v for v in row] for row in matrix.values.tolist()]
-            report = report | {"matrix": cells, "normalized": normalize}
-        writers.save(json.dumps(report) + "\n", output)
-    elif format == "table":
-        text = io.StringIO()
-        console = Console() if on_terminal(output) else Console(file=text, width=200)
-        if matrix:
-            heatmap.draw(matrix, console)
-        else:
-            console.print(Text(title(report), "bold"))
-            console.print(_table(report["results"], unit))
-        writers.save(text.getvalue(), output)
+        square = {"matrix": list(writers.cells(matrix)), "normalized": normalize} if matrix else {}
+        writers.save_json(report | square, output)
     elif matrix:
-        writers.write(matrix, format, output)
+        writers.write(matrix, format, output, on_terminal(output))
+    elif format == "csv":
+        writers.save_csv([rows[0], *(row.values() for row in rows)], output)
     else:
-        writers.save(_csv(report["results"]), output)
+        with writers.console(output, on_terminal(output)) as console:
+            console.print(Text(title(report), "bold"))
+            console.print(_table(rows, unit))
 
 
 def title(report: Report) -> str:
@@ -73,21 +62,8 @@ def title(report: Report) -> str:
     return ", ".join(filter(None, facts))
 
 
-def _csv(rows: list[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    for row in rows:
-        writer.writerow(writers.csv_safe(v) if isinstance(v, str) else v for v in row.values())
-    return text.getvalue()
-
-
-def _digits(value: float) -> str:
-    return f"{value:.{max(0, 3 - math.floor(math.log10(value)))}f}" if value else "0"
-
-
 def _size(size: int) -> str:
-    """Exact where that is short, as 64MiB is and 6 GB is not."""
+    """Returns the exact size if that is short, as 64MiB is, and otherwise a rounded one."""
     if len(exact := format_size(size)) <= 7:
         return exact
     return f"{_digits(size / 1e9)} GB" if size >= 1e9 else f"{_digits(size / 1e6)} MB"

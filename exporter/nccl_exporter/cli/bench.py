@@ -9,18 +9,13 @@ from typing import Any
 
 from nccl_exporter.bench import api, launchers, plot, progress, render
 from nccl_exporter.bench.options import COMMANDS, DTYPES, MODES, Benchmark, Launch, flag
+from nccl_exporter.cli import flags
 from nccl_exporter.config.units import parse_duration
 from nccl_exporter.errors import UsageError
+from nccl_exporter.matrix import writers
 from nccl_exporter.system.printable import printable
 
-_FORMAT_OF = {".json": "json", ".csv": "csv", ".npy": "npy", ".txt": "table"}
-
-
-def _duration(text: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+_duration = flags.parsed_by(parse_duration)
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -86,22 +81,13 @@ def _add_launch(add: Any) -> None:
 def _add_output(add: Any, command: str) -> None:
     formats = ("table", "json", "csv", *(["npy"] if command == "matrix" else []))
     add("--format", choices=formats, default=None, help="default: table on a terminal, else json")
-    add("--output", metavar="FILE", default=None, help="its suffix picks the default format")
+    add("--output", metavar="FILE", default="-", help="its suffix picks the default format")
     add("--plot", metavar="FILE", default=None, help="also draw a .png, .svg or .pdf")
     add("--verbose", action="store_true", default=False, help="show the workers' output at the end")
     if command == "matrix":
         add("--normalize", action="store_true", help="scale to 0..1, with a zero diagonal")
     elif "sizes" in COMMANDS[command].keys:
         add("--unit", choices=list(render.UNITS), help="for the table and the plot (default: GB/s)")
-
-
-def _format(args: argparse.Namespace) -> str:
-    to_file = args.output not in (None, "-")
-    default = "table" if render.on_terminal(args.output) else "json"
-    format = args.format or _FORMAT_OF.get(Path(args.output or "").suffix.lower(), default)
-    if format == "npy" and not (to_file and args.command == "matrix"):
-        raise UsageError("the npy format is for `bench matrix` with --output FILE")
-    return str(format)
 
 
 def _check_writable(path: str) -> None:
@@ -111,8 +97,8 @@ def _check_writable(path: str) -> None:
         raise UsageError(f"{path}: cannot write there; name a file in a writable directory")
 
 
-def _given(kind: type, args: argparse.Namespace) -> dict[str, Any]:
-    return {f.name: getattr(args, f.name) for f in dataclasses.fields(kind) if f.name in args}
+def _given(cls: type, args: argparse.Namespace) -> dict[str, Any]:
+    return {f.name: getattr(args, f.name) for f in dataclasses.fields(cls) if f.name in args}
 
 
 def _show_output(text: str) -> None:
@@ -123,7 +109,10 @@ def _show_output(text: str) -> None:
 def run(args: argparse.Namespace) -> int:
     args.command = args.command.replace("_", "-")
     benchmark, launch = Benchmark(**_given(Benchmark, args)), Launch(**_given(Launch, args))
-    format = _format(args)
+    default = "table" if render.on_terminal(args.output) else "json"
+    format = writers.choose_format(args.format, args.output, default)
+    if format == "npy" and args.command != "matrix":
+        raise UsageError("the npy format is for `bench matrix` with --output FILE")
     launched = launchers.detect(os.environ) if launch.world_size is None else None
     if not (launched.rank if launched else launch.starting_rank):
         if args.plot:

@@ -5,34 +5,29 @@ import asyncio
 import json
 import sys
 from typing import Any
-from urllib.parse import urlsplit
 
-from nccl_exporter.cli import client
+from nccl_exporter.cli import flags
 from nccl_exporter.config.units import parse_duration
-from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED, UsageError
+from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED
+from nccl_exporter.system.client import Client, NoDaemon
 from nccl_exporter.system.printable import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("table", "json"), default="table")
-    parser.add_argument("--timeout", default="10m", help="how long to wait (%(default)s)")
-    parser.add_argument(
-        "--config.file", dest="config_file", metavar="FILE", help="used if no daemon is running"
-    )
-    client.add_flags(parser)
+    duration = flags.parsed_by(parse_duration)
+    parser.add_argument("--timeout", type=duration, default="10m", help="how long to wait (10m)")
+    flags.add_config(parser)
+    flags.add_client(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    client, timeout = Client(args), args.timeout or None
     try:
-        timeout = parse_duration(args.timeout) or None
-    except ValueError as error:
-        raise UsageError(f"--timeout: {error}") from None
-    try:
-        status = client.request(args, "POST", "/api/v1/probe", timeout=timeout)
-    except client.NoDaemon:
+        status = client.request("POST", "/api/v1/probe", timeout)
+    except NoDaemon:
         # Measuring this machine says nothing about another one.
-        url = urlsplit(args.url if "://" in args.url else f"//{args.url}")
-        if url.hostname not in ("localhost", "127.0.0.1", "::1"):
+        if client.url.hostname not in ("localhost", "127.0.0.1", "::1"):
             raise
         print("No exporter is running, so this node is measured alone.", file=sys.stderr)
         status = asyncio.run(_measure_alone(args.config_file, timeout))
@@ -81,6 +76,8 @@ def _describe(status: dict[str, Any]) -> str:
         lines.append(f"Nothing was measured: {cause}.")
     elif status["skipped"]:
         lines.append(f"Part of the round was skipped: {status['skipped']}.")
+    # A daemon of an earlier release reports no problems.
+    lines += [f"problem {name}: {detail}" for name, detail in status.get("problems", {}).items()]
     findings = status["findings"]
     lines += [f"{f['component']} {f['reason']}: {f['evidence']}" for f in findings]
     lines += [f"note: {change}" for change in status["changes"] if findings]

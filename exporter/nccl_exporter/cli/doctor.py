@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from nccl_exporter.cli import client
+from nccl_exporter.cli import flags
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
 from nccl_exporter.daemon.settings import Settings, load_settings
@@ -19,38 +19,37 @@ from nccl_exporter.errors import EXIT_FAILED, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.state.file import StateFile
+from nccl_exporter.system.client import Client, NoDaemon
 from nccl_exporter.system.logs import configure_logging
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config.file", dest="config_file", metavar="FILE", help="used if no daemon is running"
-    )
+    flags.add_config(parser)
     parser.add_argument("--no-session", action="store_true", help="measure nothing")
-    client.add_flags(parser)
+    flags.add_client(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     configure_logging("warning", "logfmt")
-    _require_local(args.url)
+    client = Client(args)
+    _require_local(client.url.hostname)
     settings = load_settings(args.config_file) if args.config_file else None
     # Any other error ends the command: a daemon may be there, and in a session.
     try:
-        status = client.request(args, "GET", "/api/v1/status")
-    except client.NoDaemon:
+        status = client.request("GET", "/api/v1/status")
+    except NoDaemon:
         status = None
     report = Report(sys.stdout)
     if status is None:
         _without_daemon(report, args, (settings or load_settings(None)).config)
     else:
-        _with_daemon(report, args, status)
+        _with_daemon(report, client, status, not args.no_session)
     report.conclude()
     return EXIT_FAILED if report.problems else 0
 
 
-def _require_local(url: str) -> None:
-    """Only an address of this machine can be bound."""
-    host = client.parse_url(url).hostname
+def _require_local(host: str | None) -> None:
+    """Raises UsageError unless `host` has an address that can be bound, and so is this machine."""
     with contextlib.suppress(OSError, UnicodeError):
         for family, kind, _, _, address in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM):
             with contextlib.suppress(OSError), socket.socket(family, kind) as sock:
@@ -68,8 +67,8 @@ def _begin(report: Report, config: Config) -> None:
     report.lines(Settings(config, None, {}).text().splitlines())
 
 
-def _with_daemon(report: Report, args: argparse.Namespace, status: dict[str, Any]) -> None:
-    config = running.config_of(args)
+def _with_daemon(report: Report, client: Client, status: dict[str, Any], session: bool) -> None:
+    config = running.config_of(client)
     _begin(report, config)
     running.describe(report, status)
     devices = tuple(Device(**device) for device in status["devices"])
@@ -77,16 +76,16 @@ def _with_daemon(report: Report, args: argparse.Namespace, status: dict[str, Any
         status["backend"], devices, status["driver_version"], problem=status["problem"]
     )
     installation.devices(report, inventory)
-    Machine(report, config, inventory, running.process_of(args)).examine()
+    Machine(report, config, inventory, running.process_of(client)).examine()
     installation.peers(report, config, daemon_runs=True)
-    if not args.no_session:
+    if session:
         report.section("Session")
         try:
-            running.verbose_round(report, args)
-            status = client.request(args, "GET", "/api/v1/status")
+            running.verbose_round(report, client)
+            status = client.request("GET", "/api/v1/status")
         except UserError as error:
             report.problem(f"the daemon did not run a round: {error}")
-    running.findings(report, status)
+    running.problems(report, status)
 
 
 def _without_daemon(report: Report, args: argparse.Namespace, config: Config) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from nccl_exporter import __version__
 from nccl_exporter.errors import UserError
 
-#: Each command is a module here with `configure(parser)` and `run(args) -> int`. Only the chosen
+#: Each command has a module here with `configure(parser)` and `run(args) -> int`. Only the chosen
 #: one is imported, which keeps the daemon small.
 COMMANDS = {
     "serve": "run the exporter (the default)",
@@ -43,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         parser.error(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
     parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
-    module = importlib.import_module(f"nccl_exporter.cli.{command}")
+    name = "control" if command in ("pause", "resume", "reset") else command
+    module = importlib.import_module(f"nccl_exporter.cli.{name}")
+    parser.set_defaults(command=command)
     module.configure(parser)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A node's name must not crash a command in an ASCII locale.

@@ -4,8 +4,8 @@ import argparse
 import asyncio
 import sys
 
+from nccl_exporter.cli import flags
 from nccl_exporter.config.units import parse_address
-from nccl_exporter.errors import UsageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,11 +14,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     from nccl_exporter.system.logs import FORMATS, LEVELS
 
     add = parser.add_argument
-    add("--config.file", dest="config_file", metavar="FILE", help="every key is optional")
+    flags.add_config(parser, "every key is optional")
     add("--config.check", dest="check", action="store_true", help="check the config, and exit")
     add(
         "--web.listen-address",
         dest="listen",
+        type=flags.parsed_by(parse_address),
         default=":9746",
         metavar="HOST:PORT",
         help="(%(default)s)",
@@ -35,10 +36,6 @@ def run(args: argparse.Namespace) -> int:
     from nccl_exporter.outputs.web.config import load_web_config
     from nccl_exporter.system.logs import configure_logging
 
-    try:
-        listen = parse_address(args.listen)
-    except ValueError as error:
-        raise UsageError(f"--web.listen-address: {error}") from None
     settings = load_settings(args.config_file)
     if args.check:
         load_web_config(args.web_config)
@@ -47,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     configure_logging(args.level, args.format)
 
     async def serve() -> None:
-        await Daemon(settings, args.config_file).serve(listen, args.path, args.web_config)
+        await Daemon(settings, args.config_file).serve(args.listen, args.path, args.web_config)
 
     asyncio.run(serve())
     return 0

@@ -3,7 +3,6 @@
 Its own round is the verbose session: only the daemon can keep that apart from its other sessions.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -13,12 +12,12 @@ from typing import Any
 
 import psutil
 
-from nccl_exporter.cli import client
 from nccl_exporter.config.document import Document
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.peers.messages import ORDINARY
+from nccl_exporter.system.client import Client
 
 ROUND_SECONDS = 900.0
 
@@ -26,29 +25,24 @@ ROUND_SECONDS = 900.0
 _SERVING = re.compile(r"[^\0]*python[^\0/]*\0(-\w+\0)*([^\0]*/)?nccl[-_]exporter($|\0serve|\0-)")
 
 
-def config_of(args: argparse.Namespace) -> Config:
-    text = client.fetch(args, "GET", "/config").decode()
+def config_of(client: Client) -> Config:
+    text = client.fetch("GET", "/config").decode()
     return Config.model_validate(Document("/config", text).data)
 
 
-def process_of(args: argparse.Namespace) -> int:
-    """The daemon's PID if this user may look into it, else our own."""
-    port = client.parse_url(args.url).port
+def process_of(client: Client) -> int:
+    """Returns the daemon's PID if this user may inspect it, and otherwise our own."""
     with contextlib.suppress(psutil.Error):
         for sock in psutil.net_connections("tcp"):
-            if (
-                sock.status == psutil.CONN_LISTEN
-                and sock.pid
-                and sock.laddr
-                and sock.laddr.port == port
-            ):
+            listens = sock.status == psutil.CONN_LISTEN
+            if listens and sock.pid and sock.laddr and sock.laddr.port == client.url.port:
                 psutil.Process(sock.pid).environ()
                 return sock.pid
     return os.getpid()
 
 
 def stray_daemon() -> int | None:
-    """The PID of any daemon on this machine, whatever its port."""
+    """Returns the PID of any daemon on this machine, whatever its port."""
     for process in psutil.process_iter(["cmdline"]):
         if _SERVING.match("\0".join(process.info["cmdline"] or ())):
             return process.pid
@@ -73,22 +67,25 @@ def describe(report: Report, status: dict[str, Any]) -> None:
     tenants.judge(report, status["busy_reason"], "the daemon's log says which")
 
 
-def findings(report: Report, status: dict[str, Any]) -> None:
+def problems(report: Report, status: dict[str, Any]) -> None:
+    # A daemon of an earlier release reports no problems.
+    for name, detail in status.get("problems", {}).items():
+        report.problem(f"the exporter has the problem {name}: {detail}")
     for finding in status["findings"]:
         report.problem(f"a finding stands, {finding['reason']}: {finding['evidence']}")
 
 
-def verbose_round(report: Report, args: argparse.Namespace) -> None:
+def verbose_round(report: Report, client: Client) -> None:
     # Asked again, as the peers may have taken a while; `busy.policy: probe` would not decline.
-    status = client.request(args, "GET", "/api/v1/status")
+    status = client.request("GET", "/api/v1/status")
     if status["paused"] or status["busy_reason"]:
         report.fact("not run", "paused" if status["paused"] else f"busy ({status['busy_reason']})")
         return
-    earlier = _sessions(args)
-    result = client.request(args, "POST", "/api/v1/probe?verbose=1", timeout=ROUND_SECONDS)
+    earlier = _sessions(client)
+    result = client.request("POST", "/api/v1/probe?verbose=1", timeout=ROUND_SECONDS)
     if result["skipped"]:
         report.fact("skipped", result["skipped"])
-    for session in reversed([s for s in _sessions(args) if s not in earlier]):
+    for session in reversed([s for s in _sessions(client) if s not in earlier]):
         name = (
             f"pair session with {session['peer_node']}" if session["peer_node"] else "node session"
         )
@@ -97,7 +94,7 @@ def verbose_round(report: Report, args: argparse.Namespace) -> None:
         report.lines(session["log"].splitlines())
         if session["result"] not in ("success", "preempted"):
             report.problem(f"the {name} ended in {session['result']}: {session['error']}")
-    for link in client.request(args, "GET", "/api/v1/matrix")["links"]:
+    for link in client.request("GET", "/api/v1/matrix")["links"]:
         rate = link["bandwidth_bytes_per_second"]
         ends = "{src_node}/{src_device} -> {dst_node}/{dst_device}".format(**link)
         value = f"{rate / 1e9:.4g} GB/s at {link['size_bytes']} bytes" if rate else "no reading"
@@ -107,5 +104,5 @@ def verbose_round(report: Report, args: argparse.Namespace) -> None:
         report.fact(ends, f"{value}, {link['transport'] or 'unknown path'}{age}")
 
 
-def _sessions(args: argparse.Namespace) -> list[dict[str, Any]]:
-    return list(json.loads(client.fetch(args, "GET", "/logs")))
+def _sessions(client: Client) -> list[dict[str, Any]]:
+    return list(json.loads(client.fetch("GET", "/logs")))

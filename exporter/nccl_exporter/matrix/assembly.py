@@ -9,7 +9,7 @@ import numpy as np
 from nccl_exporter.config.units import format_size
 from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix.grid import Cell, Matrix, natural_key
-from nccl_exporter.matrix.sources import Reading, Survey
+from nccl_exporter.matrix.sources import ClusterLinks, LinkReading
 from nccl_exporter.model.readings import Endpoint, Link
 
 #: 200 MB of values.
@@ -22,18 +22,18 @@ Axis = Literal["node", "device"]
 
 
 def assemble(
-    survey: Survey,
+    links: ClusterLinks,
     by: Axis | None = None,
     size: int | None = None,
     backend: str | None = None,
     only: Collection[str] = (),
 ) -> Matrix:
-    """Between two nodes the slowest rail counts, as it does for a job.
+    """Returns the matrix. A cell between two nodes is their slowest rail, which limits a job.
 
     Backends are never mixed: TCP between hosts says nothing about the GPUs' links.
     """
-    readings = survey.readings
-    nodes = {*survey.nodes, *(n for r in readings for n in (r.link.src_node, r.link.dst_node))}
+    readings = links.readings
+    nodes = {*links.nodes, *(n for r in readings for n in (r.link.src_node, r.link.dst_node))}
     if unknown := set(only) - nodes:
         known = ", ".join(map(repr, sorted(nodes, key=natural_key)[:10]))
         raise UsageError(f"--node: there is no node {min(unknown)!r}; the first are {known}")
@@ -49,7 +49,7 @@ def assemble(
 
 
 def _fill(
-    readings: list[Reading], nodes: set[str], by: Axis, size: int | None, backend: str
+    readings: list[LinkReading], nodes: set[str], by: Axis, size: int | None, backend: str
 ) -> Matrix:
     axis = _axis(readings, nodes, by)
     index = {end: i for i, end in enumerate(axis)}
@@ -82,7 +82,7 @@ def _ends(link: Link, by: Axis) -> tuple[Endpoint, Endpoint]:
     return Endpoint(link.src_node, link.src_device), Endpoint(link.dst_node, link.dst_device)
 
 
-def _axis(readings: list[Reading], nodes: set[str], by: Axis) -> list[Endpoint]:
+def _axis(readings: list[LinkReading], nodes: set[str], by: Axis) -> list[Endpoint]:
     ends = {end for reading in readings for end in _ends(reading.link, by)}
     ends |= {Endpoint(node, "") for node in nodes - {end.node for end in ends}}
     if len(ends) > MAX_SIDE:
@@ -93,8 +93,8 @@ def _axis(readings: list[Reading], nodes: set[str], by: Axis) -> list[Endpoint]:
     return sorted(ends, key=lambda end: (natural_key(end.node), natural_key(end.device)))
 
 
-def _one_size_each(readings: list[Reading], size: int | None) -> Collection[Reading]:
-    """Unless a size is asked for, each link's largest: the slowest links have only a small one."""
+def _one_size_each(readings: list[LinkReading], size: int | None) -> Collection[LinkReading]:
+    """Picks `size`, or else each link's largest, since a very slow link has only a small one."""
     measured = [reading for reading in readings if reading.bandwidth and reading.size]
     sizes = {reading.size or 0 for reading in measured}
     if size and sizes and size not in sizes:
@@ -104,6 +104,6 @@ def _one_size_each(readings: list[Reading], size: int | None) -> Collection[Read
     return {r.link: r for r in sorted(wanted, key=lambda reading: reading.size or 0)}.values()
 
 
-def _usual_size(readings: Iterable[Reading]) -> int | None:
+def _usual_size(readings: Iterable[LinkReading]) -> int | None:
     counts = Counter(reading.size or 0 for reading in readings)
     return max(counts, key=lambda size: (counts[size], size), default=None)

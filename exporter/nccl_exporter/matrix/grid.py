@@ -33,7 +33,7 @@ class Matrix:
     is_normalized: bool = False
 
     def normalized(self) -> Self:
-        """Divided by the fastest cell, so the slowest stays above 0. The diagonal is 0."""
+        """Returns the cells divided by the fastest, with 0 on the diagonal and nowhere else."""
         values = self.values.copy()
         np.fill_diagonal(values, 0.0)
         peak = np.nanmax(values, initial=0.0) or 1.0
@@ -41,7 +41,7 @@ class Matrix:
         return replace(self, values=values / peak, expected=expected, is_normalized=True)
 
     def shares(self) -> NDArray[np.float64]:
-        """Each cell over its expected value or, lacking one, over the median cell."""
+        """Returns each cell over its expected value or, lacking one, over the median cell."""
         values = self.values.copy()
         np.fill_diagonal(values, np.nan)
         measured = values[values > 0]

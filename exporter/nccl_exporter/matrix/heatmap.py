@@ -1,7 +1,6 @@
 """A matrix in the terminal. It reads the same without colour, and without red and green."""
 
 import math
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -36,21 +35,16 @@ _UNMEASURED = Shade(math.nan, ".", "dim", "not measured")
 
 
 def draw(matrix: Matrix, console: Console) -> None:
-    """Numbers where they fit the width, and one character a cell where they do not."""
+    """Prints numbers if they fit the width, and otherwise one character for each cell."""
     shares = matrix.shares()
     for cell in matrix.down:
         shares[cell] = _DOWN
     unit, scale = _unit(matrix)
-    facts = [
-        unit,
-        matrix.backend,
-        matrix.size_bytes and f"{format_size(matrix.size_bytes)} messages",
-    ]
-    title = ", ".join(printable(fact) for fact in facts if fact)
+    size = matrix.size_bytes and f"{format_size(matrix.size_bytes)} messages"
+    title = ", ".join(printable(fact) for fact in (unit, matrix.backend, size) if fact)
+    width = console.width
     lines = [Text(f"Bandwidth from row to column ({title})", "bold")]
-    lines += _numbers(matrix, shares, scale, console.width) or _glyphs(
-        matrix, shares, console.width
-    )
+    lines += _numbers(matrix, shares, scale, width) or _glyphs(matrix, shares, width)
     lines += [Text(), *_legend(matrix), *_worst(matrix, shares, unit, scale)]
     for line in lines:
         console.print(line, soft_wrap=True)
@@ -66,15 +60,13 @@ def _shade(share: float) -> Shade:
     return next((shade for shade in _SHADES if share >= shade.at_least), _UNMEASURED)
 
 
-def _number(value: float) -> str:
-    """Three significant digits, so that a crawling link does not round to zero."""
-    if not value > 0:
-        return "0" if value == 0 else "."
-    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+def rounded(value: float, digits: int = 3) -> str:
+    """Keeps significant digits, so that the rate of a very slow link does not round to zero."""
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
 def _name(label: str) -> str:
-    """Long names differ at their start or at their end, so the middle goes."""
+    """Shortens a long name in the middle, since names differ at their start or their end."""
     name, half = printable(label), LABEL_WIDTH // 2 - 1
     return name if len(name) <= LABEL_WIDTH else f"{name[:half]}..{name[-half:]}"
 
@@ -87,7 +79,7 @@ def _text(matrix: Matrix, cell: Cell, scale: float) -> str:
     value = float(matrix.values[cell]) / scale
     if math.isnan(value):
         return "down" if cell in matrix.down else "" if cell[0] == cell[1] else "."
-    return _number(value) + "*" * (cell in matrix.other_size)
+    return rounded(value) + "*" * (cell in matrix.other_size)
 
 
 def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: int) -> list[Text]:
@@ -115,7 +107,7 @@ def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: in
 
 
 def _glyphs(matrix: Matrix, shares: NDArray[np.float64], room: int) -> list[Text]:
-    """Past the terminal's width a character stands for a square of cells, and shows the worst."""
+    """Draws a character for each cell, or for the worst of a square if the terminal is narrow."""
     names = [_name(label) for label in matrix.labels]
     if not names:
         return []
@@ -150,7 +142,7 @@ def _legend(matrix: Matrix) -> list[Text]:
 def _worst(matrix: Matrix, shares: NDArray[np.float64], unit: str, scale: float) -> list[Text]:
     poor = sorted(np.argwhere(shares < _SHADES[0].at_least).tolist(), key=lambda c: shares[*c])
     lines = [Text(), Text("Slowest", "bold")] if poor else []
-    for i, j in islice(poor, LISTED):
+    for i, j in poor[:LISTED]:
         state = f"{_text(matrix, (i, j), scale)} {unit} ({shares[i, j] * 100:.3g} %)"
         if (i, j) in matrix.down:
             state = "a link is down"

@@ -1,55 +1,86 @@
-"""A matrix as JSON, CSV or a NumPy file. A pair that was not measured is null, empty or NaN."""
+"""Writes tables, JSON, CSV and NumPy files. A cell that was not measured is null, empty or NaN."""
 
+import contextlib
 import csv
 import io
 import json
 import math
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
 
 from nccl_exporter.errors import UsageError
+from nccl_exporter.matrix import heatmap
 from nccl_exporter.matrix.grid import Matrix
 from nccl_exporter.system.printable import printable
 
+FORMATS = ("table", "json", "csv", "npy")
+
 
 def csv_safe(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula, nor a terminal as an escape."""
+    """Returns text that a spreadsheet will not run as a formula, nor a terminal as an escape."""
     text = printable(text, keep="\n")
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def write(matrix: Matrix, format: str, output: str | None) -> None:
-    """To stdout if there is no output. `NAME.npy` gets its axis labels in `NAME.labels.json`."""
-    if format == "json":
-        save(json.dumps({**_description(matrix), "values": list(_rows(matrix))}) + "\n", output)
-    elif format == "csv":
-        save(_csv(matrix), output)
-    elif output in (None, "-"):
+def choose_format(given: str | None, output: str, default: str) -> str:
+    """Returns the format that was given, or else the one of the output's suffix."""
+    suffix = Path(output).suffix[1:].lower().replace("txt", "table")
+    format = given or (suffix if suffix in FORMATS else default)
+    if format == "npy" and output == "-":
         raise UsageError("--format npy needs --output FILE")
+    return format
+
+
+def write(matrix: Matrix, format: str, output: str, on_terminal: bool = False) -> None:
+    """Writes to a file, or to stdout for `-`. `NAME.npy` has its labels in `NAME.labels.json`."""
+    if format == "table":
+        with console(output, on_terminal) as screen:
+            heatmap.draw(matrix, screen)
+    elif format == "json":
+        save_json({**_description(matrix), "values": list(cells(matrix))}, output)
+    elif format == "csv":
+        rows = ([label, *row] for label, row in zip(matrix.labels, cells(matrix), strict=True))
+        save_csv(chain([["source", *matrix.labels]], rows), output)
     else:
-        buffer = io.BytesIO()
-        np.save(buffer, matrix.values, allow_pickle=False)
-        _save_bytes(buffer.getvalue(), str(output))
-        labels = f"{str(output).removesuffix('.npy')}.labels.json"
-        save(json.dumps(_description(matrix)) + "\n", labels)
+        np.save(buffer := io.BytesIO(), matrix.values, allow_pickle=False)
+        _save(buffer.getvalue(), output)
+        save_json(_description(matrix), f"{output.removesuffix('.npy')}.labels.json")
 
 
-def save(text: str, output: str | None) -> None:
-    if output in (None, "-"):
-        sys.stdout.write(text)
-    else:
-        _save_bytes(text.encode(), str(output))
+def cells(matrix: Matrix) -> Iterator[list[float | None]]:
+    return ([v if math.isfinite(v) else None for v in row.tolist()] for row in matrix.values)
 
 
-def _save_bytes(content: bytes, path: str) -> None:
+def save_json(document: object, output: str) -> None:
+    _save(json.dumps(document) + "\n", output)
+
+
+def save_csv(rows: Iterable[Iterable[object]], output: str) -> None:
+    safe = ([csv_safe(v) if isinstance(v, str) else v for v in row] for row in rows)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(safe)
+    _save(text.getvalue(), output)
+
+
+@contextlib.contextmanager
+def console(output: str, on_terminal: bool) -> Iterator[Console]:
+    text = io.StringIO()
+    yield Console() if on_terminal else Console(file=text, width=200, color_system=None)
+    _save(text.getvalue(), output)
+
+
+def _save(content: str | bytes, output: str) -> None:
+    if output == "-":
+        print(content, end="")
+        return
     try:
-        Path(path).write_bytes(content)
+        Path(output).write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:
-        raise UsageError(f"{path}: cannot write the file: {error.strerror}") from None
+        raise UsageError(f"{output}: cannot write the file: {error.strerror}") from None
 
 
 def _description(matrix: Matrix) -> dict[str, Any]:
@@ -63,17 +94,3 @@ def _description(matrix: Matrix) -> dict[str, Any]:
         "down": sorted(matrix.down),
         "other_size": sorted(matrix.other_size),
     }
-
-
-def _rows(matrix: Matrix) -> Iterator[list[float | None]]:
-    for row in matrix.values:
-        yield [value if math.isfinite(value) else None for value in row.tolist()]
-
-
-def _csv(matrix: Matrix) -> str:
-    labels = [csv_safe(label) for label in matrix.labels]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["source", *labels])
-    writer.writerows([label, *row] for label, row in zip(labels, _rows(matrix), strict=True))
-    return text.getvalue()

@@ -34,70 +34,49 @@ class Refused(UserError):
         self.status = status
 
 
-def add_flags(parser: argparse.ArgumentParser, url: bool = True) -> None:
-    group = parser.add_argument_group("reaching the server")
-    if url:
-        group.add_argument("--url", default=DEFAULT_URL, help="the exporter (%(default)s)")
-        group.add_argument(
-            "--token-file", metavar="FILE", help="the shared token; needed from another machine"
-        )
-    group.add_argument("--ca-file", metavar="FILE", help="trust this CA for https")
-    group.add_argument("--cert-file", metavar="FILE", help="a client certificate")
-    group.add_argument("--key-file", metavar="FILE", help="the client certificate's key")
-    group.add_argument("--username", metavar="NAME", help="for basic auth")
-    group.add_argument("--password-file", metavar="FILE", help="for basic auth")
+class Client:
+    """Calls the server that the command's `--url` names, with the credentials in its flags."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self.url = args, _parse_url(args.url)
+
+    def request(self, method: str, path: str, timeout: float | None = 30.0) -> dict[str, Any]:
+        """Returns the JSON object that the server answers."""
+        data = _json(self.fetch(method, path, timeout))
+        if not isinstance(data, dict):
+            raise Refused(f"the answer to {path.partition('?')[0]} is not a JSON object", 200)
+        return data
+
+    def fetch(self, method: str, path: str, timeout: float | None = 30.0) -> bytearray:
+        """Returns a successful answer's body. No proxy or redirect ever sees the credentials."""
+        url = self.url
+        where = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        headers = _headers(self._args, url)
+        connection = _connection(self._args, url, min(CONNECT_SECONDS, timeout or CONNECT_SECONDS))
+        base = quote(url.path.rstrip("/").removesuffix("/metrics"), safe="/%:@")
+        try:
+            connection.connect()
+            connection.sock.settimeout(timeout)
+            connection.request(method, base + path, headers=headers)
+            response = connection.getresponse()
+            content = _read(response, where)
+        except ConnectionRefusedError:
+            raise NoDaemon(f"nothing listens at {where}; is the exporter running?") from None
+        except TimeoutError:
+            raise UserError(f"{where} did not answer in time") from None
+        except (OSError, http.client.HTTPException, UnicodeError) as error:
+            cause = printable(str(error) or type(error).__name__)[:300]
+            raise UserError(f"cannot talk to {where}: {cause}{_hint(error, url)}") from None
+        finally:
+            connection.close()
+        if response.status != 200:
+            cause = printable(_cause(response, content), keep="\n")[:4000]
+            place = where + base + path.partition("?")[0]
+            raise Refused(f"{place} answered {response.status}: {cause}", response.status)
+        return content
 
 
-def request(
-    args: argparse.Namespace,
-    method: str,
-    path: str,
-    body: object = None,
-    timeout: float | None = 30.0,
-) -> dict[str, Any]:
-    """The JSON object that the server answers."""
-    data = _json(fetch(args, method, path, body, timeout))
-    if not isinstance(data, dict):
-        raise Refused(f"the answer to {path.partition('?')[0]} is not a JSON object", 200)
-    return data
-
-
-def fetch(
-    args: argparse.Namespace,
-    method: str,
-    path: str,
-    body: object = None,
-    timeout: float | None = 30.0,
-) -> bytearray:
-    """The body of a successful answer. No proxy or redirect ever sees the credentials."""
-    url = parse_url(args.url)
-    where = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-    headers = _headers(args, url)
-    connection = _connection(args, url, min(CONNECT_SECONDS, timeout or CONNECT_SECONDS))
-    base = quote(url.path.rstrip("/").removesuffix("/metrics"), safe="/%:@")
-    try:
-        connection.connect()
-        connection.sock.settimeout(timeout)
-        connection.request(method, base + path, None if body is None else json.dumps(body), headers)
-        response = connection.getresponse()
-        content = _read(response, where)
-    except ConnectionRefusedError:
-        raise NoDaemon(f"nothing listens at {where}; is the exporter running?") from None
-    except TimeoutError:
-        raise UserError(f"{where} did not answer in time") from None
-    except (OSError, http.client.HTTPException, UnicodeError) as error:
-        cause = printable(str(error) or type(error).__name__)[:300]
-        raise UserError(f"cannot talk to {where}: {cause}{_hint(error, url)}") from None
-    finally:
-        connection.close()
-    if response.status != 200:
-        cause = printable(_cause(response, content), keep="\n")[:4000]
-        place = where + base + path.partition("?")[0]
-        raise Refused(f"{place} answered {response.status}: {cause}", response.status)
-    return content
-
-
-def parse_url(text: str) -> SplitResult:
+def _parse_url(text: str) -> SplitResult:
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
         if url.scheme in ("http", "https") and url.hostname and url.port != 0:
