@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from nccl_exporter.model.hardware import Device
 from nccl_exporter.model.readings import Path
 from nccl_exporter.sessions.environment import make_job
-from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
+from nccl_exporter.sessions.nccl_log import NcclLog, join_halves, whole_rails
 from nccl_exporter.sessions.rendezvous import Rendezvous
 
 SEND = "Channel 00/1 : 0[0] -> 8[0] [send] via NET/"
@@ -99,6 +99,15 @@ CASES = {
         ["NET/OFI Selected provider is tcp, fabric is x (found 1 nics)", SEND + "AWS Libfabric/0"],
         Path("socket"),
     ),
+    "UCX": ([TWO_PORTS, SEND + "UCX/1/GDRDMA"], Path("ib", "mlx5_1:1", "", True)),
+    "gIB": (
+        ["NET/gIB : Using [0]mlx5_0:1/RoCE [RO]; OOB eth0:192.0.2.1<0>", SEND + "gIB/0/GDRDMA"],
+        Path("roce", "mlx5_0:1", "", True),
+    ),
+    "gIB without its list": (
+        ["NET/gIB : GPU Direct RDMA Enabled for HCA 3 'mlx5_3'", SEND + "gIB/3/GDRDMA"],
+        Path("roce", "mlx5_3", "", True),
+    ),
     "another plugin": ([SEND + "FasTrak/3/GDRDMA"], Path("net", "", "", True)),
     "only the collectives' way": (["Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0"], None),
     "only the way back": (["Channel 00/1 : 8[1] -> 0[0] via P2P/IPC"], None),
@@ -121,6 +130,13 @@ def test_gpudirect_needs_both_ends():
     halves = Path("ib", "mlx5_0:1", "", True), Path("ib", "", "mlx5_1:1", False)
     assert join_halves(*halves) == Path("ib", "mlx5_0:1", "mlx5_1:1", False)
     assert join_halves(None, None).transport == "unknown"
+
+
+def test_the_first_efa_device_stands_for_all_of_its_rail():
+    rails = [("rdmap85s0:1", "rdmap86s0:1"), ("rdmap87s0:1", "rdmap88s0:1")]
+    assert whole_rails("rdmap86s0", rails) == "rdmap85s0:1+rdmap86s0:1"
+    assert whole_rails("rdmap86s0+rdmap88s0", rails).count("+") == 3
+    assert [whole_rails(logged, rails) for logged in ("rdmap16s27", "")] == ["rdmap16s27", ""]
 
 
 def test_a_warning_outlasts_any_amount_of_routine():

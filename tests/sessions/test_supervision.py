@@ -80,6 +80,7 @@ def test_running_out_of_memory_keeps_the_earlier_probes(rig, backend):
     outcome = rig.session(inventory_of(backend, 2), [QUICK, huge])
     assert (outcome.result, outcome.suspect_links) == ("error", False)
     assert "memory" in outcome.error
+    assert (outcome.problem, outcome.failed_devices) == ("out_of_memory", ())
     assert outcome.completed == ("quick",)
 
 
@@ -145,7 +146,11 @@ def test_a_partner_that_never_comes_is_no_fault_of_the_links(rig):
     assert "not all ranks arrived" in outcome.error
 
 
-def test_an_interface_that_does_not_exist_is_named_with_the_workers_output(rig):
+@pytest.mark.parametrize("exists", [False, True])
+def test_an_unusable_interface_is_named_and_is_a_problem(rig, monkeypatch, exists):
+    if exists:
+        # It is gone by the time that the worker looks.
+        monkeypatch.setattr(psutil, "net_if_addrs", (psutil.net_if_addrs() | {"nope0": []}).copy)
     plan = plan_of(cpus(1), [QUICK], nodes="ab")
 
     async def both():
@@ -164,7 +169,14 @@ def test_an_interface_that_does_not_exist_is_named_with_the_workers_output(rig):
     first, second = rig.run(both())
     assert first.result == second.result == "error"
     assert "nope0" in second.error
-    assert "cpu0: Traceback" in second.log
+    assert (second.problem, second.suspect_links, first.problem) == ("no_interface", False, "")
+    assert ("cpu0: Traceback" in second.log) == exists
+    assert exists or not first.suspect_links
+
+
+def test_a_node_session_ignores_a_configured_interface(rig, monkeypatch):
+    monkeypatch.setattr(rig.forkserver, "env", {"GLOO_SOCKET_IFNAME": "nope0"})
+    assert rig.session(cpus(2), [QUICK]).result == "success"
 
 
 def test_workers_listen_on_loopback_alone_and_only_during_the_session(rig):
@@ -203,6 +215,7 @@ def test_nccl_without_a_usable_gpu_is_an_error_and_never_gloo(rig):
     outcome = rig.session(inventory, [QUICK])
     assert (outcome.result, outcome.measurements, outcome.suspect_links) == ("error", (), False)
     assert "cannot use NCCL" in outcome.error
+    assert outcome.problem == "workers_fail"
 
 
 def test_workers_die_with_the_daemon_and_the_daemon_has_no_torch():
@@ -233,6 +246,9 @@ def test_a_forkserver_that_cannot_import_torch_says_why(rig, tmp_path):
     forkserver = Forkserver({"PYTHONPATH": str(tmp_path)})
     with pytest.raises(SessionError, match=r"ImportError: libcudnn\.so\.9"):
         rig.run(forkserver.start(300))
+    with Rendezvous.listen("127.0.0.1") as here:
+        outcome = rig.run(run_session(forkserver, plan_of(cpus(2), [QUICK]), "a", cpus(2), here))
+    assert outcome.problem == "workers_fail"
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import asyncio
 import pickle
 import sys
 
-from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.config.schema import Config
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
@@ -21,13 +22,11 @@ def answer(value):
 async def main(node):
     forkserver = Forkserver({})
     await forkserver.start(300)
-    answer("ready")
+    answer(await read_inventory(Config()))
     while sys.stdin.buffer.peek():
-        plan, host, port, interfaces = pickle.load(sys.stdin.buffer)
-        devices = tuple(Device(place.device) for place in plan.ranks if place.node == node)
+        plan, inventory, forkserver.env, host, port, interfaces = pickle.load(sys.stdin.buffer)
         with Rendezvous.remote(host, port) if port else Rendezvous.listen(host) as rendezvous:
             answer(rendezvous.port)
-            inventory = Inventory("gloo", devices)
             answer(
                 await run_session(
                     forkserver, plan, node, inventory, rendezvous, interfaces=interfaces

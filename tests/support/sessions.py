@@ -105,7 +105,8 @@ class LabPair:
             )
             for node in self.nodes
         ]
-        assert [pickle.load(side.stdout) for side in self._sides] == ["ready", "ready"]
+        #: What each node found when it started.
+        self.inventories = [pickle.load(side.stdout) for side in self._sides]
         return self
 
     def __exit__(self, *_):
@@ -116,10 +117,15 @@ class LabPair:
     def session(self, probes, rails=(0,), **settings):
         """Both nodes' outcomes. With no rails, the one rank finds its own interface."""
         inventory = Inventory("gloo", tuple(Device(f"cpu{rail}") for rail in rails or (0,)))
-        plan, port = plan_of(inventory, probes, self.nodes, **settings), 0
-        for side in self._sides:
-            interfaces = [f"rail{rail}" for rail in rails]
-            pickle.dump((plan, self.lab.address(self.nodes[0]), port, interfaces), side.stdin)
+        plan = plan_of(inventory, probes, self.nodes, **settings)
+        return self.run(plan, [inventory] * 2, interfaces=[f"rail{rail}" for rail in rails])
+
+    def run(self, plan, inventories, env=None, interfaces=()):
+        """The outcomes of the nodes in the plan, which are the first or both."""
+        sides, port = self._sides[: 1 + (plan.scope == "pair")], 0
+        host = self.lab.address(self.nodes[0])
+        for side, inventory in zip(sides, inventories, strict=False):
+            pickle.dump((plan, inventory, env or {}, host, port, interfaces), side.stdin)
             side.stdin.flush()
             port = pickle.load(side.stdout)
-        return [pickle.load(side.stdout) for side in self._sides]
+        return [pickle.load(side.stdout) for side in sides]

@@ -12,8 +12,7 @@ from nccl_exporter.cli import flags
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
 from nccl_exporter.daemon.settings import Settings, load_settings
-from nccl_exporter.doctor import alone, installation, running
-from nccl_exporter.doctor.machine import Machine
+from nccl_exporter.doctor import alone, installation, machine, running
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.errors import EXIT_FAILED, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
@@ -76,7 +75,7 @@ def _with_daemon(report: Report, client: Client, status: dict[str, Any], session
         status["backend"], devices, status["driver_version"], problem=status["problem"]
     )
     installation.devices(report, inventory)
-    Machine(report, config, inventory, running.process_of(client)).examine()
+    machine.examine(report, config, inventory, running.process_of(client))
     installation.peers(report, config, daemon_runs=True)
     if session:
         report.section("Session")
@@ -106,7 +105,7 @@ def _without_daemon(report: Report, args: argparse.Namespace, config: Config) ->
     else:
         inventory = asyncio.run(read_inventory(config))
         installation.devices(report, inventory)
-    Machine(report, config, inventory, os.getpid()).examine()
+    machine.examine(report, config, inventory, os.getpid())
     installation.peers(report, config, daemon_runs=False)
     if paused:
         return

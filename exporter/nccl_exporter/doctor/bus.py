@@ -13,7 +13,7 @@ def examine(report: Report, sysfs: str, inventory: Inventory, variables: Mapping
         return
     report.section("PCI bus")
     listed = [device.pci_bus_id for device in inventory.devices if device.pci_bus_id]
-    missing = pci.unlisted(gpus, listed) if listed else []
+    missing = pci.gpus(sysfs, without=listed) if listed else []
     for gpu in gpus:
         if pci.has_fallen_off(gpu):
             report.fact(gpu.name, "does not answer")

@@ -5,11 +5,9 @@ from pathlib import Path
 
 from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.hardware.ports import read_ports
+from nccl_exporter.hardware.ports import NATIVE_LAYERS, port_directories, read_ports
 from nccl_exporter.hardware.sysfs import read
 
-#: NCCL drives these itself. EFA's is "Unknown", and needs a plugin.
-_NATIVE = {"InfiniBand", "Ethernet"}
 # The three that NCCL itself looks for.
 _PEER_MEMORY = (
     "module/nvidia_peermem/version",
@@ -44,7 +42,7 @@ def examine(report: Report, sysfs: str, pid: int, environment: Environment, need
         report.problem("libibverbs.so.1 is not found; install the RDMA user libraries")
     if driven == 0:
         report.problem("libibverbs lists no device; install its providers (ibverbs-providers)")
-    if not layers & _NATIVE:
+    if not layers & NATIVE_LAYERS:
         if not plugin:
             report.problem(
                 "the active ports are neither InfiniBand nor RoCE, and NCCL has no network "
@@ -56,16 +54,13 @@ def examine(report: Report, sysfs: str, pid: int, environment: Environment, need
 
 def _ports(report: Report, sysfs: str) -> set[str]:
     """Lists them, and returns the link layers of those that are active."""
-    ports, layers = read_ports(sysfs), set()
+    ports, folders, layers = read_ports(sysfs), port_directories(sysfs), set()
     for port in ports:
-        device, _, number = port.name.rpartition(":")
-        folder = Path(sysfs, "class/infiniband", device)
-        layer, state, physical = (
-            read(folder / "ports" / number / name) for name in ("link_layer", "state", "phys_state")
-        )
+        folder = folders.get(port.name, Path(sysfs))
+        layer, state, physical = (read(folder / n) for n in ("link_layer", "state", "phys_state"))
         # INIT with LinkUp is a missing subnet manager, and DOWN with Polling a cable.
         why = ", ".join(text.partition(": ")[2] for text in (state, physical) if text)
-        firmware = read(folder / "fw_ver")
+        firmware = read(folder / "../../fw_ver")
         facts = ["active" if port.active else f"NOT active ({why})", layer, port.rate]
         facts.append(firmware and f"firmware {firmware}")
         report.fact(port.name, ", ".join(filter(None, facts)))

@@ -2,21 +2,39 @@
 
 from pathlib import Path
 
-from nccl_exporter.hardware.sysfs import read
+from nccl_exporter.hardware.sysfs import INTERFACES, RDMA_DEVICES, find, read
 from nccl_exporter.model.hardware import Port
+
+#: The link layers that NCCL drives itself. EFA's is "Unknown", and needs a plugin.
+NATIVE_LAYERS = {"InfiniBand", "Ethernet"}
+
+
+def port_directories(sysfs: str) -> dict[str, Path]:
+    """The directory of each RDMA port, by its name."""
+    ports = find(Path(sysfs, RDMA_DEVICES), "*/ports/*")
+    return {f"{port.parents[1].name}:{port.name}": port for port in ports}
+
+
+def physical_interfaces(sysfs: str) -> list[Path]:
+    return find(Path(sysfs, INTERFACES), "*/device")
 
 
 def read_ports(sysfs: str) -> tuple[Port, ...]:
-    """The RDMA ports. One whose state cannot be read is left out, as that is not "down"."""
-    try:
-        directories = sorted(Path(sysfs, "class/infiniband").glob("*/ports/*"))
-    except OSError:
-        return ()
+    """The RDMA ports, less those whose state is unreadable or is another namespace's business."""
     return tuple(
-        Port(f"{port.parents[1].name}:{port.name}", state.endswith("ACTIVE"), read(port / "rate"))
-        for port in directories
+        Port(name, state.endswith("ACTIVE"), read(port / "rate"))
+        for name, port in port_directories(sysfs).items()
         if (state := read(port / "state"))
+        if state.endswith("ACTIVE") or not _was_moved(sysfs, port)
     )
+
+
+def _was_moved(sysfs: str, port: Path) -> bool:
+    """Whether a RoCE port's interface is in another network namespace, so that it reads as down."""
+    interfaces = port.parents[1] / "device/net"
+    hidden = read(port / "link_layer") == "Ethernet" and not find(interfaces, "*")
+    # A pod that has a network of its own sees no NIC's interface, moved or not.
+    return hidden and bool(physical_interfaces(sysfs))
 
 
 def nic_model(sysfs: str, nic: str) -> str:
@@ -24,11 +42,8 @@ def nic_model(sysfs: str, nic: str) -> str:
 
     The negotiated rate is no part of it: a port that trained low must stay among its equals.
     """
-    for directory in (
-        Path(sysfs, "class/infiniband", nic.partition(":")[0]),
-        Path(sysfs, "class/net", nic),
-    ):
-        ids = [read(directory / "device" / key).removeprefix("0x") for key in ("vendor", "device")]
+    for folder in (Path(sysfs, RDMA_DEVICES, nic.partition(":")[0]), Path(sysfs, INTERFACES, nic)):
+        ids = [read(folder / "device" / key).removeprefix("0x") for key in ("vendor", "device")]
         if all(ids):
-            return "/".join(filter(None, [":".join(ids), read(directory / "board_id")]))
+            return "/".join(filter(None, [":".join(ids), read(folder / "board_id")]))
     return ""

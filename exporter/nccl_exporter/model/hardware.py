@@ -1,5 +1,6 @@
 """What a node has to probe with."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -30,6 +31,10 @@ class Inventory:
     #: How two local devices are wired, by their names, such as "nvlink18" or "host_bridge".
     distances: dict[tuple[str, str], str] = field(default_factory=dict)
     problem: str = ""
+    #: What NCCL's own files set, beyond the environment and the config's `env`.
+    nccl_conf: dict[str, str] = field(default_factory=dict)
+    #: NCCL's data goes over TCP, and the node has several NICs that it could take.
+    several_tcp_nics: bool = False
 
 
 class Port(NamedTuple):
@@ -38,6 +43,11 @@ class Port(NamedTuple):
     name: str
     active: bool
     rate: str = ""
+
+    @property
+    def gigabits(self) -> float:
+        """The negotiated rate in Gb/s, or 0 if it is not known."""
+        return float(found[0]) if (found := re.match(r"\d+(\.\d+)?", self.rate)) else 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from nccl_exporter.hardware import pci
 from nccl_exporter.model.readings import Measurement
 from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes import pattern
@@ -30,10 +30,7 @@ def local_cpus(cpulist: str) -> set[int]:
 
 
 def cpus_near(pci_bus_id: str, sysfs: str = "/sys") -> set[int]:
-    """Takes NVML's form of the address, whose domain has eight digits where sysfs has four."""
-    domain, _, rest = pci_bus_id.lower().partition(":")
-    address = f"{int(domain, 16):04x}:{rest}"
-    return local_cpus(Path(sysfs, "bus/pci/devices", address, "local_cpulist").read_text())
+    return local_cpus((pci.directory(sysfs, pci_bus_id) / "local_cpulist").read_text())
 
 
 def host_footprint(rank: Rank, size: int) -> int:

@@ -15,17 +15,13 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from nccl_exporter.errors import UserError
+from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.probes.clock import CudaClock, HostClock
 from nccl_exporter.probes.memory import require_host_memory
 
 #: torch's timeouts cannot be relied on, so the supervisor keeps the deadlines.
 _FOREVER = timedelta(days=7)
-#: What this node lacks or has set up wrongly. A CUDA error that names NVLink is a link's.
-_LOCAL_TROUBLE = re.compile(
-    r"out of memory|allocate memory|bad_alloc|cuda (error|failure)(?!.*nvlink)|no space left"
-    r"|creating shared memory|too many open files|ncclInvalidUsage|MNNVL.* is available but not",
-    re.IGNORECASE,
-)
+_NO_FABRIC = re.compile(r"error 802\b|system not yet initialized", re.IGNORECASE)
 
 
 class Emit(Protocol):
@@ -40,22 +36,22 @@ def versions() -> dict[str, str]:
 
 def describe(error: Exception) -> str:
     """The error on one line, without torch's C++ stack."""
+    if _NO_FABRIC.search(str(error)):
+        return PROBLEMS["fabric_manager"]
     words = str(error).partition("\nException raised from")[0].split()
     return " ".join(words)[:600] or type(error).__name__
 
 
 @contextlib.contextmanager
 def reporting(emit: Emit) -> Iterator[None]:
-    """Ends with the event `done` or `failed`. A `local` failure is no fault of the links."""
+    """Ends with the event `done` or `failed`. A `local` failure is none of a library's."""
     try:
         yield
     except UserError as error:
         emit("failed", error=str(error), local=True)
     except Exception as error:
         traceback.print_exc(limit=-4)
-        message = describe(error)
-        local = not isinstance(error, RuntimeError) or bool(_LOCAL_TROUBLE.search(message))
-        emit("failed", error=message, local=local)
+        emit("failed", error=describe(error), local=not isinstance(error, RuntimeError))
     else:
         emit("done")
 
@@ -80,7 +76,7 @@ def open_store(job: Mapping[str, Any], listen_fd: int | None = None) -> PrefixSt
 
 
 class Rank:
-    """Ranks talk through the store, where waiting spins no GPU and loads no measured link."""
+    """One rank. It meets the others through the store, which loads no GPU and no measured link."""
 
     def __init__(self, job: Mapping[str, Any], listen_fd: int | None, seed: str = "") -> None:
         self.index: int = job["rank"]
@@ -99,8 +95,15 @@ class Rank:
     def join(self) -> None:
         """Makes the CUDA context and the process group. Call it once all ranks have met."""
         if self.on_gpu:
-            if not (dist.is_nccl_available() and torch.cuda.is_available()):
-                raise UserError(f"torch {torch.__version__} cannot use NCCL on this GPU")
+            unusable = f"torch {torch.__version__} cannot use NCCL on this GPU"
+            if not dist.is_nccl_available():
+                raise UserError(unusable)
+            try:
+                torch.cuda.init()  # type: ignore[no-untyped-call]
+            except RuntimeError as error:
+                if _NO_FABRIC.search(str(error)):
+                    raise
+                raise UserError(f"{unusable}: {describe(error)}") from error
             torch.cuda.set_device(self.device)
         dist.init_process_group(
             "nccl" if self.on_gpu else "gloo",

@@ -27,7 +27,11 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 
 
 class SessionError(UserError):
-    """Workers could not be started."""
+    """Workers could not be started. `problem` is a key of `PROBLEMS`, or empty."""
+
+    def __init__(self, message: str, problem: str = "workers_fail") -> None:
+        super().__init__(message)
+        self.problem = problem
 
 
 def _running(process: psutil.Process) -> bool:

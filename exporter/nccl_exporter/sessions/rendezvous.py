@@ -1,6 +1,7 @@
 """Where a session's ranks meet."""
 
 import socket
+from dataclasses import dataclass
 from typing import Self
 
 import psutil
@@ -8,11 +9,13 @@ import psutil
 from nccl_exporter.sessions.forkserver import SessionError
 
 
+@dataclass
 class Rendezvous:
     """The address of rank 0's store. On rank 0's node it holds the listening socket."""
 
-    def __init__(self, host: str, port: int, listener: socket.socket | None = None) -> None:
-        self.host, self.port, self.listener = host, port, listener
+    host: str
+    port: int
+    listener: socket.socket | None = None
 
     @classmethod
     def listen(cls, host: str, port: int = 0) -> Self:
@@ -22,7 +25,7 @@ class Rendezvous:
             family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
         except OSError as error:
-            raise SessionError(f"cannot listen on {host}, port {port}: {error}") from error
+            raise SessionError(f"cannot listen on {host}, port {port}: {error}", "") from error
         return cls(host, listener.getsockname()[1], listener)
 
     @classmethod
@@ -38,16 +41,16 @@ class Rendezvous:
                 route.connect(address)
                 local = route.getsockname()[0].partition("%")[0]
         except OSError as error:
-            raise SessionError(f"no route to {self.host}: {error}") from error
+            raise SessionError(f"no route to {self.host}: {error}", "") from error
         for name, addresses in psutil.net_if_addrs().items():
             if any(entry.address.partition("%")[0] == local for entry in addresses):
                 return name
-        raise SessionError(f"no interface has the address {local}; set `interfaces`")
+        raise SessionError(f"no interface has {local}; set `interfaces`", "no_interface")
 
     def close(self) -> None:
         if self.listener:
             self.listener.close()
-            self.listener = None
+        self.listener = None
 
     def __enter__(self) -> Self:
         return self
@@ -57,5 +60,5 @@ class Rendezvous:
 
 
 def _plain(host: str) -> str:
-    """An IPv4 address may be given as ::ffff:a.b.c.d, which no interface has."""
+    """Turns ::ffff:a.b.c.d, which no interface has, into the IPv4 address."""
     return host.removeprefix("::ffff:") if "." in host else host

@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
 from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Result
-from nccl_exporter.sessions.environment import NO_PXN, make_job, shares_gpu
+from nccl_exporter.sessions.environment import make_job, pair_interface, session_settings
 from nccl_exporter.sessions.forkserver import Forkserver, SessionError
-from nccl_exporter.sessions.nccl_log import join_halves
+from nccl_exporter.sessions.nccl_log import join_halves, whole_rails
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.workers import Event, Worker, Workers
 
@@ -36,8 +37,8 @@ async def run_session(
     A worker's fault is an outcome, never an exception. If `abort` resolves, the workers are
     killed at once and its value is the result.
     """
-    session = _Session(forkserver, plan, node, on_measurement, verbose)
-    running = asyncio.create_task(session.run(inventory, rendezvous, interfaces))
+    session = _Session(forkserver, plan, node, inventory, on_measurement, verbose)
+    running = asyncio.create_task(session.run(rendezvous, interfaces))
     endings: list[asyncio.Future[Any]] = [running] if abort is None else [running, abort]
     try:
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -63,37 +64,35 @@ async def _despite_cancellation(task: asyncio.Task[None]) -> None:
         raise cancellation
 
 
+@dataclasses.dataclass
 class _Session:
-    def __init__(
-        self,
-        forkserver: Forkserver,
-        plan: Plan,
-        node: str,
-        on_measurement: Callable[[Measurement], None] | None,
-        verbose: bool,
-    ) -> None:
-        self._forkserver, self._plan, self._node = forkserver, plan, node
-        self._on_measurement, self._verbose = on_measurement, verbose
-        self._workers = Workers(forkserver, self._receive, verbose)
-        self._ranks = [rank for rank, place in enumerate(plan.ranks) if place.node == node]
+    forkserver: Forkserver
+    plan: Plan
+    node: str
+    inventory: Inventory
+    on_measurement: Callable[[Measurement], None] | None
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        self._workers = Workers(self.forkserver, self._receive, self.verbose)
         self._interfaces: dict[int, str] = {}
         self._measurements: list[Measurement] = []
         self._completions: list[str] = []
+        self._problem = ""
         self._now = asyncio.get_running_loop().time
-        #: When the session started, when all ranks had arrived, were up, and were gone.
+        #: When the session started, when all ranks had arrived, were up, began to retest, and left.
         self._times: dict[str, float] = {}
 
-    async def run(
-        self, inventory: Inventory, rendezvous: Rendezvous, interfaces: Sequence[str]
-    ) -> tuple[Result, str]:
+    async def run(self, rendezvous: Rendezvous, interfaces: Sequence[str]) -> tuple[Result, str]:
         try:
-            jobs = self._jobs(inventory, rendezvous, interfaces)
-            await self._forkserver.start(self._plan.init_timeout)
+            jobs = self._jobs(rendezvous, interfaces)
+            await self.forkserver.start(self.plan.init_timeout)
             self._times["started"] = self._now()
             for job in jobs:
-                name = self._plan.ranks[job["rank"]].device
+                name = self.plan.ranks[job["rank"]].device
                 await self._workers.start(name, job, rendezvous.listener)
         except (SessionError, OSError) as error:
+            self._problem = getattr(error, "problem", "workers_fail")
             return "error", str(error)
         if not await self._workers.watch(self._deadline):
             return "timeout", self._lateness()
@@ -104,49 +103,54 @@ class _Session:
         return "success", ""
 
     async def end(self, running: asyncio.Task[Any]) -> None:
-        self._forkserver.kill_workers()
+        self.forkserver.kill_workers()
         await asyncio.wait([running])
         await self._workers.end()
         self._times["gone"] = self._now()
 
     def outcome(self, result: Result, error: str) -> Outcome:
-        plan, workers, times = self._plan, self._workers, self._times
-        started = times.get("started", times["gone"])
-        failed = result in BROKEN
-        ailing = any(w.died or w.stopped or (w.failure and w.failure["local"]) for w in workers.all)
+        plan, workers, times = self.plan, self._workers, self._times
+        started, ranks = times.get("started", times["gone"]), len(plan.devices_of(self.node))
+        examined = workers.all if result in BROKEN else []
+        causes = {cause for worker in examined for cause in (worker.cause, *worker.log.causes)}
+        problem = self._problem or next((name for name in PROBLEMS if name in causes), "")
+        local = problem or any(worker.failed_locally or worker.stopped for worker in examined)
+        suspect_links = result in BROKEN and "arrived" in times and not local
+        # Until NCCL is up, its sockets only bootstrap, and may be on the wrong interface.
+        by_sockets = "socket" in causes and (plan.backend == "gloo" or "up" in times)
         return Outcome(
             result,
             tuple(self._measurements),
-            tuple(
-                probe.name
-                for probe in plan.probes
-                if self._completions.count(probe.name) == len(self._ranks)
-            ),
+            tuple(p.name for p in plan.probes if self._completions.count(p.name) == ranks),
             self._paths(),
-            suspect_links=failed and "arrived" in times and not ailing,
-            error=(workers.problem() or error) if result == "error" else error,
-            log=workers.output() if failed or self._verbose else "",
+            suspect_links=suspect_links,
+            network_error=suspect_links and ("network" in causes or by_sockets),
+            failed_devices=tuple(w.name for w in examined if w.cause == "device" and not problem),
+            problem=problem,
+            error=(workers.error() or error) if result == "error" else error,
+            log=workers.output() if result in BROKEN or self.verbose else "",
             seconds=times["gone"] - started,
             init_seconds=times["up"] - started if "up" in times else None,
         )
 
-    def _jobs(
-        self, inventory: Inventory, rendezvous: Rendezvous, interfaces: Sequence[str]
-    ) -> list[dict[str, Any]]:
-        plan = self._plan
+    def _jobs(self, rendezvous: Rendezvous, interfaces: Sequence[str]) -> list[dict[str, Any]]:
+        plan, inventory, names = self.plan, self.inventory, self.plan.devices_of(self.node)
         known = {device.name: device for device in inventory.devices}
-        names = [plan.ranks[rank].device for rank in self._ranks]
         if not names or not known.keys() >= set(names):
-            raise SessionError(f"{self._node} lacks the devices of the plan: {', '.join(names)}")
+            raise SessionError(f"{self.node} lacks the devices of the plan: {', '.join(names)}", "")
         devices = [known[name] for name in names]
+        env = inventory.nccl_conf | os.environ | self.forkserver.env
+        chosen = session_settings(plan, devices, inventory, self.forkserver.env)
+        timeouts = 1 if plan.thresholds is None else 2
+        lifetime = plan.init_timeout + timeouts * plan.timeout + _LAST_RESORT
         jobs = []
-        for rank, device in zip(self._ranks, devices, strict=True):
-            index = inventory.devices.index(device)
-            given = interfaces[index % len(interfaces)] if interfaces else ""
-            self._interfaces[rank] = self._interface(device, given, rendezvous)
-            chosen = {**NO_PXN, **self._forkserver.env}
-            if given or plan.backend == "gloo":
-                chosen.pop(f"{plan.backend.upper()}_SOCKET_IFNAME", None)
+        for device in devices:
+            rank, interface = plan.ranks.index((self.node, device.name)), "lo"
+            if plan.scope == "pair":
+                index = inventory.devices.index(device)
+                given = interfaces[index % len(interfaces)] if interfaces else ""
+                interface = pair_interface(inventory, device, given, env, rendezvous)
+            self._interfaces[rank] = interface
             job = make_job(
                 rank=rank,
                 size=len(plan.ranks),
@@ -154,40 +158,30 @@ class _Session:
                 device=device,
                 neighbours=devices,
                 rendezvous=rendezvous,
-                interface=self._interfaces[rank],
+                interface=interface,
                 chosen=chosen,
             )
-            lifetime = plan.init_timeout + plan.timeout + _LAST_RESORT
             jobs.append({**job, "plan": dataclasses.asdict(plan), "lifetime": lifetime})
         return jobs
-
-    def _interface(self, device: Device, given: str, rendezvous: Rendezvous) -> str:
-        if self._plan.scope == "node":
-            return "lo"
-        variable = f"{self._plan.backend.upper()}_SOCKET_IFNAME"
-        configured = self._forkserver.env.get(variable) or os.environ.get(variable)
-        if self._plan.backend == "gloo":
-            return given or configured or rendezvous.interface()
-        return given or (rendezvous.interface() if shares_gpu(device) and not configured else "")
 
     def _receive(self, worker: Worker, event: Event) -> None:
         if event["event"] == "measurement":
             series, *rest = event["measurement"]
             measurement = Measurement(Series(*series), *rest)
             self._measurements.append(measurement)
-            if self._on_measurement:
-                self._on_measurement(measurement)
+            if self.on_measurement:
+                self.on_measurement(measurement)
         elif event["event"] == "completed":
             self._completions.append(event["probe"])
-        elif event["event"] == "arrived":
-            self._times.setdefault("arrived", self._now())
+        elif event["event"] in ("arrived", "retesting"):
+            self._times.setdefault(event["event"], self._now())
         elif event["event"] == "up" and self._workers.reached("up", "done"):
             self._times["up"] = self._now()
 
     def _deadline(self) -> float:
-        plan, times = self._plan, self._times
+        plan, times = self.plan, self._times
         if "up" in times:
-            return times["up"] + plan.timeout
+            return times.get("retesting", times["up"]) + plan.timeout
         deadline = times["started"] + plan.init_timeout
         if plan.backend == "gloo" and "arrived" in times:
             # gloo's init is only a few connections. If they hang, the link is cut.
@@ -198,15 +192,15 @@ class _Session:
         if stopped := [worker.name for worker in self._workers.all if worker.stopped]:
             return f"the worker on {', '.join(stopped)} was stopped by a signal"
         if "up" in self._times:
-            return f"the probes did not finish within the timeout of {self._plan.timeout:g} s"
+            return f"the probes did not finish within the timeout of {self.plan.timeout:g} s"
         waited = self._now() - self._times["started"]
         if "arrived" in self._times:
             return f"all ranks arrived, but their group was not up after {waited:.0f} s"
         return f"not all ranks arrived within {waited:.0f} s"
 
     def _paths(self) -> dict[Link, Path]:
-        plan = self._plan
-        links = {link for p in plan.probes if p.kind == "p2p" for link in plan.links(p)}
+        plan = self.plan
+        links = {link for p in plan.probes for link in plan.links(p)}
         measured = {m.series.link for m in self._measurements if m.series.is_link}
         paths = {}
         for src, dst in sorted(links):
@@ -216,9 +210,12 @@ class _Session:
         return paths
 
     def _path(self, src: int, dst: int) -> Path:
-        if self._plan.backend == "gloo":
+        if self.plan.backend == "gloo":
             return Path("socket", self._interfaces.get(src, ""), self._interfaces.get(dst, ""))
-        logs = {worker.rank: worker.log for worker in self._workers.all}
-        return join_halves(
-            *(logs[end].path(src, dst) if end in logs else None for end in (src, dst))
-        )
+        logs = {worker.rank: worker.log.path(src, dst) for worker in self._workers.all}
+        path = join_halves(logs.get(src), logs.get(dst))
+        if path.transport != "efa":
+            return path
+        rails = [device.nics for device in self.inventory.devices]
+        src_nic, dst_nic = (whole_rails(nic, rails) for nic in (path.src_nic, path.dst_nic))
+        return path._replace(src_nic=src_nic, dst_nic=dst_nic)

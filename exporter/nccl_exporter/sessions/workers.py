@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from nccl_exporter.sessions import leftovers
+from nccl_exporter.sessions.failures import cause_of
 from nccl_exporter.sessions.forkserver import Forkserver, is_stopped
 from nccl_exporter.sessions.nccl_log import NcclLog
 from nccl_exporter.sessions.pipes import LinePipe
 
 Event = dict[str, Any]
+OnEvent = Callable[["Worker", Event], None]
 #: When a rank dies its peers fail too, and their complaint may be read first.
 _ECHO_WAIT = 0.05
 
@@ -32,6 +34,17 @@ class Worker:
     stopped: bool = False
     exit_code: int | None = None
 
+    @property
+    def cause(self) -> str:
+        """What its own error shows; see `cause_of`."""
+        return cause_of(self.failure["error"]) if self.failure else ""
+
+    @property
+    def failed_locally(self) -> bool:
+        """Whether it died, or failed for a cause that lies within this node."""
+        within = self.cause not in ("", "network", "socket")
+        return self.died or within or bool(self.failure and self.failure["local"])
+
     def death(self) -> str:
         if self.exit_code is None:
             return f"{self.name} died"
@@ -42,14 +55,9 @@ class Worker:
 
 
 class Workers:
-    """Call `end` whatever happens; `on_event` gets every event, also those read at the end."""
+    """Starts and watches workers. `end` must be called, and may pass `on_event` last events."""
 
-    def __init__(
-        self,
-        forkserver: Forkserver,
-        on_event: Callable[[Worker, Event], None],
-        verbose: bool = False,
-    ) -> None:
+    def __init__(self, forkserver: Forkserver, on_event: OnEvent, verbose: bool = False) -> None:
         self.all: list[Worker] = []
         self._forkserver, self._on_event, self._verbose = forkserver, on_event, verbose
         self._pipes: list[LinePipe] = []
@@ -108,10 +116,10 @@ class Workers:
 
     def culprit(self) -> Worker | None:
         """The worker whose trouble came from within, or else the first that had any."""
-        within = (w for w in self._failed if w.died or (w.failure and w.failure["local"]))
-        return next(within, self._failed[0] if self._failed else None)
+        return min(self._failed, key=lambda worker: not worker.failed_locally, default=None)
 
-    def problem(self) -> str:
+    def error(self) -> str:
+        """The culprit's error, if there is a culprit."""
         if not (worker := self.culprit()):
             return ""
         return f"{worker.name}: {worker.failure['error']}" if worker.failure else worker.death()
