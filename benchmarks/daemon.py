@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Gauge, start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.daemon.local_node import Node
+from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.model.readings import Link, Series
 from nccl_exporter.model.readings import Path as Route
@@ -57,7 +57,7 @@ def first_result(directory):
 
 async def store_results(config):
     """Made-up results for a paused daemon to serve; a scrape's cost does not depend on them."""
-    node = Node(Settings(Config.model_validate(config), None, {}))
+    node = LocalNode(Settings(Config.model_validate(config), None, {}))
     node.gate.paused, now = True, node.clock.now()
     for src in range(RANKS):
         for dst in set(range(RANKS)) - {src}:

@@ -3,15 +3,16 @@
 import argparse
 import gc
 
-from nccl_exporter.outputs import api as views
+from nccl_exporter.model.status import DaemonStatus
 from nccl_exporter.outputs import metrics
+from nccl_exporter.rounds.status import node_status
 from tests.simulation.cluster import Cluster
 from tests.simulation.trials import pairing_rounds
 
 
 def series_of(node):
     """The simulation reads no latency or path, so those two series are added for each link."""
-    lines = metrics.render(views.View(node.agent, float)).splitlines()
+    lines = metrics.render(node_status(node.agent, DaemonStatus())).splitlines()
     return sum(not line.startswith(b"#") for line in lines) + 2 * len(node.agent.results.links)
 
 

@@ -22,7 +22,7 @@ def main():
         stored.append(ageing.stored_bytes() / 1024)
     cluster = ageing.cluster
     print(
-        f"Simulated: {ageing.agent.tally.rounds:,} rounds on the node that stays, "
+        f"Simulated: {ageing.agent.counters.rounds:,} rounds on the node that stays, "
         f"{cluster.readings:,} readings in all, {len(cluster.zones) - len(cluster.nodes):,} nodes "
         "replaced.\n\n| mean of the node that stays | second month | last month |\n|---|---|---|"
     )

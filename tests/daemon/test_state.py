@@ -9,15 +9,15 @@ from contextlib import closing
 
 import pytest
 
-from nccl_exporter.rounds.memory import recall, remember
 from nccl_exporter.state.file import VERSION, StateFile
-from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import FORMAT, StoredState
+from nccl_exporter.state.translation import restore, store
 from tests.daemon.test_serving import BANDWIDTH, QUICK, successes
 from tests.simulation.cluster import Cluster, Fault
 from tests.support.daemon import Daemon
 from tests.support.tools import ROOT, missing, wait_for
 
-DOCUMENT = SNAPSHOT.dump_json(Snapshot(1.0, 2.0))
+DOCUMENT = FORMAT.dump_json(StoredState(1.0, 2.0))
 FIXTURES = ROOT / "tests/daemon/states"
 
 
@@ -41,41 +41,43 @@ def test_all_that_an_agent_knows_comes_back(tmp_path):
     cluster.faults += [Fault("nic", "node-1", "gpu2"), Fault("device", "node-1", "gpu0")]
     cluster.run(3)
     old, new = cluster.nodes["node-1"].agent, Cluster(6, 4, 3).nodes["node-1"].agent
-    document = SNAPSHOT.dump_json(remember(old, Snapshot(1, 2)))
+    document = store(old, StoredState(1, 2))
     StateFile(tmp_path, "node-1").save(document)
 
-    recall(new, StateFile(tmp_path, "node-1").load())
-    assert SNAPSHOT.dump_json(remember(new, Snapshot(1, 2))) == document
-    new.conclude()
-    assert {f.component for f in new.judge.findings} == {"nic", "device"}
-    assert [f.evidence for f in new.judge.findings] == [f.evidence for f in old.judge.findings]
+    restore(new, StateFile(tmp_path, "node-1").load())
+    assert store(new, StoredState(1, 2)) == document
+    new.update_findings()
+    assert {f.component for f in new.diagnosis.findings} == {"nic", "device"}
+    assert [f.evidence for f in new.diagnosis.findings] == [
+        f.evidence for f in old.diagnosis.findings
+    ]
     assert StateFile(tmp_path, "another name").load() is None
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_document_of_each_format_opens_whole(version):
-    snapshot = SNAPSHOT.validate_json((FIXTURES / f"{version}.json").read_bytes())
+    snapshot = FORMAT.validate_json((FIXTURES / f"{version}.json").read_bytes())
     agent = Cluster(4, devices=3).nodes["node-1"].agent
-    recall(agent, snapshot)
-    agent.conclude()
-    assert {(f.component, f.device) for f in agent.judge.findings} == {
+    restore(agent, snapshot)
+    agent.update_findings()
+    assert {(f.component, f.device) for f in agent.diagnosis.findings} == {
         ("nic", "gpu2"),
         ("device", "gpu0"),
     }
     assert len(agent.roster.partners()) == 3
     assert agent.results.values
-    assert agent.judge.norms.levels()
+    assert agent.diagnosis.baselines.levels()
 
 
 def test_a_kill_during_a_write_loses_nothing_that_was_stored(tmp_path):
     writer = f"""
 import itertools, os
-from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import FORMAT, StoredState
 from nccl_exporter.state.file import StateFile
 state = StateFile({str(tmp_path)!r}, "n")
 padding = {{"padding": os.urandom(200_000).hex()}}
 for count in itertools.count(1):
-    state.save(SNAPSHOT.dump_json(Snapshot(count, 0, nics=padding)))
+    state.save(FORMAT.dump_json(StoredState(count, 0, nics=padding)))
     print(count, flush=True)
 """
     rng = random.Random(0)

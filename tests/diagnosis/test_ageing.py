@@ -2,8 +2,8 @@
 
 import re
 
-from nccl_exporter.rounds.memory import remember
-from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import StoredState
+from nccl_exporter.state.translation import store
 from tests.simulation.ageing import Ageing
 
 
@@ -15,7 +15,7 @@ def test_days_of_churn_leave_nothing_of_the_nodes_that_left():
     assert len(cluster.zones) == len(cluster.nodes) + 12
     assert (ageing.named, ageing.false, ageing.stale) == (4, [], [])
     for node in cluster.nodes.values():
-        document = SNAPSHOT.dump_json(remember(node.agent, Snapshot(0, 0))).decode()
-        known = {*re.findall(r"node-\d+", document), *node.agent.judge.inquiry.news}
+        document = store(node.agent, StoredState(0, 0)).decode()
+        known = {*re.findall(r"node-\d+", document), *node.agent.diagnosis.localization.evidence}
         assert node.name in known
         assert known <= cluster.nodes.keys()

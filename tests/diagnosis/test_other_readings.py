@@ -1,9 +1,10 @@
-"""Collectives, host copies, latency and pilots, fed straight to a judge."""
+"""Collectives, host copies, latency and pilots, fed straight to a diagnosis."""
 
 import pytest
 
-from nccl_exporter.diagnosis.baselines import Setting
+from nccl_exporter.diagnosis.baselines import Conditions
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
+from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.model.readings import Measurement, Path, Series
 
 DEVICES = [f"gpu{i}" for i in range(4)]
@@ -15,17 +16,17 @@ COPIES = [Series("host_copy", "nccl", "n", "", "n", d, 1 << 20, "host_to_device"
 
 class Session:
     def __init__(self):
-        self.judge, self.now = Diagnosis("n", "", 900), 0
+        self.diagnosis, self.now = Diagnosis("n", "", 900), 0
 
-    def __call__(self, values, times=1, setting=None, **flags):
+    def __call__(self, values, times=1, conditions=None, **flags):
         for _ in range(times):
             self.now += 900
             readings = [
                 Measurement(series, value, "p", **flags) for series, value in values.items()
             ]
-            self.expected = self.judge.observe(readings, setting or Setting(), self.now)
-            self.judge.conclude(len(DEVICES), (), False, self.now)
-        return [(f.component, f.reason, f.device) for f in self.judge.findings]
+            self.expected = self.diagnosis.observe(readings, conditions or Conditions(), self.now)
+            self.diagnosis.update_findings(len(DEVICES), (), False, self.now)
+        return [(f.component, f.reason, f.device) for f in self.diagnosis.findings]
 
 
 @pytest.fixture
@@ -36,8 +37,8 @@ def session():
 def test_a_pcie_link_that_trained_low_is_found_by_comparison(session):
     values = dict(zip(COPIES, [55e9, 54e9, 27e9, 55e9], strict=True))
     assert session(values, times=3) == []
-    (errand,) = session.judge.errands(session.now)
-    assert (errand.peers, errand.devices) == ((), {"gpu2"})
+    (retest,) = session.diagnosis.retests(session.now)
+    assert (retest.peers, retest.devices) == ((), {"gpu2"})
     assert session(values) == [("device", "slow", "gpu2")]
     assert session.expected[COPIES[2]] == pytest.approx(55e9, rel=0.02)
 
@@ -51,9 +52,11 @@ def test_a_slow_collective_names_the_node_unless_a_link_explains_it(session):
 def test_a_dip_too_mild_to_confirm_is_retested_as_soon_as_it_deepens(session):
     session({LINK: 100e9}, times=9)
     assert session({LINK: 89e9}, times=6) == []
-    assert session.judge.errands(session.now) == []
+    assert session.diagnosis.retests(session.now) == []
     assert session({LINK: 70e9}) == []
-    assert [errand.purpose for errand in session.judge.errands(session.now)] == ["confirm"]
+    assert [retest.purpose for retest in session.diagnosis.retests(session.now)] == [
+        Purpose.CONFIRM
+    ]
     assert session({LINK: 70e9}, times=3) == [("link", "slow", "gpu1")]
 
 
@@ -61,7 +64,7 @@ def test_high_latency_is_a_finding_in_seconds(session):
     session({LATENCY: 10e-6}, times=9)
     assert session({LATENCY: 15e-6}, times=9) == []
     assert session({LATENCY: 80e-6}, times=4) == [("link", "high_latency", "gpu1")]
-    (finding,) = session.judge.findings
+    (finding,) = session.diagnosis.findings
     assert (finding.measured, finding.expected) == pytest.approx((80e-6, 10e-6))
 
 
@@ -77,7 +80,7 @@ def test_a_pilot_is_judged_by_earlier_pilots_only_when_it_stands_in(session):
 def test_other_sets_of_devices_have_their_own_baselines(session):
     session({REDUCE: 300e9, LINK: 300e9}, times=9)
     assert session({REDUCE._replace(devices="gpu2,gpu3"): 100e9}, times=9) == []
-    assert session({LINK: 100e9}, times=9, setting=Setting(beside_tenant="gpu0,gpu1")) == []
+    assert session({LINK: 100e9}, times=9, conditions=Conditions(beside_tenant="gpu0,gpu1")) == []
 
 
 def test_recovery_does_not_flap(session):
@@ -95,21 +98,21 @@ def test_a_lasting_improvement_raises_the_baseline(session):
 
 
 @pytest.mark.parametrize(
-    ("series", "setting"),
-    [(REDUCE._replace(backend="gloo"), Setting()), (LINK, Setting(loopback=True))],
+    ("series", "conditions"),
+    [(REDUCE._replace(backend="gloo"), Conditions()), (LINK, Conditions(loopback=True))],
 )
-def test_where_the_cpu_sets_the_speed_only_a_large_drop_counts(session, series, setting):
-    session({series: 100e6}, times=9, setting=setting)
-    assert session({series: 60e6}, times=9, setting=setting) == []
-    assert session({series: 20e6}, times=4, setting=setting) != []
+def test_where_the_cpu_sets_the_speed_only_a_large_drop_counts(session, series, conditions):
+    session({series: 100e6}, times=9, conditions=conditions)
+    assert session({series: 60e6}, times=9, conditions=conditions) == []
+    assert session({series: 20e6}, times=4, conditions=conditions) != []
 
 
 def test_a_finding_is_not_cleared_by_readings_that_have_no_reference(session):
     session({LINK: 100e9}, times=9)
     session({LINK: 50e9}, times=4)
-    beside_tenant = Setting(beside_tenant="gpu0,gpu1")
-    assert session({LINK: 50e9}, times=9, setting=beside_tenant) == [("link", "slow", "gpu1")]
-    assert session({LINK: 100e9}, times=3, setting=beside_tenant) == []
+    beside_tenant = Conditions(beside_tenant="gpu0,gpu1")
+    assert session({LINK: 50e9}, times=9, conditions=beside_tenant) == [("link", "slow", "gpu1")]
+    assert session({LINK: 100e9}, times=3, conditions=beside_tenant) == []
 
 
 def test_a_stray_link_reading_leaves_a_collective_finding_standing(session):
@@ -127,5 +130,5 @@ def test_rails_with_and_without_gpudirect_are_not_compared(session):
     rails = [Series("bandwidth", "nccl", "peer", d, "n", d, 64 << 20) for d in DEVICES]
     paths = {rail.link: Path("ib", gpudirect=index < 2) for index, rail in enumerate(rails)}
     values = dict(zip(rails, [46e9, 46e9, 20e9, 20e9], strict=True))
-    session(values, times=9, setting=Setting(paths=paths))
-    assert session.judge.cases == {}
+    session(values, times=9, conditions=Conditions(paths=paths))
+    assert session.diagnosis.suspicions == {}

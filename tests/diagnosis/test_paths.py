@@ -2,8 +2,8 @@
 
 import pytest
 
-from nccl_exporter.diagnosis.paths import PathWatch, Route
-from nccl_exporter.hardware.ports import read_ports
+from nccl_exporter.checks.table import run_checks
+from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.model.readings import Link
 from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
 
@@ -13,7 +13,7 @@ SOCKETS = "NET/Socket : Using [0]eth0:10.0.0.1<0>"
 
 class Host:
     def __init__(self, sysfs):
-        self.sysfs, self.watch = sysfs, PathWatch()
+        self.sysfs, self.watch = sysfs, PathHistory()
 
     def port(self, nic, state="4: ACTIVE"):
         directory = self.sysfs / f"class/infiniband/{nic}/ports/1"
@@ -38,7 +38,7 @@ class Host:
         self.session(link, f"Channel 00/1 : 0[{src}] -> 1[{dst}] via {via}")
 
     def findings(self, sockets_intended=False):
-        found = self.watch.findings("here", "", read_ports(str(self.sysfs)), sockets_intended)
+        found = self.watch.findings("here", "", run_checks(str(self.sysfs)), sockets_intended)
         return [(f.component, f.reason, f.device, f.nic) for f in found]
 
 
@@ -77,7 +77,7 @@ def test_a_dead_port_is_named_under_any_plugin_that_names_it(host):
 
 def test_nvlink_to_one_partner_and_infiniband_to_the_next_is_no_change(host):
     near, far = (Link("here", "gpu1", peer, "gpu1", "nccl") for peer in ("near", "far"))
-    host.watch.usual["gpu1 False gpu0,gpu1"] = Route("gpu1", "", "p2p", "", False)
+    host.watch.usual["gpu1 False gpu0,gpu1"] = HalfPath("gpu1", "", "p2p", "", False)
     for _ in range(2):
         host.session(near, IB, "Channel 00/1 : 0[1] -> 1[1] via P2P/MNNVL")
         host.session(far, IB, "Channel 00/1 : 0[1] -> 1[1] [send] via NET/IB/1/GDRDMA/Shared")

@@ -7,8 +7,8 @@ import pytest
 
 from nccl_exporter import model
 from nccl_exporter.outputs.catalog import CATALOG
-from nccl_exporter.outputs.metrics import SKIPS
 from nccl_exporter.peers.messages import Decline
+from nccl_exporter.rounds.status import SKIPS
 from tests.support.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

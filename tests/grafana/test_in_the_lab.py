@@ -15,9 +15,10 @@ import yaml
 from nccl_exporter.config.schema import Config
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.model.readings import Measurement, Series
-from nccl_exporter.outputs.api import View
+from nccl_exporter.model.status import DaemonStatus
 from nccl_exporter.outputs.metrics import render
-from nccl_exporter.rounds.node import Agent
+from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.status import node_status
 from tests.grafana.viewer import GENERATED
 from tests.support.lab import Lab, true_rate
 from tests.support.prometheus import Alertmanager, Prometheus
@@ -163,7 +164,7 @@ def gpu_node():
             self.send_response(200)
             self.send_header("Content-Type", "text/plain; version=0.0.4")
             self.end_headers()
-            self.wfile.write(render(View(agent, float)))
+            self.wfile.write(render(node_status(agent, DaemonStatus())))
 
     with HTTPServer(("127.0.0.1", 0), Metrics) as server:
         threading.Thread(target=server.serve_forever).start()

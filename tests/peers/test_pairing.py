@@ -34,7 +34,7 @@ def test_no_mishap_gives_a_node_two_sessions_or_leaves_it_stuck(
     cluster.run()
     for free, paired, _ in pairing_rounds(cluster, 2):
         assert paired == free
-    assert all(node.agent.seat.free and not node.driving for node in cluster.nodes.values())
+    assert all(node.agent.lock.free and not node.driving for node in cluster.nodes.values())
     assert cluster.raised == []
 
 
@@ -121,9 +121,9 @@ def test_the_budget_caps_rounds_retests_and_what_peers_ask_for():
     cluster.faults.append(Fault("nic", "node-0", "gpu0", factor=0.5))
     cluster.run(80)
     for node in cluster.nodes.values():
-        used = node.agent.tally.device_seconds / 4
+        used = node.agent.counters.device_seconds / 4
         assert 0.9 < used / (0.003 * (80 * INTERVAL + 3600)) < 1.05
-        assert node.agent.tally.skips["node", "budget"]
+        assert node.agent.counters.skips["node", "budget"]
 
 
 def test_a_reload_does_not_refill_the_budget():
@@ -138,7 +138,7 @@ def test_slow_starts_do_not_leave_the_whole_budget_to_node_sessions(monkeypatch)
     monkeypatch.setattr("tests.simulation.cluster.START_UP", 55.0)
     cluster = Cluster(4, devices=2, together=True)
     cluster.run(20)
-    before = [node.agent.tally.runs.copy() for node in cluster.nodes.values()]
+    before = [node.agent.counters.runs.copy() for node in cluster.nodes.values()]
     cluster.run(40)
     for node, runs in zip(cluster.nodes.values(), before, strict=True):
-        assert {scope for _, scope, _ in node.agent.tally.runs - runs} == {"node", "pair"}
+        assert {scope for _, scope, _ in node.agent.counters.runs - runs} == {"node", "pair"}

@@ -4,8 +4,8 @@ import gc
 import sys
 import zlib
 
-from nccl_exporter.rounds.memory import remember
-from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import StoredState
+from nccl_exporter.state.translation import store
 from tests.simulation.cluster import INTERVAL, Cluster, Fault
 
 #: This node is never replaced, so that whatever grows has the whole run to show.
@@ -51,7 +51,7 @@ class Ageing:
 
     def held_bytes(self):
         """The size of all objects that the stayer's agent reaches, apart from its surroundings."""
-        seen, found, total = {id(self.agent.world)}, [self.agent], 0
+        seen, found, total = {id(self.agent.runtime)}, [self.agent], 0
         while found:
             each = found.pop()
             if id(each) not in seen and not callable(each):
@@ -61,4 +61,4 @@ class Ageing:
         return total
 
     def stored_bytes(self):
-        return len(zlib.compress(SNAPSHOT.dump_json(remember(self.agent, Snapshot(0, 0))), 1))
+        return len(zlib.compress(store(self.agent, StoredState(0, 0)), 1))

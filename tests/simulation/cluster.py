@@ -10,13 +10,13 @@ from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.messages import Offer
 from nccl_exporter.peers.roster import Members
-from nccl_exporter.rounds.node import Agent
+from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.pair_session import answer
-from nccl_exporter.rounds.retests import follow_up, next_errand
+from nccl_exporter.rounds.retests import next_retest, run_retests
 from nccl_exporter.rounds.round import run_round
 from nccl_exporter.rounds.runtime import Access
 from tests.simulation.loop import Loop
-from tests.simulation.network import SimulatedLine
+from tests.simulation.network import SimulatedChannel
 
 INTERVAL = 900.0
 PORT = 9747
@@ -102,15 +102,15 @@ class SimulatedNode:
             self._loaded = True
         return ""
 
-    async def run(self, plan, line, host):
+    async def run(self, plan, channel):
         self.sessions += 1
         assert self.sessions == 1, f"{self.name} is in two sessions"
         # Both ends of a session see the same readings.
-        outcome = line and line.other.session
+        outcome = channel and channel.other.session
         if not outcome or outcome[0] != plan.session:
             outcome = (plan.session, self.cluster.measure(plan))
-        if line:
-            line.session = outcome
+        if channel:
+            channel.session = outcome
         await self.sleep(outcome[1].seconds)
         self.sessions -= 1
         return outcome[1] if self.free else Outcome("preempted")
@@ -120,24 +120,24 @@ class SimulatedNode:
         if not (other and other.up):
             await self.sleep(3)
             raise ChannelError("unreachable")
-        near = SimulatedLine(self.cluster, other.host, self)
-        far = SimulatedLine(self.cluster, self.host, self)
+        near = SimulatedChannel(self.cluster, other.host, self)
+        far = SimulatedChannel(self.cluster, self.host, self)
         near.other, far.other = far, near
         # The called node's greeting; the caller's goes out with its offer.
         self.messages += 1
         self.cluster.loop.spawn(other.serve(far))
         return near
 
-    async def serve(self, line):
+    async def serve(self, channel):
         try:
-            await answer(self.agent, line, await expect(line, Offer, 3))
+            await answer(self.agent, channel, await expect(channel, Offer, 3))
         except ChannelError:
             return
         finally:
-            line.close()
-        if self.agent.judge.cases or self.agent.judge.inquiry.blames:
+            channel.close()
+        if self.agent.diagnosis.suspicions or self.agent.diagnosis.localization.located:
             await self._drive()
-        self._loaded &= self.driving or not self.agent.seat.free
+        self._loaded &= self.driving or not self.agent.lock.free
 
     def tick(self):
         if self.name not in self.cluster.nodes:
@@ -150,12 +150,12 @@ class SimulatedNode:
         if self.driving:
             return
         self.driving = True
-        while self._due or next_errand(self.agent):
+        while self._due or next_retest(self.agent):
             due, self._due = self._due, False
-            await (run_round if due else follow_up)(self.agent)
+            await (run_round if due else run_retests)(self.agent)
         self.driving = self._loaded = False
 
-    def ports(self):
+    def checks(self):
         return ()
 
     def nic_model(self, nic):
@@ -168,7 +168,7 @@ class SimulatedNode:
         self.warnings.append(fields)
 
     def changed(self):
-        findings = self.agent.judge.findings
+        findings = self.agent.diagnosis.findings
         if findings != self.findings:
             for finding in set(findings) - set(self.findings):
                 self.cluster.raised.append((self.now(), finding))
@@ -244,7 +244,9 @@ class Cluster:
         self.loop.run_until(self.loop.now + rounds * INTERVAL)
 
     def findings(self):
-        return [finding for node in self.nodes.values() for finding in node.agent.judge.findings]
+        return [
+            finding for node in self.nodes.values() for finding in node.agent.diagnosis.findings
+        ]
 
     def free_only(self, share):
         chosen = set(self.rng.sample(sorted(self.nodes), round(share * len(self.nodes))))

@@ -1,4 +1,4 @@
-"""Lines between simulated nodes, which may lose, delay and repeat messages."""
+"""Channels between simulated nodes, which may lose, delay and repeat messages."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ class Weather:
     repeats: float = 0.0
 
 
-class SimulatedLine:
+class SimulatedChannel:
     def __init__(self, cluster, remote_host, payer):
-        """Every message on the line counts against `payer`, the node that called."""
+        """Every message on the channel counts against `payer`, the node that called."""
         self.remote_host = remote_host
         self.other = None
         self.session = None

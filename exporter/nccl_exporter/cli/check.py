@@ -38,33 +38,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _measure_alone(config_file: str | None, timeout: float | None) -> dict[str, Any]:
-    from nccl_exporter.daemon.local_node import Node
-    from nccl_exporter.daemon.round_runner import RoundResult, play_and_sum_up
     from nccl_exporter.daemon.settings import load_settings
-    from nccl_exporter.outputs import api as views
-    from nccl_exporter.rounds.node_session import node_session
-    from nccl_exporter.rounds.retests import follow_up
+    from nccl_exporter.daemon.standalone import measure
     from nccl_exporter.system.logs import configure_logging
 
     configure_logging("warning", "logfmt")
-    settings = load_settings(config_file)
-    node = Node(settings)
     # Without the daemon's config, its peers and probes would be dropped from its state.
-    node.state.writable &= config_file is not None
-
-    async def play() -> None:
-        await node_session(node.agent)
-        await follow_up(node.agent, alone=True)
-
-    await node.set_devices(settings)
-    try:
-        async with asyncio.timeout(timeout):
-            result = await play_and_sum_up(node, play)
-    except TimeoutError:
-        result = RoundResult(measured=False, failed=True, skipped="")
-    finally:
-        await node.close()
-    return {**views.status(node.view()), **result._asdict()}
+    return (await measure(load_settings(config_file), timeout, store=bool(config_file))).status
 
 
 def _describe(status: dict[str, Any]) -> str:

@@ -14,19 +14,19 @@ class Clock:
         """Goes on from `steady`, which is what it read when the wall clock read `wall`."""
         start = time.time() if steady is None else steady + max(0.0, time.time() - wall)
         self._origin = start - _uptime()
-        self._offset = time.time() - start
+        self.offset = time.time() - start
 
     def now(self) -> float:
         return self._origin + _uptime()
 
     def wall(self, steady: float) -> float:
         """The Unix time of a moment, by the wall clock as it is set now."""
-        return round(steady + self._offset, 3)
+        return round(steady + self.offset, 3)
 
     def jump(self) -> float:
         """How far the wall clock has been set since the last call, or 0."""
-        jump = time.time() - self.now() - self._offset
+        jump = time.time() - self.now() - self.offset
         if abs(jump) < _JUMP:
             return 0.0
-        self._offset += jump
+        self.offset += jump
         return jump

@@ -23,7 +23,7 @@ class Gate:
     def __init__(self, on_change: Callable[[], None], on_free: Callable[[], None]) -> None:
         self.paused = False
         #: Set while an operator waits for a round, who knows that the gap is there.
-        self.hurried = False
+        self.requested = False
         #: How often a session was kept from a device, which tells the daemon that a round is owed.
         self.denials = 0
         self._on_change, self._on_free = on_change, on_free
@@ -67,7 +67,7 @@ class Gate:
         if self._busy.policy == "probe":
             return Access(self._devices)
         tenancy, now = self.watcher.current, time.monotonic()
-        free = tuple(d for d in tenancy.free if self.hurried or self._settled_at.get(d, 0) <= now)
+        free = tuple(d for d in tenancy.free if self.requested or self._settled_at.get(d, 0) <= now)
         reason = tenancy.reason or ("settling" if free != tenancy.free else "")
         return Access(free, reason, host=not reason or self._busy.policy == "host")
 

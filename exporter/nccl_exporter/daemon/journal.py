@@ -1,7 +1,7 @@
 """The log's lines about sessions, findings and equipment, and the recent sessions for /logs."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import structlog
@@ -9,7 +9,7 @@ import structlog
 from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.sessions import Outcome, Plan
-from nccl_exporter.state.schema import Equipment
+from nccl_exporter.state.schema import StoredEquipment
 
 _SESSIONS = 50
 _OUTPUT = 8000
@@ -23,17 +23,19 @@ log = structlog.get_logger()
 
 
 class Journal:
-    def __init__(self, node: str, clock: Clock, equipment: Equipment) -> None:
+    def __init__(self, node: str, clock: Clock, equipment: StoredEquipment) -> None:
         self.sessions: deque[dict[str, Any]] = deque(maxlen=_SESSIONS)
         self.equipment = equipment
         #: How many callers want the workers' whole output, also of sessions that go well.
         self.verbose = 0
+        self.on_outcome: Callable[[Outcome], None] = lambda _: None
         self._node, self._clock = node, clock
         self._findings: tuple[Finding, ...] = ()
         self._warned: dict[tuple[object, ...], float] = {}
 
     def session(self, plan: Plan, outcome: Outcome) -> None:
-        devices = [rank.device for rank in plan.ranks if rank.node == self._node]
+        self.on_outcome(outcome)
+        devices = plan.devices_of(self._node)
         probes = [probe.name for probe in plan.probes]
         fields = {
             "scope": plan.scope,

@@ -10,15 +10,17 @@ import structlog
 from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
-from nccl_exporter.daemon.runtime import Machine
+from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory
-from nccl_exporter.outputs.api import View
-from nccl_exporter.rounds.memory import drop_unmeasurable, recall, remember
-from nccl_exporter.rounds.node import Agent
+from nccl_exporter.model.status import DaemonStatus, NodeStatus
+from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.pruning import drop_unmeasurable
+from nccl_exporter.rounds.status import node_status
 from nccl_exporter.state.file import StateFile
-from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import StoredState
+from nccl_exporter.state.translation import restore, store
 from nccl_exporter.system.offload import Offload
 
 #: A change to one of these ends the session under way, whose results would no longer fit.
@@ -28,11 +30,11 @@ _DISK_WAIT = 5.0
 log = structlog.get_logger()
 
 
-class Node:
+class LocalNode:
     def __init__(self, settings: Settings, on_free: Callable[[], None] = lambda: None) -> None:
         config = settings.config
         self.state = StateFile(config.state_dir, config.node)
-        stored = self.state.load() or Snapshot(time.time(), time.time())
+        stored = self.state.load() or StoredState(time.time(), time.time())
         #: Goes up whenever something that is published may have changed.
         self.revision = 0
         self._unsaved = asyncio.Event()
@@ -43,32 +45,36 @@ class Node:
         self.gate = Gate(self.changed, on_free)
         self.gate.paused = stored.paused
         unread = Inventory("gloo" if config.backend == "gloo" else "nccl")
-        self.machine = Machine(settings, unread, self.clock, self.gate, self.journal, self.changed)
-        self.agent = Agent(self.machine, config, unread, random.Random())
-        recall(self.agent, stored)
-        self._equipped = False
+        self.runtime = LocalRuntime(
+            settings, unread, self.clock, self.gate, self.journal, self.changed
+        )
+        self.agent = Agent(self.runtime, config, unread, random.Random())
+        restore(self.agent, stored)
+        self._has_devices = False
+        #: Whether the last reload worked.
+        self.reloaded = True
 
     async def set_devices(self, settings: Settings) -> bool:
         """Puts settings and devices into use. Says whether what a session measures has changed."""
-        machine, config = self.machine, settings.config
-        before, known = machine.settings.config, machine.inventory
+        runtime, config = self.runtime, settings.config
+        before, known = runtime.settings.config, runtime.inventory
         # While paused, nothing may open the driver.
         inventory = known if self.gate.paused else await read_inventory(config)
-        differs = not self._equipped or inventory != known
+        differs = not self._has_devices or inventory != known
         differs |= any(getattr(config, key) != getattr(before, key) for key in _SESSION_KEYS)
-        machine.template.env = dict(config.env)
+        runtime.forkserver.env = dict(config.env)
         if differs:
-            await machine.release()
-        machine.settings, machine.inventory = settings, inventory
-        self.agent.configure(config, inventory, settings.terms(inventory.backend))
+            await runtime.release()
+        runtime.settings, runtime.inventory = settings, inventory
+        self.agent.configure(config, inventory, settings.probes_digest(inventory.backend))
         if differs:
             await self.gate.watch(config.busy, inventory)
             self._describe(inventory)
-        self._equipped = True
-        await machine.read_ports()
+        self._has_devices = True
+        await runtime.run_checks()
         drop_unmeasurable(self.agent)
         self.expire()
-        self.agent.conclude()
+        self.agent.update_findings()
         return differs
 
     def _describe(self, inventory: Inventory) -> None:
@@ -80,7 +86,7 @@ class Node:
 
     def changed(self, store: bool = False) -> None:
         self.revision += 1
-        if self.journal.findings(self.agent.judge.findings) or store:
+        if self.journal.findings(self.agent.diagnosis.findings) or store:
             self._unsaved.set()
 
     def expire(self) -> None:
@@ -94,8 +100,8 @@ class Node:
 
     async def save(self) -> None:
         self._unsaved.clear()
-        head = Snapshot(self.clock.now(), time.time(), self.gate.paused, self.journal.equipment)
-        self._document = SNAPSHOT.dump_json(remember(self.agent, head))
+        head = StoredState(self.clock.now(), time.time(), self.gate.paused, self.journal.equipment)
+        self._document = store(self.agent, head)
         try:
             await self._disk.run(self._write)
         except TimeoutError:
@@ -110,26 +116,26 @@ class Node:
         self.state.save(self._taken)
 
     def stuck(self) -> int:
-        return len(self.machine.template.stuck()) + len(self.gate.watcher.stuck())
+        return len(self.runtime.forkserver.stuck()) + len(self.gate.watcher.stuck())
 
-    def view(self, reloaded: bool = True) -> View:
+    def status(self) -> NodeStatus:
         facts = self.journal.equipment.facts
-        return View(
-            self.agent,
-            self.clock.wall,
+        daemon = DaemonStatus(
+            clock_offset=self.clock.offset,
             torch_version=facts.get("torch", ""),
             nccl_version=facts.get("NCCL", ""),
             busy=self.gate.busy,
             busy_reason=self.gate.watcher.current.reason,
             paused=self.gate.paused,
-            probing=self.machine.probing,
+            probing=self.runtime.probing,
             stuck=self.stuck(),
             state_problem=self.state.problem,
-            reloaded=reloaded,
+            reloaded=self.reloaded,
             changes=tuple(self.journal.recent_changes()),
         )
+        return node_status(self.agent, daemon)
 
     async def close(self) -> None:
-        await self.machine.release()
+        await self.runtime.release()
         await self.gate.close()
         await self.save()

@@ -6,7 +6,7 @@ from typing import Any
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import parse_address
-from nccl_exporter.daemon.runtime import Machine
+from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.peers.channel import ChannelError
 from nccl_exporter.peers.discovery import Discovery
 from nccl_exporter.peers.messages import Message, Offer, Rows, Survey
@@ -14,7 +14,7 @@ from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.peers.signed_channel import SignedChannel
 from nccl_exporter.peers.survey import survey
-from nccl_exporter.rounds.node import Agent
+from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.pair_session import answer, declined
 
 _LOOKUP_WAIT = 5.0
@@ -27,11 +27,11 @@ class Peering:
     def __init__(
         self,
         agent: Agent,
-        machine: Machine,
+        runtime: LocalRuntime,
         own_rows: Callable[[], list[Row]],
         after_call: Callable[[], None],
     ) -> None:
-        self._agent, self._machine = agent, machine
+        self._agent, self._runtime = agent, runtime
         self._own_rows, self._after_call = own_rows, after_call
         self._discovery = Discovery()
         self._port: PeerPort | None = None
@@ -44,7 +44,7 @@ class Peering:
         if not peers.enabled or (self._port and self._port.address == address):
             return self._port if peers.enabled else None
         return PeerPort(
-            address, lambda: self._machine.settings.token or b"", self._serve, self._refused
+            address, lambda: self._runtime.settings.token or b"", self._serve, self._refused
         )
 
     async def use(self, port: PeerPort | None) -> None:
@@ -71,14 +71,14 @@ class Peering:
 
     async def _look_up(self) -> None:
         self._agent.roster.members = await self._discovery.members(self._agent.config.peers)
-        self._machine.changed()
+        self._runtime.changed()
 
-    async def _serve(self, wire: SignedChannel, first: Message) -> None:
+    async def _serve(self, channel: SignedChannel, first: Message) -> None:
         if isinstance(first, Survey):
-            wire.send(Rows(self._agent.node, tuple(self._own_rows()) if first.links else ()))
+            channel.send(Rows(self._agent.node, tuple(self._own_rows()) if first.links else ()))
         elif isinstance(first, Offer):
-            async with self._machine.in_use():
-                await answer(self._agent, wire, first)
+            async with self._runtime.in_use():
+                await answer(self._agent, channel, first)
             self._after_call()
         else:
             raise ChannelError("bad_message", f"a call cannot begin with {first.type}")
@@ -110,7 +110,7 @@ class Peering:
             roster = self._agent.roster
             known = [contact.address for contact in roster.contacts.values() if contact.address]
             addresses = list(dict.fromkeys([*known, *roster.members.addresses]))
-            token = self._machine.settings.token or b""
+            token = self._runtime.settings.token or b""
             self._survey = asyncio.create_task(survey(addresses, token))
             later = asyncio.get_running_loop().call_later
             self._survey.add_done_callback(lambda _: later(_SURVEY_KEPT, self._forget_survey))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import structlog
 
-from nccl_exporter.daemon.local_node import Node
+from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.model.sessions import BROKEN
-from nccl_exporter.rounds.retests import follow_up, next_errand
+from nccl_exporter.rounds.retests import next_retest, run_retests
 
 log = structlog.get_logger()
 
@@ -20,30 +20,32 @@ class RoundResult(NamedTuple):
     skipped: str
 
 
-async def play_and_sum_up(node: Node, play: Callable[[], Awaitable[None]]) -> RoundResult:
-    tally = node.agent.tally
-    runs, skips = tally.runs.copy(), tally.skips.copy()
-    async with node.machine.in_use():
-        await play()
+async def run_and_sum_up(node: LocalNode, run: Callable[[], Awaitable[None]]) -> RoundResult:
+    counters = node.agent.counters
+    runs, skips = counters.runs.copy(), counters.skips.copy()
+    async with node.runtime.in_use():
+        await run()
     # A transfer in host memory says nothing about the devices.
-    results = {result for name, _, result in tally.runs - runs if name in node.agent.config.probes}
-    reasons = [reason for _, reason in tally.skips - skips]
+    results = {
+        result for name, _, result in counters.runs - runs if name in node.agent.config.probes
+    }
+    reasons = [reason for _, reason in counters.skips - skips]
     if "preempted" in results:
         reasons.append("preempted")
     failed = bool(results & {*BROKEN, "corrupt"})
     return RoundResult("success" in results, failed, reasons[0] if reasons else "")
 
 
-class Driver:
-    def __init__(self, play: Callable[[], Awaitable[None]]) -> None:
-        self._play = play
+class RoundRunner:
+    def __init__(self, run: Callable[[], Awaitable[None]]) -> None:
+        self._run_round = run
         self._wake = asyncio.Event()
-        self._due = self._owed = self._freed = self._playing = False
+        self._due = self._owed = self._freed = self._running = False
         self._asked: asyncio.Future[RoundResult] | None = None
 
     def tick(self) -> None:
         """A tick that falls within a round is dropped, so rounds never pile up."""
-        if not self._playing:
+        if not self._running:
             self.round_soon()
 
     def round_soon(self) -> None:
@@ -55,7 +57,7 @@ class Driver:
         self._freed = True
         self._wake.set()
 
-    def nudge(self) -> None:
+    def check_retests(self) -> None:
         """A peer's session may have left something to retest."""
         self._wake.set()
 
@@ -66,28 +68,28 @@ class Driver:
         self.round_soon()
         return await asyncio.shield(self._asked)
 
-    async def run(self, node: Node) -> None:
+    async def run(self, node: LocalNode) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
             try:
                 if self._due or (self._owed and self._freed):
                     await self._round(node)
-                elif next_errand(node.agent):
-                    async with node.machine.in_use():
-                        await follow_up(node.agent)
+                elif next_retest(node.agent):
+                    async with node.runtime.in_use():
+                        await run_retests(node.agent)
             except Exception:
                 log.exception("round failed")
 
-    async def _round(self, node: Node) -> None:
+    async def _round(self, node: LocalNode) -> None:
         asked, self._asked = self._asked, None
         self._due = self._freed = False
-        self._playing, node.gate.hurried = True, asked is not None
+        self._running, node.gate.requested = True, asked is not None
         denials, result = node.gate.denials, RoundResult(False, True, "")
         try:
-            result = await play_and_sum_up(node, self._play)
+            result = await run_and_sum_up(node, self._run_round)
         finally:
-            self._playing = node.gate.hurried = False
+            self._running = node.gate.requested = False
             self._owed = node.gate.denials != denials
             if asked:
                 asked.set_result(result)

@@ -1,20 +1,22 @@
-"""The real world for a round: workers on this node's devices, and lines to its peers."""
+"""The real `Runtime`: workers on this node's devices, and channels to its peers."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import replace
 
+from nccl_exporter.checks.table import run_checks
 from nccl_exporter.config.units import parse_address
 from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
-from nccl_exporter.model.hardware import Device, Inventory, Port
+from nccl_exporter.model.findings import CheckResult
+from nccl_exporter.model.hardware import HOST, Device, Inventory
 from nccl_exporter.model.sessions import Outcome, Plan, Result
 from nccl_exporter.peers.channel import Channel, ChannelError, expect
-from nccl_exporter.peers.messages import Meet, Report
+from nccl_exporter.peers.messages import Meet, SessionReport
 from nccl_exporter.peers.signed_channel import SignedChannel
 from nccl_exporter.rounds.runtime import Access
 from nccl_exporter.sessions.forkserver import Forkserver, SessionError
@@ -25,7 +27,7 @@ from nccl_exporter.system.offload import Offload
 _SYSFS_WAIT = 1.0
 
 
-class Machine:
+class LocalRuntime:
     def __init__(
         self,
         settings: Settings,
@@ -37,12 +39,12 @@ class Machine:
     ) -> None:
         """`on_change` is told whether the change is worth storing."""
         self.settings, self.inventory = settings, inventory
-        self.template = Forkserver(settings.config.env)
+        self.forkserver = Forkserver(settings.config.env)
         self._clock, self._gate, self._journal, self._on_change = clock, gate, journal, on_change
         self._users = self._releases = 0
         self._last_session = float("-inf")
         self._sysfs = Offload(_SYSFS_WAIT)
-        self._ports: Sequence[Port] = ()
+        self._checks: Sequence[CheckResult] = ()
         self._abort: asyncio.Future[Result] | None = None
         self._idle = asyncio.Event()
         self._idle.set()
@@ -55,8 +57,8 @@ class Machine:
     def version(self) -> str:
         """gloo has no version of its own, and is part of torch."""
         if self.inventory.backend == "nccl":
-            return self.template.nccl_version
-        return self.template.torch_version.partition("+")[0]
+            return self.forkserver.nccl_version
+        return self.forkserver.torch_version.partition("+")[0]
 
     def now(self) -> float:
         return self._clock.now()
@@ -65,23 +67,23 @@ class Machine:
         await asyncio.sleep(seconds)
 
     def access(self) -> Access:
-        return Access((), "stuck", host=False) if self.template.stuck() else self._gate.access()
+        return Access((), "stuck", host=False) if self.forkserver.stuck() else self._gate.access()
 
     async def look(self) -> Access:
-        await self.read_ports()
+        await self.run_checks()
         await self._gate.look()
         return self.access()
 
-    def ports(self) -> Sequence[Port]:
-        return self._ports
+    def checks(self) -> Sequence[CheckResult]:
+        return self._checks
 
-    async def read_ports(self) -> None:
-        """A port's state is a question to the NIC's firmware, which a sick NIC leaves open."""
+    async def run_checks(self) -> None:
+        """Runs them in a thread, since a faulty NIC's firmware may never answer."""
         sysfs = self.settings.config.health.sysfs
 
         def read() -> None:
             # An answer that comes too late for this call serves the next.
-            self._ports = ports.read_ports(sysfs)
+            self._checks = run_checks(sysfs)
 
         try:
             await self._sysfs.run(read)
@@ -109,7 +111,7 @@ class Machine:
 
     @contextlib.asynccontextmanager
     async def in_use(self) -> AsyncIterator[None]:
-        """The template lives for as long as a round or a peer's call may need it."""
+        """The forkserver lives for as long as a round or a peer's call may need it."""
         self._users += 1
         try:
             yield
@@ -118,60 +120,95 @@ class Machine:
             await self.stop_forkserver()
 
     async def stop_forkserver(self) -> None:
-        """Ends an unused template, unless it is to be kept warm and no tenant is here."""
+        """Ends an unused forkserver, unless it is to be kept warm and no tenant is here."""
         recent = self.now() - self._last_session < self.settings.config.schedule.keep_warm
         if not self._users and (not recent or self._gate.watcher.current.reason):
-            await self.template.close()
+            await self.forkserver.close()
 
     async def prepare(self) -> str:
         if self._gate.paused:
             return "paused"
         releases = self._releases
         try:
-            await self.template.start(self.settings.config.schedule.init_timeout)
+            await self.forkserver.start(self.settings.config.schedule.init_timeout)
         except SessionError as error:
             reloaded = releases != self._releases and not self._gate.paused
             return await self.prepare() if reloaded else str(error)
-        template = self.template
+        forkserver = self.forkserver
         self._journal.note_equipment(
-            {"torch": template.torch_version, "NCCL": template.nccl_version}
+            {"torch": forkserver.torch_version, "NCCL": forkserver.nccl_version}
         )
         return ""
 
     async def release(self) -> None:
-        """Ends any session as preempted, and returns once its workers and the template are gone."""
+        """Preempts any session, and returns once its workers and the forkserver are gone."""
         self._releases += 1
         self._end("preempted")
         await self._idle.wait()
-        await self.template.close()
+        await self.forkserver.close()
 
     def _end(self, result: Result) -> None:
         if self._abort and not self._abort.done():
             self._abort.set_result(result)
 
-    async def run(self, plan: Plan, line: Channel | None, host: bool) -> Outcome:
-        assert line is None or isinstance(line, SignedChannel)
+    async def run(self, plan: Plan, channel: Channel | None) -> Outcome:
+        devices = plan.devices_of(self.settings.config.node)
+        if plan.backend == HOST:
+            return await self._run_in_host_memory(plan, channel, devices)
+        eviction = self._yield(devices, self.forkserver.worker_pids)
+        outcome = await self._run(
+            plan,
+            channel,
+            self.inventory,
+            [eviction],
+            lambda access: set(devices) <= set(access.devices),
+        )
+        # A tenant may have come since the last look, and have overlapped the last readings.
+        if outcome.result != "preempted" and await self._gate.lost(devices):
+            self._gate.denials += 1
+            return replace(outcome, result="preempted")
+        return outcome
+
+    async def _run_in_host_memory(
+        self, plan: Plan, channel: Channel | None, devices: list[str]
+    ) -> Outcome:
+        """Runs it on gloo, under series of its own, also on a node that has only gloo."""
+        # A free node helps a busy peer, until it has a tenant itself.
+        whole = [device.name for device in self.inventory.devices]
+        guards = (
+            [self._yield(whole, frozenset)] if self.settings.config.busy.policy == "skip" else []
+        )
+        inventory = Inventory("gloo", tuple(map(Device, devices)))
+        outcome = await self._run(
+            replace(plan, backend="gloo"), channel, inventory, guards, lambda access: access.host
+        )
+        readings = (
+            m._replace(series=m.series._replace(backend=HOST)) for m in outcome.measurements
+        )
+        paths = {link._replace(backend=HOST): path for link, path in outcome.paths.items()}
+        return replace(outcome, measurements=tuple(readings), paths=paths)
+
+    async def _run(
+        self,
+        plan: Plan,
+        channel: Channel | None,
+        inventory: Inventory,
+        watchers: list[Coroutine[None, None, None]],
+        allowed: Callable[[Access], bool],
+    ) -> Outcome:
+        assert channel is None or isinstance(channel, SignedChannel)
         self._abort = abort = asyncio.get_running_loop().create_future()
         self._idle.clear()
         node, config = self.settings.config.node, self.settings.config
-        devices = [rank.device for rank in plan.ranks if rank.node == node]
-        inventory = Inventory("gloo", tuple(map(Device, devices))) if host else self.inventory
-        guards = []
-        if not host:
-            guards.append(asyncio.create_task(self._yield(devices, self.template.worker_pids)))
-        elif config.busy.policy == "skip":
-            # A free node helps a busy peer to measure in host memory, until it has a tenant itself.
-            whole = [device.name for device in self.inventory.devices]
-            guards.append(asyncio.create_task(self._yield(whole, frozenset)))
+        guards = [asyncio.create_task(watcher) for watcher in watchers]
         try:
-            with await self._rendezvous(line, leading=plan.ranks[0].node == node) as rendezvous:
-                if line:
-                    guards.append(asyncio.create_task(self._follow_partner(line)))
-                access = self.access()
-                if not (access.host if host else set(devices) <= set(access.devices)):
+            with await self._rendezvous(channel, leading=plan.ranks[0].node == node) as rendezvous:
+                if channel:
+                    guards.append(asyncio.create_task(self._follow_partner(channel)))
+                if not allowed(self.access()):
                     return Outcome("preempted")
                 outcome = await run_session(
-                    self.template,
+                    self.forkserver,
                     plan,
                     node,
                     inventory,
@@ -187,22 +224,16 @@ class Machine:
                 guard.cancel()
             self._last_session = self.now()
             self._idle.set()
-        # Another look can take seconds, for which the partner's ranks would spin.
-        if abort.done() and abort.result() == "preempted":
-            return replace(outcome, result="preempted")
-        # A tenant may have come since the last look, and have overlapped the last readings.
-        if not host and await self._gate.lost(devices):
-            self._gate.denials += 1
-            return replace(outcome, result="preempted")
-        return outcome
+        preempted = abort.done() and abort.result() == "preempted"
+        return replace(outcome, result="preempted") if preempted else outcome
 
-    async def _rendezvous(self, wire: SignedChannel | None, leading: bool) -> Rendezvous:
-        if wire is None:
+    async def _rendezvous(self, channel: SignedChannel | None, leading: bool) -> Rendezvous:
+        if channel is None:
             return Rendezvous.listen("127.0.0.1")
         if not leading:
-            return Rendezvous.remote(wire.remote_host, (await expect(wire, Meet)).port)
-        rendezvous = Rendezvous.listen(wire.local_host)
-        wire.send(Meet(rendezvous.port))
+            return Rendezvous.remote(channel.remote_host, (await expect(channel, Meet)).port)
+        rendezvous = Rendezvous.listen(channel.local_host)
+        channel.send(Meet(rendezvous.port))
         return rendezvous
 
     async def _yield(self, devices: list[str], workers: Callable[[], frozenset[int]]) -> None:
@@ -210,10 +241,10 @@ class Machine:
         self._gate.denials += 1
         self._end("preempted")
 
-    async def _follow_partner(self, wire: SignedChannel) -> None:
-        """The partner's next word is its report. If it has given up, waiting is pointless."""
-        word = await asyncio.shield(wire.upcoming())
-        if not isinstance(word, Report):
+    async def _follow_partner(self, channel: SignedChannel) -> None:
+        """Ends the session as soon as the partner reports a failure, or goes away."""
+        message = await asyncio.shield(channel.upcoming())
+        if not isinstance(message, SessionReport):
             self._end("error")
-        elif word.result not in ("success", "corrupt"):
-            self._end(word.result)
+        elif message.result not in ("success", "corrupt"):
+            self._end(message.result)

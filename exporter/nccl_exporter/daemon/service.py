@@ -7,15 +7,14 @@ from typing import Any
 import structlog
 
 from nccl_exporter.config.units import Address
-from nccl_exporter.daemon.local_node import Node
+from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.peering import Peering
-from nccl_exporter.daemon.round_runner import Driver
+from nccl_exporter.daemon.round_runner import RoundRunner
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.hardware.zone import ZoneReader
-from nccl_exporter.outputs import api as views
-from nccl_exporter.outputs import metrics
+from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.outputs.web.server import start_server
 from nccl_exporter.rounds.round import run_round
@@ -32,27 +31,26 @@ log = structlog.get_logger()
 class Daemon:
     def __init__(self, settings: Settings, config_file: str | None) -> None:
         self._config_file = config_file
-        self._driver = Driver(self._play)
-        self.node = Node(settings, self._driver.freed)
+        self._rounds = RoundRunner(self._run_round)
+        self.node = LocalNode(settings, self._rounds.freed)
         self._agent = self.node.agent
         self._peering = Peering(
             self._agent,
-            self.node.machine,
-            lambda: views.link_rows(self._view()),
-            self._driver.nudge,
+            self.node.runtime,
+            lambda: api.link_rows(self.node.status()),
+            self._rounds.check_retests,
         )
         self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
         self._zone = ZoneReader(settings.config.node)
         self._changing = asyncio.Lock()
         self._pausing = asyncio.Lock()
         self._files = Offload(_LOADING)
-        self._reloaded = True
         self._ready = False
         self._rendered = (-1, b"")
 
     @property
     def _settings(self) -> Settings:
-        return self.node.machine.settings
+        return self.node.runtime.settings
 
     async def serve(self, listen: Address, telemetry_path: str, web_config: str | None) -> None:
         """Runs until SIGTERM or SIGINT. Raises UserError if a port cannot be had."""
@@ -63,13 +61,13 @@ class Daemon:
         port = self._peering.bind(config.peers)
         server = await start_server(self, listen, telemetry_path, web_config, self._refresh)
         log.info("listening", address=str(listen._replace(port=server.port)), node=config.node)
-        self._schedule = Schedule(config.schedule.interval, self._driver.tick)
+        self._schedule = Schedule(config.schedule.interval, self._rounds.tick)
         await self._peering.use(port)
         self._ready = True
         try:
             async with asyncio.TaskGroup() as group:
-                jobs = [self._driver.run(self.node), self.node.keep_saving()]
-                jobs += [self._tidy(), self._report(), self._reload_on(hangup)]
+                jobs = [self._rounds.run(self.node), self.node.keep_saving()]
+                jobs += [self._keep_house(), self._report(), self._reload_on(hangup)]
                 tasks = [group.create_task(job) for job in jobs]
                 await stop.wait()
                 log.info("stopping")
@@ -81,7 +79,7 @@ class Daemon:
             await self.node.close()
             await server.close()
 
-    async def _play(self) -> None:
+    async def _run_round(self) -> None:
         await self._refresh()
         await self._peering.discover()
         await run_round(self._agent)
@@ -89,9 +87,9 @@ class Daemon:
     async def _refresh(self) -> None:
         """Devices and the zone label can change under a running daemon."""
         async with self._changing:
-            await self._equip(self._settings)
+            await self._set_devices(self._settings)
 
-    async def _equip(self, settings: Settings) -> bool:
+    async def _set_devices(self, settings: Settings) -> bool:
         if label := settings.config.kubernetes.zone_label:
             try:
                 settings = settings.in_zone(await self._zone.read(label))
@@ -100,7 +98,7 @@ class Daemon:
                 settings = settings.in_zone(self._settings.config.zone)
         return await self.node.set_devices(settings)
 
-    async def _tidy(self) -> None:
+    async def _keep_house(self) -> None:
         seen = None
         while True:
             await asyncio.sleep(_HOUSEKEEPING)
@@ -108,7 +106,7 @@ class Daemon:
                 log.warning("the wall clock jumped", seconds=round(jump))
                 self._schedule.plan(self._agent.config.schedule.interval)
             self.node.expire()
-            await self.node.machine.stop_forkserver()
+            await self.node.runtime.stop_forkserver()
             budget = round(self._agent.budget.left(self.node.clock.now()))
             now = (self.node.stuck(), self.node.state.problem, budget)
             if jump or now != seen:
@@ -118,7 +116,7 @@ class Daemon:
     async def _report(self) -> None:
         while True:
             await asyncio.sleep(_REPORTING)
-            await self._reporter.publish(self._agent.status(), self._agent.judge.findings)
+            await self._reporter.publish(self._agent.status(), self._agent.diagnosis.findings)
 
     async def _reload_on(self, hangup: asyncio.Event) -> None:
         while await hangup.wait():
@@ -128,12 +126,9 @@ class Daemon:
             except UserError:
                 continue
 
-    def _view(self) -> views.View:
-        return self.node.view(self._reloaded)
-
     def metrics(self) -> bytes:
         if self._rendered[0] != self.node.revision:
-            self._rendered = (self.node.revision, metrics.render(self._view()))
+            self._rendered = (self.node.revision, metrics.render(self.node.status()))
         return self._rendered[1]
 
     def ready(self) -> bool:
@@ -146,7 +141,7 @@ class Daemon:
         return self._settings.text()
 
     def status(self) -> dict[str, Any]:
-        return views.status(self._view())
+        return api.status(self.node.status())
 
     def sessions(self) -> list[dict[str, Any]]:
         return list(self.node.journal.sessions)
@@ -157,7 +152,7 @@ class Daemon:
     async def probe(self, verbose: bool = False) -> dict[str, Any]:
         self.node.journal.verbose += verbose
         try:
-            result = await self._driver.round_now()
+            result = await self._rounds.round_now()
         finally:
             self.node.journal.verbose -= verbose
         return {**self.status(), **result._asdict()}
@@ -173,17 +168,17 @@ class Daemon:
                 port = self._peering.bind(settings.config.peers)
             except UserError as error:
                 log.error("reload failed, and the old config stays", cause=str(error))
-                self._reloaded = False
+                self.node.reloaded = False
                 self.node.changed()
                 raise
-            config, self._reloaded = settings.config, True
+            config, self.node.reloaded = settings.config, True
             if config.kubernetes != before.kubernetes:
                 self._reporter = NodeReporter(config.node, config.kubernetes)
-            differs = await self._equip(settings)
+            differs = await self._set_devices(settings)
             await self._peering.use(port)
             self._schedule.plan(config.schedule.interval)
             if differs or config.peers.enabled != before.peers.enabled:
-                self._driver.round_soon()
+                self._rounds.round_soon()
             log.info("reloaded")
 
     async def _load(self) -> Settings:
@@ -198,12 +193,12 @@ class Daemon:
         async with self._pausing:
             node.gate.paused = True
             node.changed()
-            await node.machine.release()
+            await node.runtime.release()
             # An inventory that is being read holds the driver too.
             async with self._changing:
                 await node.gate.watcher.suspend()
         await node.save()
-        if stuck := node.machine.template.stuck():
+        if stuck := node.runtime.forkserver.stuck():
             raise UserError(
                 f"paused, but SIGKILL did not end process {stuck[0]}, which holds a GPU"
             )
@@ -215,15 +210,12 @@ class Daemon:
                 self.node.gate.paused = False
                 self.node.gate.watcher.resume()
                 self.node.changed(store=True)
-                self._driver.round_soon()
+                self._rounds.round_soon()
                 log.info("resumed")
 
     async def reset(self) -> int:
-        count = self._agent.judge.reset()
-        for latest in self._agent.results.values.values():
-            latest.expected = None
         self.node.journal.equipment.changes.clear()
-        self._agent.conclude()
+        count = self._agent.reset()
         await self.node.save()
         log.info("baselines reset", forgotten=count)
         return count

@@ -23,7 +23,7 @@ class Settings:
     #: A digest of each trace's steps, by its path.
     traces: dict[str, str]
 
-    def terms(self, backend: Backend) -> str:
+    def probes_digest(self, backend: Backend) -> str:
         """A digest of the pair probes. Equal traces may lie at different paths."""
         probes = sorted(
             (p.name, p.kind, p.sizes, p.duration, p.all_pairs, self.traces.get(p.trace, ""))

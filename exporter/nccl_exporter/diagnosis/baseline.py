@@ -100,7 +100,7 @@ class Baseline:
             self.block = []
 
 
-class Class:
+class ComparisonClass:
     """Series of the same hardware, transport, size and distance, as one node knows them."""
 
     def __init__(self) -> None:

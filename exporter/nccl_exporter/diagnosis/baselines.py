@@ -1,4 +1,4 @@
-"""Sorts series into comparable classes, and judges readings against their baselines."""
+"""Sorts series into comparable classes, and holds readings against their baselines."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,9 +7,8 @@ from math import log
 from statistics import median, median_high
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.baseline import Baseline, Class, Reference
-from nccl_exporter.diagnosis.peer_evidence import Summary
-from nccl_exporter.diagnosis.suspicion import GOOD, Verdict
+from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass, Reference
+from nccl_exporter.diagnosis.suspicion import GOOD, Comparison
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
 
 _MOST_BASELINES = 8192
@@ -21,7 +20,7 @@ _NO_PATH = Path()
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class Conditions:
     """What makes one session's readings comparable with others."""
 
     hardware: Mapping[tuple[str, str], str] = field(default_factory=dict)
@@ -57,11 +56,11 @@ class Setting:
         return f"{what}|{route}|{distance}|{ends}|{self.beside_tenant}"
 
 
-class Judged(NamedTuple):
+class ComparedSeries(NamedTuple):
     """One series' readings from one session. `reading` holds their median."""
 
     reading: Measurement
-    verdicts: list[Verdict]
+    comparisons: list[Comparison]
     expected: float | None
     clearly_normal: bool
     class_name: str
@@ -70,7 +69,7 @@ class Judged(NamedTuple):
 class Baselines:
     def __init__(self, min_tolerance: float) -> None:
         self.min_tolerance = min_tolerance
-        self.classes: defaultdict[str, Class] = defaultdict(Class)
+        self.classes: defaultdict[str, ComparisonClass] = defaultdict(ComparisonClass)
 
     def levels(self) -> dict[str, float]:
         return {
@@ -79,40 +78,42 @@ class Baselines:
             if (levels := each.levels())
         }
 
-    def judge(
+    def compare(
         self,
         readings: Sequence[Measurement],
-        setting: Setting,
-        news: Sequence[Summary],
+        conditions: Conditions,
+        peers_levels: Sequence[Mapping[str, float]],
         now: float,
-    ) -> Iterator[Judged]:
+    ) -> Iterator[ComparedSeries]:
         groups: dict[tuple[Series, bool], list[Measurement]] = {}
         for reading in readings:
             if reading.value and reading.series.quantity != "replay":
                 groups.setdefault((reading.series, reading.pilot), []).append(reading)
         by_class: dict[str, list[list[Measurement]]] = {}
         for group in groups.values():
-            by_class.setdefault(setting.class_of(group[0]), []).append(group)
+            by_class.setdefault(conditions.class_of(group[0]), []).append(group)
         for name, members in by_class.items():
             each = self.classes[name]
-            scale = _Scale.of(members[0][0].series, setting)
+            scale = _Scale.of(members[0][0].series, conditions)
             newcomers = []
             for group in members:
                 if group[0].series not in each.members:
                     each.members[group[0].series] = Baseline()
                 if not each.members[group[0].series].level:
                     newcomers.append(median(scale.score(m.value or 0) for m in group))
-            reported = [summary.levels[name] for summary in news if name in summary.levels]
+            reported = [levels[name] for levels in peers_levels if name in levels]
             reference = each.reference(newcomers, reported)
             least = -log(1 - self.min_tolerance)
             quantity, backend = members[0][0].series[:2]
-            on_cpu = setting.loopback or (quantity == "collective" and backend != "nccl")
+            on_cpu = conditions.loopback or (quantity == "collective" and backend != "nccl")
             if on_cpu or scale.inverse:
                 least = max(least, _WIDE_TOLERANCE)
             for group in members:
                 unfloored = scale.inverse or (group[0].pilot and not group[-1].stands_in)
-                floor = 0.0 if unfloored else setting.floors.get(group[0].probe, 0.0)
-                yield Judged(*_judge(group, each, reference, scale, least, floor, now), name)
+                floor = 0.0 if unfloored else conditions.floors.get(group[0].probe, 0.0)
+                yield ComparedSeries(
+                    *_compare(group, each, reference, scale, least, floor, now), name
+                )
 
     def prune(self, unused_since: float) -> None:
         seen = sorted(b.seen for each in self.classes.values() for b in each.members.values())
@@ -140,10 +141,10 @@ class _Scale(NamedTuple):
     slack: float
 
     @classmethod
-    def of(cls, series: Series, setting: Setting) -> "_Scale":
+    def of(cls, series: Series, conditions: Conditions) -> "_Scale":
         if series.quantity != "latency":
             return cls(False, 0.0)
-        sockets = setting.paths.get(series.link, _NO_PATH).transport == "socket"
+        sockets = conditions.paths.get(series.link, _NO_PATH).transport == "socket"
         return cls(True, _SOCKET_SLACK if sockets or series.backend != "nccl" else 0.0)
 
     def score(self, value: float) -> float:
@@ -153,15 +154,15 @@ class _Scale(NamedTuple):
         return 1 / score - self.slack if self.inverse else score
 
 
-def _judge(
+def _compare(
     group: list[Measurement],
-    each: Class,
+    each: ComparisonClass,
     reference: Reference,
     scale: _Scale,
     least: float,
     floor: float,
     now: float,
-) -> tuple[Measurement, list[Verdict], float | None, bool]:
+) -> tuple[Measurement, list[Comparison], float | None, bool]:
     last = group[-1]
     baseline = each.members[last.series]
     baseline.seen = now
@@ -169,7 +170,7 @@ def _judge(
     values = [reading.value or 0.0 for reading in group]
     typical = values[0] if len(values) == 1 else median(values)
     expected = scale.value(limits.expected) if limits.expected else None
-    verdicts = []
+    comparisons = []
     for value in values:
         score, before = scale.score(value), baseline.last
         slow, was_slow = score < limits.slow, before < limits.slow
@@ -181,8 +182,10 @@ def _judge(
             if not was_slow:
                 each.steps.append(step)
         baseline.admit(score, limits)
-        verdicts.append(Verdict(True, score < limits.severe, typical, expected) if slow else GOOD)
+        comparisons.append(
+            Comparison(True, score < limits.severe, typical, expected) if slow else GOOD
+        )
     if expected is None and baseline.level:
         expected = scale.value(baseline.level)
     normal = bool(limits.expected) and scale.score(typical) >= limits.normal
-    return last if len(group) == 1 else last._replace(value=typical), verdicts, expected, normal
+    return last if len(group) == 1 else last._replace(value=typical), comparisons, expected, normal

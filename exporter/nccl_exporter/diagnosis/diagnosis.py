@@ -1,210 +1,204 @@
-"""Turns a node's readings, and its partners' news, into findings and retests."""
+"""Turns a node's readings, its checks and its partners' evidence into findings and retests."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from nccl_exporter.diagnosis import intra_node as within
-from nccl_exporter.diagnosis.baselines import Baselines, Setting
+from nccl_exporter.diagnosis import intra_node, retest
+from nccl_exporter.diagnosis.baselines import Baselines, Conditions
 from nccl_exporter.diagnosis.inter_node import Localization
-from nccl_exporter.diagnosis.paths import PathWatch
-from nccl_exporter.diagnosis.peer_evidence import Summary
+from nccl_exporter.diagnosis.paths import PathHistory
+from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
 from nccl_exporter.diagnosis.suspicion import (
     BAD,
     CLEARING,
     GOOD,
+    Comparison,
+    Event,
     LinkEnd,
-    RetestRequest,
+    State,
     Suspicion,
-    Verdict,
-    reopen_with,
 )
-from nccl_exporter.model.findings import Finding, Reason
-from nccl_exporter.model.hardware import Port
+from nccl_exporter.model.findings import REASONS, CheckResult, Finding
+from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Link, Measurement, Series
 
 _UNUSED_BASELINE = 90 * 86400
-_URGENCY = ("confirm", "witness", "news", "spare", "recheck")
 
 
 class Diagnosis:
     def __init__(self, node: str, zone: str, interval: float, min_tolerance: float = 0.1) -> None:
         self.node = node
-        self.norms = Baselines(min_tolerance)
-        self.inquiry = Localization(node, zone, interval)
-        self.paths = PathWatch()
-        self.cases: dict[tuple[LinkEnd, str, str], Suspicion] = {}
+        self.baselines = Baselines(min_tolerance)
+        self.localization = Localization(node, zone, interval)
+        self.paths = PathHistory()
+        #: By this node's end, the peer and the peer's device.
+        self.suspicions: dict[tuple[LinkEnd, str, str], Suspicion] = {}
         self.findings: tuple[Finding, ...] = ()
         #: The NIC that each device last used, for the label of a finding.
         self.nics: dict[str, str] = {}
 
-    def hear(self, peer: str, summary: Summary, now: float) -> None:
-        self.inquiry.news[peer] = (summary, now)
+    def _within(self) -> list[Suspicion]:
+        return [each for each in self.suspicions.values() if each.peer == self.node]
 
-    def summary(self, listener: str, now: float) -> Summary:
-        inquiry = self.inquiry
-        return Summary(
-            self.norms.levels(),
-            tuple(lane for lane, blame in inquiry.blames.items() if not blame.zone),
-            tuple(lane for lane, blame in inquiry.blames.items() if blame.zone),
-            inquiry.testimony(listener, self.cases.values(), now),
-            any(case.peer == self.node for case in self.cases.values()),
-            inquiry.other_zones(),
+    def _between(self) -> list[Suspicion]:
+        return [each for each in self.suspicions.values() if each.peer != self.node]
+
+    def _by_end(self) -> dict[LinkEnd, list[Suspicion]]:
+        ends: dict[LinkEnd, list[Suspicion]] = {}
+        for link in self._between():
+            ends.setdefault(link.end, []).append(link)
+        return ends
+
+    def add_evidence(self, peer: str, evidence: PeerEvidence, now: float) -> None:
+        self.localization.evidence[peer] = (evidence, now)
+
+    def evidence(self, listener: str, now: float) -> PeerEvidence:
+        localization = self.localization
+        return PeerEvidence(
+            self.baselines.levels(),
+            tuple(end for end, fault in localization.located.items() if not fault.zone),
+            tuple(end for end, fault in localization.located.items() if fault.zone),
+            tuple(localization.normal_readings(listener, self.suspicions.values(), now)),
+            bool(self._within()),
+            localization.other_zones(),
         )
 
     def observe(
-        self, readings: Sequence[Measurement], setting: Setting, now: float
+        self, readings: Sequence[Measurement], conditions: Conditions, now: float
     ) -> dict[Series, float]:
         """Takes one session's readings, and returns what each series was expected to read."""
         expected = {}
-        news = [summary for summary, _ in self.inquiry.news.values()]
-        for each in self.norms.judge(readings, setting, news, now):
+        reported = [evidence.levels for evidence, _ in self.localization.evidence.values()]
+        for each in self.baselines.compare(readings, conditions, reported, now):
             reading, series = each.reading, each.reading.series
             unpublished = reading.pilot and not reading.stands_in
             if each.expected and not unpublished:
                 expected[series] = each.expected
             # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
-            if series.backend == "host":
+            if series.backend == HOST:
                 continue
-            verdicts = [GOOD] * len(each.verdicts) if unpublished else each.verdicts
-            if self.cases or self.inquiry.blames or verdicts != [GOOD]:
-                reason: Reason = "high_latency" if series.quantity == "latency" else "slow"
-                normal = len(verdicts) >= CLEARING and (each.clearly_normal or unpublished)
-                self._add(reason, reading, verdicts, normal, now, each.class_name)
-        self._observe_delivery(readings, now)
+            comparisons = [GOOD] * len(each.comparisons) if unpublished else each.comparisons
+            if self.suspicions or self.localization.located or comparisons != [GOOD]:
+                reason = "high_latency" if series.quantity == "latency" else "slow"
+                normal = len(comparisons) >= CLEARING and (each.clearly_normal or unpublished)
+                self._add(reason, reading, comparisons, normal, now, each.class_name)
+        self._observe_delivery([each for each in readings if each.series.backend != HOST], now)
         return expected
 
     def _observe_delivery(self, readings: Sequence[Measurement], now: float) -> None:
-        lanes = [*(lane for lane, _, _ in self.cases), *self.inquiry.blames]
-        reasons = {lane.reason for lane in lanes} & {"corrupt", "unreachable"}
+        ends = [*(end for end, _, _ in self.suspicions), *self.localization.located]
+        reasons = {end.reason for end in ends} & {"corrupt", "unreachable"}
         if any(reading.value is None for reading in readings):
             reasons.add("corrupt")
         for reading in readings if reasons else ():
             series, wrong = reading.series, reading.value is None
-            if series.backend == "host":
-                continue
             if "corrupt" in reasons:
-                self._add("corrupt", reading, [Verdict(wrong)], not wrong, now)
+                self._add("corrupt", reading, [Comparison(wrong)], not wrong, now)
             if "unreachable" in reasons and series.quantity == "bandwidth":
                 sizeless = Measurement(series._replace(size=0), None, reading.probe)
                 self._add("unreachable", sizeless, [GOOD], True, now)
 
-    def observe_failure(self, links: Iterable[Link], probe: str, now: float) -> None:
-        """Takes links that failed in a session of their own, while both exporters were well."""
-        for src_node, src_device, dst_node, dst_device, backend in links:
-            series = Series("bandwidth", backend, src_node, src_device, dst_node, dst_device)
+    def observe_failure(self, links: Mapping[Link, str], now: float) -> None:
+        """Takes links that failed in a session of their own, each with its probe."""
+        for link, probe in links.items():
+            series = Series("bandwidth", link.backend, *link[:4])
             self._add("unreachable", Measurement(series, None, probe), [BAD], False, now)
 
     def _add(
         self,
-        reason: Reason,
+        reason: str,
         reading: Measurement,
-        verdicts: list[Verdict],
+        comparisons: list[Comparison],
         normal: bool,
         now: float,
         class_name: str = "",
     ) -> None:
-        series = reading.series
+        series, localization = reading.series, self.localization
         if series.dst_node == self.node:
-            lane = LinkEnd(reason, series.dst_device, True, series.size, series.op)
+            end = LinkEnd(reason, series.dst_device, True, series.size, series.op)
             peer, peer_device = series.src_node, series.src_device or series.root
         else:
-            lane = LinkEnd(reason, series.src_device, False, series.size)
+            end = LinkEnd(reason, series.src_device, False, series.size)
             peer, peer_device = series.dst_node, series.dst_device
-        key = (lane, peer, peer_device)
+        key = (end, peer, peer_device)
         if normal and peer != self.node:
-            self.inquiry.normal.setdefault(lane, {})[peer] = (now, reading.value or 0.0)
-        for verdict in verdicts:
-            blame = self.inquiry.blame_for(lane, peer) if peer != self.node else None
-            if verdict.bad and not blame and key not in self.cases:
-                self.cases[key] = Suspicion(
-                    lane, peer, peer_device, reading.probe, now, reading.pilot
-                )
-            case = blame.case if blame else self.cases.get(key)
-            if case is None:
+            localization.normal.setdefault(end, {})[peer] = (now, reading.value or 0.0)
+        for comparison in comparisons:
+            fault = localization.fault_for(end, peer) if peer != self.node else None
+            if comparison.bad and not fault and key not in self.suspicions:
+                self.suspicions[key] = Suspicion(*key, reading.probe, now, reading.pilot)
+            suspicion = fault.suspicion if fault else self.suspicions.get(key)
+            if suspicion is None:
                 continue
-            if verdict.bad:
-                case.class_name = class_name
-            elif class_name != case.class_name and (reading.value or 0) < case.bar:
+            if comparison.bad:
+                suspicion.class_name = class_name
+            elif (
+                class_name != suspicion.class_name
+                and (reading.value or 0) < suspicion.witness_floor
+            ):
                 # Another class may have nothing to compare with, or be this slow by design.
                 continue
-            elif case.settled:
-                blamed = [each.case for each in self.inquiry.blames.values()]
-                reopen_with(case, [*self.cases.values(), *blamed])
-            if case.add(verdict, now):
-                continue
-            if blame:
-                del self.inquiry.blames[lane]
-            else:
-                del self.cases[key]
+            elif suspicion.settled and suspicion.finding:
+                self._retest_all_of(suspicion.finding)
+            suspicion.add(comparison, now)
+            if suspicion.state is State.CLOSED and fault:
+                del localization.located[end]
+            elif suspicion.state is State.CLOSED:
+                del self.suspicions[key]
 
-    def _explained(self, case: Suspicion) -> bool:
-        inquiry = self.inquiry
-        remote = case.peer != self.node
-        if remote and (inquiry.blame_for(case.lane, case.peer) or inquiry.explained(case)):
+    def _retest_all_of(self, finding: Finding) -> None:
+        """When part of a finding recovers, the rest is measured again before it is renamed."""
+        located = (fault.suspicion for fault in self.localization.located.values())
+        for each in (*self.suspicions.values(), *located):
+            if each.finding == finding:
+                each.apply(Event.PART_RECOVERS)
+
+    def _explained(self, suspicion: Suspicion) -> bool:
+        if suspicion.peer != self.node and self.localization.explained(suspicion):
             return True
-        return not case.lane.device and self._collective_explained(case)
+        return not suspicion.end.device and self._collective_explained(suspicion)
 
-    def _collective_explained(self, case: Suspicion) -> bool:
-        """By something smaller. A suspicion explains no finding, and slowness no wrong data."""
+    def _collective_explained(self, collective: Suspicion) -> bool:
+        """Whether a smaller part is the cause.
+
+        An unconfirmed suspicion explains no confirmed one, and slowness explains no wrong data.
+        """
+        peer, corrupt = collective.peer, collective.end.reason == "corrupt"
         causes = [
-            other.lane
-            for other in self.cases.values()
-            if other.peer in (self.node, case.peer)
-            if other.lane.device or other.peer != case.peer
-            if other.confirmed or not case.confirmed
+            other.end
+            for other in self.suspicions.values()
+            if other.peer in (self.node, peer) and (other.end.device or other.peer != peer)
+            if other.confirmed or not collective.confirmed
         ]
-        if case.peer != self.node:
-            news = self.inquiry.news_from(case.peer)
-            blamed = (*self.inquiry.blames, *news.own_faults, *news.zone_faults)
-            causes += [lane for lane in blamed if lane.device]
-            if news.impaired and not case.confirmed and case.lane.reason != "corrupt":
+        if peer != self.node:
+            theirs = self.localization.evidence_from(peer)
+            located = (*self.localization.located, *theirs.own_faults, *theirs.zone_faults)
+            causes += [end for end in located if end.device]
+            if theirs.impaired and not collective.confirmed and not corrupt:
                 return True
-        return any(case.lane.reason != "corrupt" or lane.reason == "corrupt" for lane in causes)
+        return any(not corrupt or end.reason == "corrupt" for end in causes)
 
-    def _by_lane(self) -> dict[LinkEnd, list[Suspicion]]:
-        lanes: dict[LinkEnd, list[Suspicion]] = {}
-        for case in self.cases.values():
-            if case.peer != self.node:
-                lanes.setdefault(case.lane, []).append(case)
-        return lanes
-
-    def conclude(
-        self,
-        devices: int,
-        ports: Sequence[Port],
-        sockets_intended: bool,
-        now: float,
+    def update_findings(
+        self, devices: int, checks: Sequence[CheckResult], sockets_intended: bool, now: float
     ) -> None:
-        """Brings `findings` up to date."""
-        inquiry = self.inquiry
+        localization, zone = self.localization, self.localization.zone
         self.drop(self._explained)
-        if [lane for lane, cases in self._by_lane().items() if inquiry.weigh(lane, cases, now)]:
+        if [end for end, links in self._by_end().items() if localization.locate(end, links, now)]:
             self.drop(self._explained)
-        local = [case for case in self.cases.values() if case.peer == self.node]
-        remote = [case for case in self.cases.values() if case.peer != self.node]
         found = [
-            *self.paths.findings(self.node, inquiry.zone, ports, sockets_intended),
-            *within.findings(self.node, inquiry.zone, devices, local),
-            *inquiry.findings(remote, devices, now),
+            *self.paths.findings(self.node, zone, checks, sockets_intended),
+            *intra_node.findings(self.node, zone, devices, self._within()),
+            *localization.findings(self._between(), devices, now),
         ]
         self.findings = _smallest(
             replace(f, nic=self.nics.get(f.device, "")) if f.component == "nic" and not f.nic else f
             for f in found
         )
 
-    def errands(self, now: float) -> list[RetestRequest]:
+    def retests(self, now: float) -> list[retest.RetestRequest]:
         """What to measure or ask next, the most urgent first."""
-        local = [case for case in self.cases.values() if case.peer == self.node]
-        merged: dict[tuple[str, tuple[str, ...]], RetestRequest] = {}
-        inner = within.errands(local, now - self.inquiry.interval / 2)
-        for errand in (*inner, *self.inquiry.errands(self._by_lane(), now)):
-            known = merged.get(errand[:2], errand)
-            merged[errand[:2]] = errand._replace(
-                devices=errand.devices | known.devices,
-                probes=errand.probes | known.probes,
-                since=max(errand.since, known.since),
-            )
-        return sorted(merged.values(), key=lambda e: _URGENCY.index(e.purpose.split()[0]))
+        within = intra_node.retests(self._within(), now - self.localization.interval / 2)
+        return retest.merge([*within, *self.localization.retests(self._by_end(), now)])
 
     def dead_devices(self, peer: str) -> set[str]:
         """Devices that would probably fail a whole session with `peer`, which may be this node."""
@@ -214,58 +208,52 @@ class Diagnosis:
                 for f in self.findings
                 if f.reason == "unreachable" and (f.component == "device" or f.peer_node == peer)
             }
-        summary = self.inquiry.news_from(peer)
-        remote = (case for case in self.cases.values() if case.peer != self.node)
-        lanes = [case.lane for case in remote if case.peer == peer or not case.cleared_at]
-        lanes += [lane for lane in self.inquiry.blames if self.inquiry.blame_for(lane, peer)]
-        return {
-            lane.device for lane in (*lanes, *summary.own_faults) if lane.reason == "unreachable"
-        }
+        localization = self.localization
+        ends = [s.end for s in self._between() if s.peer == peer or not s.own_normal_at]
+        ends += [end for end in localization.located if localization.fault_for(end, peer)]
+        ends += localization.evidence_from(peer).own_faults
+        return {end.device for end in ends if end.reason == "unreachable"}
 
     def undecided(self) -> bool:
         """Whether a link is bad and this node may yet turn out to be the cause."""
-        return any(
-            case.finding and case.peer != self.node and not case.cleared_at
-            for case in self.cases.values()
-        )
+        return any(link.finding and not link.own_normal_at for link in self._between())
 
     def drop(self, unwanted: Callable[[Suspicion], bool]) -> None:
-        self.cases = {key: case for key, case in self.cases.items() if not unwanted(case)}
+        self.suspicions = {key: each for key, each in self.suspicions.items() if not unwanted(each)}
 
     def forget_peer(self, peer: str) -> None:
-        self.drop(lambda case: case.peer == peer)
-        self.inquiry.news.pop(peer, None)
-        self.norms.forget(peer)
+        self.drop(lambda suspicion: suspicion.peer == peer)
+        self.localization.evidence.pop(peer, None)
+        self.baselines.forget(peer)
 
     def forget_old(self, now: float) -> None:
-        self.inquiry.forget_old(now)
-        self.norms.prune(now - _UNUSED_BASELINE)
+        self.localization.forget_old(now)
+        self.baselines.prune(now - _UNUSED_BASELINE)
 
     def reset(self) -> int:
-        """Forgets what was normal, and every verdict that rested on it."""
-        count = sum(len(each.members) for each in self.norms.classes.values())
-        self.norms.classes.clear()
-        self.cases.clear()
-        self.inquiry = replace(self.inquiry, blames={}, normal={}, news={})
-        self.paths = PathWatch()
+        """Forgets the baselines and all that rests on them. Returns how many there were."""
+        count = sum(len(each.members) for each in self.baselines.classes.values())
+        self.baselines = Baselines(self.baselines.min_tolerance)
+        self.suspicions.clear()
+        self.localization = replace(self.localization, located={}, normal={}, evidence={})
+        self.paths = PathHistory()
         return count
 
 
 def _smallest(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Each finding once, and none that another one explains."""
+    """Returns each finding once, and none that another one explains."""
     found = list(dict.fromkeys(findings))
     devices = {(f.device, f.reason) for f in found if f.component == "device"}
-    rerouted = {f.device for f in found if f.reason in ("port_down", "path_changed")}
-    slow = {(f.component, f.device, f.peer_node) for f in found if f.reason == "slow"}
+    hidden = {
+        (f.component, f.device, f.peer_node, f.peer_device, reason)
+        for f in found
+        for reason in REASONS[f.reason].explains
+    }
 
     def explained(f: Finding) -> bool:
-        if f.reason == "high_latency" and (f.component, f.device, f.peer_node) in slow:
+        if (f.component, f.device, f.peer_node, f.peer_device, f.reason) in hidden:
             return True
-        if f.component == "nic" and f.reason in ("slow", "high_latency", "unreachable"):
-            return f.device in rerouted or (f.device, f.reason) in devices
-        inner_link = f.component == "link" and f.names_node
-        return inner_link and not devices.isdisjoint(
-            [(f.device, f.reason), (f.peer_device, f.reason)]
-        )
+        uses_device = f.component == "nic" or (f.component == "link" and f.names_node)
+        return uses_device and bool(devices & {(f.device, f.reason), (f.peer_device, f.reason)})
 
     return tuple(finding for finding in found if not explained(finding))

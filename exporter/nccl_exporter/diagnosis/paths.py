@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nccl_exporter.diagnosis.sentences import rail
-from nccl_exporter.model.findings import Finding
-from nccl_exporter.model.hardware import Port
+from nccl_exporter.model.findings import CheckResult, Finding
 from nccl_exporter.model.readings import Link, Path
 
 _RANK = {"p2p": 3, "shm": 2, "ib": 1, "roce": 1, "efa": 1, "net": 1, "socket": 0}
+_RDMA = ("ib", "roce", "efa", "net")
 _MOST_ROUTES = 2048
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class HalfPath:
     """This node's half of a path. `source` is the other device, if that is on this node too."""
 
     device: str
@@ -29,7 +29,7 @@ class Route:
         through = f" through {self.nic}" if self.nic else ""
         return f"{self.transport}{through}{' with GPUDirect' if self.gpudirect else ''}"
 
-    def worse_than(self, usual: "Route") -> bool:
+    def worse_than(self, usual: "HalfPath") -> bool:
         # Stored state may hold NVLink as a rail's usual route.
         if usual.transport == "p2p" and not usual.source:
             return False
@@ -39,14 +39,12 @@ class Route:
 
 
 @dataclass(slots=True)
-class PathWatch:
+class PathHistory:
     #: By link end and the session's devices, since NCCL's choice of NIC depends on who takes part.
-    usual: dict[str, Route] = field(default_factory=dict)
+    usual: dict[str, HalfPath] = field(default_factory=dict)
     #: The usual route and the present one, by link end.
-    changed: dict[str, tuple[Route, Route]] = field(default_factory=dict)
+    changed: dict[str, tuple[HalfPath, HalfPath]] = field(default_factory=dict)
     on_sockets: list[str] = field(default_factory=list)
-    #: Only these can go down. A plugin may name its NICs otherwise than sysfs does.
-    seen_active: list[str] = field(default_factory=list)
 
     def observe(self, node: str, devices: str, paths: Mapping[Link, Path]) -> None:
         for link, path in paths.items():
@@ -56,7 +54,7 @@ class PathWatch:
             if path.transport == "p2p" and link.src_node != link.dst_node:
                 continue
             inbound = link.dst_node == node
-            route = Route(
+            route = HalfPath(
                 link.dst_device if inbound else link.src_device,
                 link.src_device if link.src_node == link.dst_node else "",
                 path.transport,
@@ -68,7 +66,7 @@ class PathWatch:
                 others = [device for device in self.on_sockets if device != route.device]
                 self.on_sockets = others + [route.device] * (route.transport == "socket")
 
-    def _compare(self, end: str, devices: str, route: Route) -> None:
+    def _compare(self, end: str, devices: str, route: HalfPath) -> None:
         if end in self.changed and not route.worse_than(self.changed[end][0]):
             del self.changed[end]
         key = f"{end} {devices}"
@@ -83,30 +81,28 @@ class PathWatch:
         self.on_sockets = []
 
     def findings(
-        self, node: str, zone: str, ports: Sequence[Port], sockets_intended: bool
+        self, node: str, zone: str, checks: Sequence[CheckResult], sockets_intended: bool
     ) -> list[Finding]:
-        active = {name for p in ports if p.active for name in (p.name, p.name.partition(":")[0])}
-        self.seen_active = sorted(active.union(self.seen_active))
-        down = {
+        used = {
             (route.device, nic)
             for route in self.usual.values()
-            if route.transport in ("ib", "roce", "efa", "net")
+            if route.transport in _RDMA
             for nic in route.nic.replace(",", "+").split("+")
-            if nic in self.seen_active and nic not in active
         }
         found = [
             Finding(
-                *(node, zone, "nic", "port_down", device, nic),
-                evidence=f"{node} port {nic}, which {rail(device)} was using, is down",
+                *(node, zone, "nic", result.reason, device, nic),
+                evidence=f"{node} port {nic}, which {rail(device)} was using, {result.fault}",
             )
-            for device, nic in sorted(down)
+            for device, nic in sorted(used)
+            for result in _failed(checks, nic)
         ]
+        active = [each.port for each in checks if each.reason == "port_down" and not each.fault]
         fallback = bool(self.on_sockets and active) and not sockets_intended
         if fallback:
-            port = next(port.name for port in ports if port.active)
-            evidence = f"{node} sends over TCP sockets although its RDMA port {port} is active"
+            evidence = f"{node} sends over TCP sockets although its RDMA port {active[0]} is active"
             found.append(Finding(node, zone, "node", "transport_fallback", evidence=evidence))
-        explained = {device for device, _ in down} | set(self.on_sockets if fallback else ())
+        explained = self.on_sockets if fallback else ()
         changes = [pair for pair in self.changed.values() if pair[0].source]
         found += _within(node, zone, changes)
         found += [
@@ -120,7 +116,14 @@ class PathWatch:
         return found
 
 
-def _within(node: str, zone: str, changes: list[tuple[Route, Route]]) -> list[Finding]:
+def _failed(checks: Sequence[CheckResult], nic: str) -> list[CheckResult]:
+    """The checks that `nic` fails. A plugin may name only a device, which is well if a port is."""
+    own = [each for each in checks if nic in (each.port, each.port.partition(":")[0])]
+    passed = {each.reason for each in own if not each.fault}
+    return [each for each in own if each.reason not in passed]
+
+
+def _within(node: str, zone: str, changes: list[tuple[HalfPath, HalfPath]]) -> list[Finding]:
     """One finding for changed links within a node: the link, their common device, or the node."""
     if not changes:
         return []

@@ -1,31 +1,70 @@
-"""A suspicion about one series, from its first bad reading until good ones clear it."""
+"""A suspicion about one series, from its first bad reading until good ones close it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
-from nccl_exporter.model.findings import Finding, Reason
+from nccl_exporter.model.findings import REASONS, Finding
 
-#: A slow reading and three more. A failure or wrong data is no matter of noise, so two will do.
-CONFIRMING = 4
-CONFIRMING_FAILURES = 2
+#: Good readings in a row that close a confirmed suspicion.
 CLEARING = 3
 
 
+class State(Enum):
+    SUSPECTED = auto()
+    #: Bad often enough, but not by enough to be confirmed.
+    MILD = auto()
+    CONFIRMED = auto()
+    #: Confirmed, and good at least once since. Its finding still stands.
+    RECOVERING = auto()
+    CLOSED = auto()
+
+
+class Event(Enum):
+    GOOD = auto()
+    #: `CLEARING` good readings in a row.
+    GOOD_RUN = auto()
+    #: As many bad readings in a row as the reason asks for, with at most one that is not severe.
+    SEVERE_RUN = auto()
+    #: As many bad readings in a row, with more that are not severe.
+    MILD_RUN = auto()
+    #: A severe reading, in a later session than the last bad one.
+    SEVERE = auto()
+    #: Another suspicion behind the same finding has had a good reading.
+    PART_RECOVERS = auto()
+
+
+#: Any other event leaves the state as it is.
+TRANSITIONS = {
+    (State.SUSPECTED, Event.GOOD): State.CLOSED,
+    (State.SUSPECTED, Event.SEVERE_RUN): State.CONFIRMED,
+    (State.SUSPECTED, Event.MILD_RUN): State.MILD,
+    (State.MILD, Event.GOOD): State.CLOSED,
+    (State.MILD, Event.SEVERE): State.SUSPECTED,
+    (State.MILD, Event.SEVERE_RUN): State.CONFIRMED,
+    (State.CONFIRMED, Event.GOOD): State.RECOVERING,
+    (State.CONFIRMED, Event.PART_RECOVERS): State.RECOVERING,
+    (State.RECOVERING, Event.SEVERE_RUN): State.CONFIRMED,
+    (State.RECOVERING, Event.MILD_RUN): State.CONFIRMED,
+    (State.RECOVERING, Event.GOOD_RUN): State.CLOSED,
+}
+
+
 class LinkEnd(NamedTuple):
-    """This node's end of a kind of traffic, whoever is at the other end.
+    """This node's end of one kind of traffic, whoever is at the other end.
 
     A collective has no device; it and a host copy have an `op`.
     """
 
-    reason: Reason
+    reason: str
     device: str
     inbound: bool = True
     size: int = 0
     op: str = ""
 
 
-class Verdict(NamedTuple):
-    """One reading, judged. Failures and wrong data have no figures."""
+class Comparison(NamedTuple):
+    """One reading, held against its baseline. Failures and wrong data have no figures."""
 
     bad: bool
     severe: bool = True
@@ -33,17 +72,18 @@ class Verdict(NamedTuple):
     expected: float | None = None
 
 
-GOOD, BAD = Verdict(False), Verdict(True)
+GOOD, BAD = Comparison(False), Comparison(True)
 
 
 @dataclass(slots=True)
 class Suspicion:
-    lane: LinkEnd
+    end: LinkEnd
     peer: str
     peer_device: str
     probe: str
     since: float
     pilot: bool = False
+    state: State = State.SUSPECTED
     #: The class of the latest bad reading.
     class_name: str = ""
     last_bad: float = 0.0
@@ -53,81 +93,68 @@ class Suspicion:
     confirmed_at: float | None = None
     measured: float | None = None
     expected: float | None = None
-    #: When this end, and when the other, was shown to be normal with a third node.
-    cleared_at: float | None = None
-    vouched_at: float | None = None
+    #: When this end, and when the peer's, was shown to be normal with a third node.
+    own_normal_at: float | None = None
+    peer_normal_at: float | None = None
     finding: Finding | None = None
 
     @property
-    def needed(self) -> int:
-        return CONFIRMING if self.lane.reason in ("slow", "high_latency") else CONFIRMING_FAILURES
-
-    @property
     def confirmed(self) -> bool:
-        return self.confirmed_at is not None
+        return self.state in (State.CONFIRMED, State.RECOVERING)
 
     @property
     def settled(self) -> bool:
-        """False while further readings could still confirm or clear it."""
-        return len(self.run) >= self.needed
+        """False while it needs a retest at once, to be confirmed or closed."""
+        return self.state in (State.MILD, State.CONFIRMED)
 
     @property
-    def bar(self) -> float:
-        """What a witness must read to prove anything; one that is as slow by design does not."""
-        if self.lane.reason != "slow" or not (self.measured and self.expected):
+    def witness_floor(self) -> float:
+        """The least that a witness must read to count, since it may be as slow by design."""
+        if self.end.reason != "slow" or not (self.measured and self.expected):
             return 0.0
         return (self.measured + self.expected) / 2
 
     @property
-    def separated(self) -> bool:
-        """Both ends were normal with others, and the link was bad after that: it had not healed."""
-        if not (self.cleared_at and self.vouched_at):
+    def link_at_fault(self) -> bool:
+        """Whether both ends were normal with others, and the link was bad again after that."""
+        if not (self.own_normal_at and self.peer_normal_at):
             return False
-        return self.last_bad > max(self.cleared_at, self.vouched_at)
+        return self.last_bad > max(self.own_normal_at, self.peer_normal_at)
 
     @property
-    def mirror(self) -> LinkEnd:
+    def peer_end(self) -> LinkEnd:
         """The same traffic, as the peer names it."""
-        if not self.lane.device:
-            return self.lane
-        return self.lane._replace(device=self.peer_device, inbound=not self.lane.inbound)
+        if not self.end.device:
+            return self.end
+        return self.end._replace(device=self.peer_device, inbound=not self.end.inbound)
 
-    def add(self, verdict: Verdict, now: float) -> bool:
-        """Takes one reading, and says whether the case is still open."""
-        if not verdict.bad:
-            self.run = []
-            self.good_run += 1
-            return self.confirmed and self.good_run < CLEARING
-        if verdict.severe and self.settled and not self.confirmed and now > self.last_bad:
-            # It was too mild to confirm, and has grown worse: that calls for a retest of its own.
-            self.run = []
-        self.good_run = 0
-        self.last_bad = now
-        self.run = [*self.run[1 - self.needed :], verdict.severe]
-        self.measured, self.expected = verdict.measured, verdict.expected
-        if not self.confirmed and self.settled and sum(self.run) >= self.needed - 1:
+    def add(self, comparison: Comparison, now: float) -> None:
+        """Takes one reading."""
+        if not comparison.bad:
+            self.run, self.good_run = [], self.good_run + 1
+            self.apply(Event.GOOD)
+            if self.good_run >= CLEARING:
+                self.apply(Event.GOOD_RUN)
+            return
+        if comparison.severe and now > self.last_bad:
+            self.apply(Event.SEVERE)
+        needed = REASONS[self.end.reason].readings
+        self.run, self.good_run = [*self.run, comparison.severe][-needed:], 0
+        self.last_bad, self.measured, self.expected = now, comparison.measured, comparison.expected
+        if len(self.run) == needed:
+            self.apply(Event.SEVERE_RUN if sum(self.run) >= needed - 1 else Event.MILD_RUN)
+        if self.confirmed and self.confirmed_at is None:
             self.confirmed_at = now
-        return True
 
+    def apply(self, event: Event) -> None:
+        """Follows `TRANSITIONS`. A state that needs a retest begins with an empty run."""
+        if state := TRANSITIONS.get((self.state, event)):
+            self.state = state
+            if not self.settled:
+                self.run = []
 
-def reopen_with(recovering: Suspicion, cases: list[Suspicion]) -> None:
-    """When part of a finding recovers, the rest is measured again before it is renamed."""
-    if recovering.finding:
-        for case in cases:
-            if case.finding == recovering.finding:
-                case.run = []
-
-
-class RetestRequest(NamedTuple):
-    """What would settle some cases: a session with any one of `peers`, or news from it.
-
-    No peers means a session within this node, no devices means all of them, and no repeats means
-    asking all the peers for news. `since` is when the latest of the cases was opened.
-    """
-
-    purpose: str
-    peers: tuple[str, ...]
-    devices: frozenset[str]
-    probes: frozenset[str]
-    repeats: int
-    since: float = 0.0
+    def name(self, part: Finding, evidence: str) -> None:
+        """Gives it a finding on `part`, with its own figures."""
+        self.finding = replace(
+            part, measured=self.measured, expected=self.expected, evidence=evidence
+        )

@@ -1,29 +1,55 @@
 """Findings, and the table of their reasons."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Component = Literal["device", "nic", "node", "link", "zone"]
-Reason = Literal[
-    "slow",
-    "high_latency",
-    "unreachable",
-    "corrupt",
-    "port_down",
-    "path_changed",
-    "transport_fallback",
-]
 Status = Literal["healthy", "degraded", "unknown"]
+
+
+class Reason(NamedTuple):
+    """What the rest of the program knows of one value of a finding's `reason`."""
+
+    #: For one that readings show: the bad readings in a row that confirm it.
+    readings: int = 0
+    #: For one that readings show: what an end does, as `diagnosis.sentences` fills it in.
+    symptom: str = ""
+    #: The reasons that it accounts for on the same part, which are then not published.
+    explains: tuple[str, ...] = ()
+    #: The first `PROTOCOL` that knows it. Peers on an earlier one are not told of it.
+    protocol: int = 1
+
+
+_SYMPTOMS = ("slow", "high_latency", "unreachable")
+#: A slow reading may be noise, so it needs three more. A failure or wrong data needs one more.
+REASONS = {
+    "slow": Reason(4, "{rate}, expected {expected}", explains=("high_latency",)),
+    "high_latency": Reason(4, "has a latency of {measured} with {other}, expected {expected}"),
+    "unreachable": Reason(2, "cannot complete a transfer with {other}"),
+    "corrupt": Reason(2, "{verb} wrong data {towards} {other}{during}"),
+    "port_down": Reason(explains=(*_SYMPTOMS, "path_changed")),
+    "path_changed": Reason(explains=_SYMPTOMS),
+    "transport_fallback": Reason(),
+}
+
+
+class CheckResult(NamedTuple):
+    """What a passive check saw on one RDMA port."""
+
+    reason: str
+    port: str
+    #: What is wrong, such as "is down". Empty if all is well.
+    fault: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A verdict. All but the last three fields are the labels of `nccl_finding`."""
+    """A confirmed fault. All but the last three fields are the labels of `nccl_finding`."""
 
     node: str
     zone: str
     component: Component
-    reason: Reason
+    reason: str
     device: str = ""
     nic: str = ""
     peer_node: str = ""

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Backend = Literal["nccl", "gloo"]
+Backend = Literal["nccl", "gloo", "host"]
+#: Transfers between two nodes' host memory, which gloo carries and which touch no device.
+HOST: Backend = "host"
 
 
 @dataclass(frozen=True, slots=True)

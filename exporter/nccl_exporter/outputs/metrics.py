@@ -1,69 +1,63 @@
-"""Renders a view of the node as Prometheus's text format."""
+"""Renders a node's status in Prometheus's text format."""
 
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import chain
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from nccl_exporter import __version__
 from nccl_exporter.model.findings import Status
 from nccl_exporter.model.kinds import bus_factor
+from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.readings import Series
-from nccl_exporter.model.sessions import Result
-from nccl_exporter.outputs.api import View
+from nccl_exporter.model.status import DURATION_BOUNDS, Latest, NodeStatus
 from nccl_exporter.outputs.catalog import CATALOG, FINDING
-from nccl_exporter.peers.messages import Decline
-from nccl_exporter.rounds.counters import DURATION_BOUNDS
-from nccl_exporter.rounds.results import Latest
-from nccl_exporter.tenancy.claims import REASONS
 
 #: A metric's name, its label values in the catalog's order, and its value if it has one.
 Row = tuple[str, Iterable[object], float | None]
 
-SKIPS = (*REASONS, "paused", "settling", "budget", "no_devices", "stuck")
+
+def render(status: NodeStatus) -> bytes:
+    return generate_latest(_StatusCollector(status))
 
 
-def render(view: View) -> bytes:
-    registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Snapshot(view))
-    return generate_latest(registry)
-
-
-class _Snapshot(Collector):
-    def __init__(self, view: View) -> None:
-        self._view = view
+class _StatusCollector(Collector):
+    def __init__(self, status: NodeStatus) -> None:
+        self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        view = self._view
+        status = self._status
         families = {
             name: Metric(name.removesuffix("_total"), spec.help, spec.type)
             for name, spec in CATALOG.items()
         }
-        for rows in (_results, _counters, _health, _node):
-            for name, values, value in rows(view):
-                if value is not None:
-                    labels = dict(zip(CATALOG[name].labels, map(str, values), strict=True))
-                    families[name].add_sample(name, labels, value)
-        _add_durations(families["nccl_session_duration_seconds"], view)
+        for name, values, value in chain(_results(status), _counters(status), _node(status)):
+            if value is not None:
+                labels = dict(zip(CATALOG[name].labels, map(str, values), strict=True))
+                families[name].add_sample(name, labels, value)
+        _add_durations(families["nccl_session_duration_seconds"], status)
         return (family for family in families.values() if family.samples)
 
 
-def _results(view: View) -> Iterator[Row]:
-    results = view.agent.results
-    for series, latest in results.values.items():
-        yield from _result(series, latest, view.wall(latest.time))
-    for link, state in results.links.items():
+def _results(status: NodeStatus) -> Iterator[Row]:
+    for series, latest in status.values.items():
+        yield from _result(series, latest, status.unix_time(latest.time))
+    for link, state in status.links.items():
         yield "nccl_link_up", link, state.up
-        succeeded = state.succeeded and view.wall(state.succeeded)
-        yield "nccl_link_last_success_timestamp_seconds", link, succeeded
+        yield "nccl_link_last_success_timestamp_seconds", link, status.unix_time(state.succeeded)
         if path := state.path:
             yield "nccl_link_info", (*link, *path[:3], str(path.gpudirect).lower()), 1
+    for finding in status.findings:
+        labels = [getattr(finding, name) for name in FINDING]
+        yield "nccl_finding", labels, 1
+        yield "nccl_finding_measured", labels, finding.measured
+        yield "nccl_finding_expected", labels, finding.expected
 
 
-def _result(series: Series, latest: Latest, time: float) -> Iterator[Row]:
+def _result(series: Series, latest: Latest, time: float | None) -> Iterator[Row]:
     node, value, expected = series.dst_node, latest.value, latest.expected
     scope, peer = ("node", "") if series.src_node == node else ("pair", series.src_node)
     labels: tuple[object, ...]
@@ -88,71 +82,53 @@ def _result(series: Series, latest: Latest, time: float) -> Iterator[Row]:
             yield "nccl_host_copy_expected_bandwidth_bytes_per_second", labels, expected
             yield "nccl_host_copy_last_success_timestamp_seconds", labels, time
         case "replay":
-            yield (
-                "nccl_replay_duration_seconds",
-                (node, latest.probe, scope, peer, series.op),
-                value,
-            )
+            labels = (node, latest.probe, scope, peer, series.op)
+            yield "nccl_replay_duration_seconds", labels, value
 
 
-def _counters(view: View) -> Iterator[Row]:
-    """Each starts at 0, or `increase` would miss its first step."""
-    agent, tally = view.agent, view.agent.tally
-    node, paired = agent.node, agent.config.peers.enabled
-    scopes = [scope for scope in agent.probes if paired or scope == "node"]
-    probes = [(probe.name, str(scope)) for scope in scopes for probe in agent.probes[scope]]
-    for key in dict.fromkeys([*((*p, r) for p in probes for r in get_args(Result)), *tally.runs]):
-        yield "nccl_probe_runs_total", (node, *key), tally.runs[key]
-    for skip in dict.fromkeys([*((s, r) for s in scopes for r in SKIPS), *tally.skips]):
-        yield "nccl_probe_skips_total", (node, *skip), tally.skips[skip]
-    for reason in get_args(Decline) if paired else ():
-        for role in ("caller", "called"):
-            yield "nccl_peer_declines_total", (node, reason, role), tally.declines[reason, role]
-    for probe, time in tally.succeeded.items():
-        yield "nccl_probe_last_success_timestamp_seconds", (node, *probe), view.wall(time)
-    yield "nccl_probe_rounds_total", [node], tally.rounds
-    yield "nccl_probe_device_seconds_total", [node], tally.device_seconds
+def _counters(status: NodeStatus) -> Iterator[Row]:
+    node = status.node
+    for name, counts in (
+        ("nccl_probe_runs_total", status.runs),
+        ("nccl_probe_skips_total", status.skips),
+        ("nccl_peer_declines_total", status.declines),
+    ):
+        yield from ((name, (node, *key), count) for key, count in counts.items())
+    for probe, time in status.succeeded.items():
+        yield "nccl_probe_last_success_timestamp_seconds", (node, *probe), status.unix_time(time)
+    yield "nccl_probe_rounds_total", [node], status.rounds
+    yield "nccl_probe_device_seconds_total", [node], status.device_seconds
 
 
-def _add_durations(family: Metric, view: View) -> None:
-    for scope, durations in view.agent.tally.durations.items():
-        labels = {"node": view.agent.node, "scope": scope}
-        bounds = [*map(str, DURATION_BOUNDS), "+Inf"]
-        for bound, count in zip(bounds, accumulate(durations.counts), strict=True):
-            family.add_sample(f"{family.name}_bucket", {**labels, "le": bound}, count)
-        family.add_sample(f"{family.name}_count", labels, sum(durations.counts))
+def _add_durations(family: Metric, status: NodeStatus) -> None:
+    for scope, durations in status.durations.items():
+        labels = {"node": status.node, "scope": scope}
+        for bound, count in zip([*DURATION_BOUNDS, "+Inf"], durations.counts, strict=True):
+            family.add_sample(f"{family.name}_bucket", {**labels, "le": str(bound)}, count)
+        family.add_sample(f"{family.name}_count", labels, durations.counts[-1])
         family.add_sample(f"{family.name}_sum", labels, durations.total)
 
 
-def _health(view: View) -> Iterator[Row]:
-    current = view.agent.status()
-    for status in get_args(Status):
-        yield "nccl_node_status", (view.agent.node, status), status == current
-    for finding in view.agent.judge.findings:
-        labels = [getattr(finding, name) for name in FINDING]
-        yield "nccl_finding", labels, 1
-        yield "nccl_finding_measured", labels, finding.measured
-        yield "nccl_finding_expected", labels, finding.expected
-
-
-def _node(view: View) -> Iterator[Row]:
-    agent, inventory = view.agent, view.agent.inventory
-    node, roster = agent.node, agent.roster
-    partners = len(roster.partners())
-    yield "nccl_node_busy", [node], view.busy
-    yield "nccl_node_info", (node, agent.config.zone, inventory.backend), 1
+def _node(status: NodeStatus) -> Iterator[Row]:
+    node, inventory, daemon = status.node, status.inventory, status.daemon
+    for name in get_args(Status):
+        yield "nccl_node_status", (node, name), name == status.status
+    yield "nccl_node_busy", [node], daemon.busy
+    yield "nccl_node_info", (node, status.zone, inventory.backend), 1
     for each in inventory.devices:
         yield "nccl_device_info", (node, each.name, each.uuid, each.model, each.pci_bus_id), 1
-    yield "nccl_peers", (node, "known"), roster.known()
-    yield "nccl_peers", (node, "partner"), partners
-    yield "nccl_peers", (node, "spare"), len(roster.contacts) - partners
-    yield "nccl_probe_budget_seconds", [node], round(agent.budget.left(agent.world.now()), 1)
-    yield "nccl_schedule_interval_seconds", [node], agent.config.schedule.interval
-    yield "nccl_exporter_build_info", (__version__, view.torch_version, view.nccl_version), 1
+    yield "nccl_peers", (node, "known"), status.known_peers
+    for role in ("partner", "spare"):
+        yield "nccl_peers", (node, role), sum(peer.role == role for peer in status.peers)
+    yield "nccl_probe_budget_seconds", [node], status.budget_seconds
+    yield "nccl_schedule_interval_seconds", [node], status.interval
+    yield "nccl_exporter_build_info", (__version__, daemon.torch_version, daemon.nccl_version), 1
     # A daemon that starts paused has not looked at the driver.
     if inventory.devices or inventory.problem:
         yield "nccl_exporter_backend_up", (node, inventory.backend), bool(inventory.devices)
-    yield "nccl_exporter_paused", [node], view.paused
-    yield "nccl_exporter_state_ok", [node], not view.state_problem
-    yield "nccl_exporter_stuck_processes", [node], view.stuck
-    yield "nccl_exporter_config_last_reload_successful", [node], view.reloaded
+    for problem in PROBLEMS:
+        yield "nccl_exporter_problem", (node, problem), problem in status.problems
+    yield "nccl_exporter_paused", [node], daemon.paused
+    yield "nccl_exporter_state_ok", [node], not daemon.state_problem
+    yield "nccl_exporter_stuck_processes", [node], daemon.stuck
+    yield "nccl_exporter_config_last_reload_successful", [node], daemon.reloaded

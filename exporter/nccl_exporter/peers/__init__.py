@@ -1,1 +1,1 @@
-"""Discovery, the choice of partner, and the wire format."""
+"""Discovery, the choice of partner, and the channel format."""

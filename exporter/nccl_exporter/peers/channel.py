@@ -21,16 +21,16 @@ class Channel(Protocol):
     def remote_host(self) -> str: ...
 
     def send(self, message: Message) -> None:
-        """Never blocks or fails; a broken line shows in `receive`."""
+        """Never blocks or fails; a broken channel shows in `receive`."""
 
     async def receive(self, timeout: float) -> Message:
-        """Raises ChannelError if the line breaks or stays silent."""
+        """Raises ChannelError if the channel breaks or stays silent."""
 
     def close(self) -> None: ...
 
 
-async def expect(line: Channel, kind: type[M], timeout: float = PROMPT) -> M:
-    message = await line.receive(timeout)
+async def expect(channel: Channel, kind: type[M], timeout: float = PROMPT) -> M:
+    message = await channel.receive(timeout)
     if not isinstance(message, kind):
         raise ChannelError("bad_message", f"expected {kind.__name__}, got {type(message).__name__}")
     return message

@@ -1,16 +1,18 @@
-"""What daemons say to each other. A message names probes; it carries no code, path or setting.
+"""The wire format. A message names probes; it carries no code, path or setting.
 
 A call is an Offer and its Reply. If a proposal is accepted, each part of the session follows on the
-same line: Start, then from both sides Ready, Report and PeerUpdate.
+same channel: Start, then from both sides Ready, SessionReport and PeerUpdate.
+
+Every release must decode these. So no field changes its name on the wire or its type, and a new one
+has a default. Unknown fields are ignored, and an unknown value is read as a cautious known one. A
+new value goes only to peers whose `protocol` knows it, since those of protocol 1 would refuse it.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from nccl_exporter.diagnosis.peer_evidence import Summary
-from nccl_exporter.model.readings import Link, Path
 from nccl_exporter.model.sessions import Result
 
 Name = Annotated[str, Field(max_length=300)]
@@ -34,6 +36,38 @@ Decline = Literal[
 ]
 ORDINARY = ("busy", "in_session", "budget", "paused", "unreachable")
 
+Age = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+#: A reason, a device, whether it is inbound, a size and an operation.
+End = tuple[str, str, bool, int, str]
+#: A link's five labels; then its transport, its two NICs, and whether it uses GPUDirect.
+LinkPath = tuple[tuple[str, str, str, str, str], tuple[str, str, str, bool]]
+
+
+def _or_else(known: tuple[object, ...], fallback: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: value if value in known else fallback)
+
+
+AnyDecline = Annotated[Decline | None, _or_else((*get_args(Decline), None), "busy")]
+
+
+@dataclass(frozen=True, slots=True)
+class EndReading:
+    end: Annotated[End, Field(alias="lane")]
+    normal: Age | None
+    anywhere: Age
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """See `diagnosis.peer_evidence`, and `peers.evidence` for the translation."""
+
+    levels: dict[str, Annotated[float, Field(ge=1e-6, le=1e18)]] = field(default_factory=dict)
+    own_faults: tuple[End, ...] = ()
+    zone_faults: tuple[End, ...] = ()
+    normal_readings: Annotated[tuple[EndReading, ...], Field(alias="testimony")] = ()
+    impaired: bool = False
+    other_zones: int = 0
+
 
 @dataclass(frozen=True, slots=True)
 class PeerInfo:
@@ -43,6 +77,7 @@ class PeerInfo:
     zone: Name
     boot: Name
     port: PortNumber
+    protocol: Annotated[int, Field(ge=1)] = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,23 +101,23 @@ class Proposal:
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    card: PeerInfo
-    wish: PartnerPreference
+    info: Annotated[PeerInfo, Field(alias="card")]
+    preference: Annotated[PartnerPreference, Field(alias="wish")]
     proposal: Proposal | None = None
-    wants_news: bool = False
+    wants_evidence: Annotated[bool, Field(alias="wants_news")] = False
     type: Literal["offer"] = "offer"
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    card: PeerInfo
+    info: Annotated[PeerInfo, Field(alias="card")]
     partner: bool = False
-    decline: Decline | None = None
+    decline: AnyDecline = None
     #: The proposed devices that are free here too.
     devices: Names = ()
     #: Addresses of nodes in the caller's zone.
     referrals: Annotated[tuple[Name, ...], Field(max_length=8)] = ()
-    news: Summary | None = None
+    evidence: Annotated[Evidence | None, Field(alias="news")] = None
     #: Addresses of nodes that lately asked for a session, and so were free.
     free: Annotated[tuple[Name, ...], Field(max_length=8)] = ()
     type: Literal["reply"] = "reply"
@@ -102,24 +137,24 @@ class Start:
 @dataclass(frozen=True, slots=True)
 class Ready:
     version: Name
-    decline: Decline | None = None
+    decline: AnyDecline = None
     type: Literal["ready"] = "ready"
 
 
 @dataclass(frozen=True, slots=True)
 class Meet:
-    """The rendezvous port, on the address that the caller's end of the line has."""
+    """The rendezvous port, on the address that the caller's end of the channel has."""
 
     port: PortNumber
     type: Literal["meet"] = "meet"
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
-    result: Result
+class SessionReport:
+    result: Annotated[Result, _or_else(get_args(Result), "error")]
     suspect_links: bool
-    news: Summary
-    paths: tuple[tuple[Link, Path], ...] = ()
+    evidence: Annotated[Evidence, Field(alias="news")]
+    paths: tuple[LinkPath, ...] = ()
     hardware: dict[Name, Annotated[str, Field(max_length=1000)]] = field(default_factory=dict)
     #: The free devices, if a tenant has the others.
     partial: Names = ()
@@ -128,7 +163,7 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class PeerUpdate:
-    news: Summary
+    evidence: Annotated[Evidence, Field(alias="news")]
     type: Literal["news"] = "news"
 
 
@@ -149,4 +184,4 @@ class Rows:
     type: Literal["rows"] = "rows"
 
 
-Message = Offer | Reply | Start | Ready | Meet | Report | PeerUpdate | Survey | Rows
+Message = Offer | Reply | Start | Ready | Meet | SessionReport | PeerUpdate | Survey | Rows

@@ -1,4 +1,4 @@
-"""The peer port: accepts lines, and hands on those whose first message is properly signed."""
+"""The peer port: accepts connections, and passes on those whose first message is signed."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -46,25 +46,25 @@ class PeerPort:
         await asyncio.gather(*self._calls, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        wire = SignedChannel(reader, writer, calling=False)
+        channel = SignedChannel(reader, writer, calling=False)
         if len(self._unproven) >= MAX_UNPROVEN:
             oldest = next(iter(self._unproven))
             del self._unproven[oldest]
             oldest.close()
-        self._unproven[wire] = None
-        call = asyncio.create_task(self._answer(wire))
+        self._unproven[channel] = None
+        call = asyncio.create_task(self._answer(channel))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
 
-    async def _answer(self, wire: SignedChannel) -> None:
+    async def _answer(self, channel: SignedChannel) -> None:
         try:
-            await wire.greet(self._token())
-            first = await wire.receive(CONNECT_SECONDS)
-            self._unproven.pop(wire, None)
-            await self._serve(wire, first)
+            await channel.greet(self._token())
+            first = await channel.receive(CONNECT_SECONDS)
+            self._unproven.pop(channel, None)
+            await self._serve(channel, first)
         except ChannelError as error:
             if error.reason != "unreachable":
-                self._refused(wire.remote_host, error)
+                self._refused(channel.remote_host, error)
         finally:
-            self._unproven.pop(wire, None)
-            wire.close()
+            self._unproven.pop(channel, None)
+            channel.close()

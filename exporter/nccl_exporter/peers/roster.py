@@ -5,11 +5,11 @@ when nodes have different member lists. Nobody is dropped to make room, except f
 short of partners.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from random import Random
 
-from nccl_exporter.peers.messages import PartnerPreference, PeerInfo
+from nccl_exporter.peers.messages import PartnerPreference, PeerInfo, Reply
 
 SPARES = 4
 _REMEMBERED = 128
@@ -50,7 +50,7 @@ class Roster:
         self.contacts: dict[str, Contact] = {}
         self.own_addresses: set[str] = set()
         self.referred: list[str] = []
-        #: Peers with an open case, whose spare slots are the last to be reused.
+        #: Peers with an open suspicion, whose spare slots are the last to be reused.
         self.suspects: set[str] = set()
         #: The name and zone that was last seen at each of a few addresses.
         self._seen: dict[str, tuple[str, str]] = {}
@@ -78,7 +78,7 @@ class Roster:
     def zones(self) -> dict[str, str]:
         return {node: contact.zone for node, contact in self.contacts.items()}
 
-    def wish(self) -> PartnerPreference:
+    def preference(self) -> PartnerPreference:
         partners = self.partners()
         inside = sum(contact.zone == self.zone for contact in partners)
         zoned = bool(self.zone) and not self.small
@@ -94,33 +94,35 @@ class Roster:
         return PartnerPreference(names, room(inside), room(len(partners) - inside))
 
     def seeking(self) -> bool:
-        """Stops short of full, so that a newcomer finds room without pushing anybody out."""
-        wish = self.wish()
-        short = len(wish.partners) < self.most * 3 / 4 and bool(wish.inside or wish.outside)
-        return self.small or short or 2 in (wish.inside, wish.outside)
+        """Whether to look for partners. It stops short of full, to leave room for a newcomer."""
+        preference = self.preference()
+        short = len(preference.partners) < self.most * 3 / 4 and bool(
+            preference.inside or preference.outside
+        )
+        return self.small or short or 2 in (preference.inside, preference.outside)
 
-    def is_namesake(self, card: PeerInfo) -> bool:
-        """A restart never brings an earlier boot back, but two nodes with one name take turns."""
-        contact = self.contacts.get(card.node)
-        return contact is not None and card.boot == contact.earlier_boot
+    def is_namesake(self, info: PeerInfo) -> bool:
+        """Whether two nodes have this name: their boots alternate, which a restart never does."""
+        contact = self.contacts.get(info.node)
+        return contact is not None and info.boot == contact.earlier_boot
 
-    def heard(self, card: PeerInfo, address: str, now: float, dialled: bool) -> None:
+    def heard(self, info: PeerInfo, address: str, now: float, dialled: bool) -> None:
         self._seen.pop(address, None)
-        self._seen[address] = (card.node, card.zone)
+        self._seen[address] = (info.node, info.zone)
         if len(self._seen) > _REMEMBERED:
             del self._seen[next(iter(self._seen))]
         self._mates.pop(address, None)
-        if self.zone and card.zone == self.zone:
+        if self.zone and info.zone == self.zone:
             self._add_mates([address])
-        contact = self.contacts.get(card.node)
+        contact = self.contacts.get(info.node)
         if contact:
-            restarted = contact.boot != card.boot
+            restarted = contact.boot != info.boot
             if restarted:
-                contact.earlier_boot, contact.boot = contact.boot, card.boot
+                contact.earlier_boot, contact.boot = contact.boot, info.boot
             # A node with several interfaces may call from one that is not the listed one.
             if dialled or contact.address not in self.members.listed or contact.silent:
                 contact.address = address
-            contact.zone, contact.heard, contact.silent = card.zone, now, False
+            contact.zone, contact.heard, contact.silent = info.zone, now, False
         for other in self.contacts.values() if dialled else ():
             if other.address == address and other is not contact:
                 other.address, other.silent = "", True
@@ -132,43 +134,43 @@ class Roster:
                 contact.silent = True
 
     def consider(
-        self, card: PeerInfo, wish: PartnerPreference, me: str, address: str, now: float
+        self, info: PeerInfo, preference: PartnerPreference, me: str, address: str, now: float
     ) -> bool:
         """The called node's decision on a partnership, which the caller then follows."""
-        theirs = wish.inside if card.zone == self.zone else wish.outside
-        wanted = me in wish.partners or theirs > 0
-        if theirs == 2 and not self._has_room(card):
-            self._make_room(card)
-        return self.agree(card, wanted, address, now)
+        theirs = preference.inside if info.zone == self.zone else preference.outside
+        wanted = me in preference.partners or theirs > 0
+        if theirs == 2 and not self._has_room(info):
+            self._make_room(info)
+        return self.agree(info, wanted, address, now)
 
-    def agree(self, card: PeerInfo, partner: bool, address: str, now: float) -> bool:
-        partner = partner and self._has_room(card)
-        if partner or card.node in self.contacts:
-            self._contact(card, address, now).partner = partner
-            self._recycle_spares(keep=card.node)
+    def agree(self, info: PeerInfo, partner: bool, address: str, now: float) -> bool:
+        partner = partner and self._has_room(info)
+        if partner or info.node in self.contacts:
+            self._contact(info, address, now).partner = partner
+            self._recycle_spares(keep=info.node)
         return partner
 
-    def work_with(self, card: PeerInfo, address: str, now: float) -> Contact:
+    def work_with(self, info: PeerInfo, address: str, now: float) -> Contact:
         """The contact for a session, in a spare slot if it is no partner."""
-        contact = self._contact(card, address, now)
-        self._recycle_spares(keep=card.node)
+        contact = self._contact(info, address, now)
+        self._recycle_spares(keep=info.node)
         return contact
 
-    def _contact(self, card: PeerInfo, address: str, now: float) -> Contact:
-        if card.node not in self.contacts:
-            self.contacts[card.node] = Contact(card.node, card.zone, address, card.boot, now)
-        return self.contacts[card.node]
+    def _contact(self, info: PeerInfo, address: str, now: float) -> Contact:
+        if info.node not in self.contacts:
+            self.contacts[info.node] = Contact(info.node, info.zone, address, info.boot, now)
+        return self.contacts[info.node]
 
-    def _has_room(self, card: PeerInfo) -> bool:
-        if card.node in self.contacts and self.contacts[card.node].partner:
+    def _has_room(self, info: PeerInfo) -> bool:
+        if info.node in self.contacts and self.contacts[info.node].partner:
             return True
-        wish = self.wish()
-        room = wish.inside if card.zone == self.zone else wish.outside
-        return room > 0 and len(wish.partners) < self.most
+        preference = self.preference()
+        room = preference.inside if info.zone == self.zone else preference.outside
+        return room > 0 and len(preference.partners) < self.most
 
-    def _make_room(self, card: PeerInfo) -> None:
+    def _make_room(self, info: PeerInfo) -> None:
         partners = self.partners()
-        alike = [c for c in partners if (c.zone == self.zone) == (card.zone == self.zone)]
+        alike = [c for c in partners if (c.zone == self.zone) == (info.zone == self.zone)]
         crowded = (
             alike if len(alike) * 2 >= len(partners) else [c for c in partners if c not in alike]
         )
@@ -177,7 +179,7 @@ class Roster:
         self.dismiss(dismissed.address)
 
     def dismiss(self, address: str) -> None:
-        """The node there takes this one for a partner, until the next call between them."""
+        """Queues a call to a dropped partner, which until then takes this node for one."""
         self._dismissed = [address, *self._dismissed][: self.most]
 
     def _recycle_spares(self, keep: str = "") -> None:
@@ -204,27 +206,32 @@ class Roster:
         while len(self._mates) > _REMEMBERED:
             del self._mates[next(iter(self._mates))]
 
-    def referrals(self, card: PeerInfo, wish: PartnerPreference) -> tuple[str, ...]:
+    def referrals(self, info: PeerInfo, preference: PartnerPreference) -> tuple[str, ...]:
         """A few nodes of the caller's zone that this one has met, as partners or as witnesses."""
-        known = (card.node, *wish.partners)
+        known = (info.node, *preference.partners)
         met = [
-            a for a, (name, zone) in self._seen.items() if zone == card.zone if name not in known
+            a for a, (name, zone) in self._seen.items() if zone == info.zone if name not in known
         ]
-        return tuple(self._rng.sample(met, min(len(met), _REFERRALS))) if card.zone else ()
+        return tuple(self._rng.sample(met, min(len(met), _REFERRALS))) if info.zone else ()
 
-    def take_referrals(self, addresses: Sequence[str], wish: PartnerPreference) -> None:
-        self._add_mates(addresses)
-        if wish.inside:
-            self.referred = [*self.referred, *addresses][-16:]
+    def take_reply(self, reply: Reply, sent: PartnerPreference, address: str, now: float) -> None:
+        """Follows the called node's decision on a partnership, and keeps the addresses it gave."""
+        self.heard(reply.info, address, now, dialled=True)
+        if self.agree(reply.info, reply.partner, address, now) != reply.partner:
+            self.dismiss(address)
+        self._add_mates(reply.referrals)
+        if sent.inside:
+            self.referred = [*self.referred, *reply.referrals][-16:]
+        self.tips = [*self.tips, *reply.free][-16:]
 
     def asked_by(self, address: str, now: float, since: float) -> tuple[str, ...]:
-        """Notes a free caller, and returns the others. Thus busy nodes bring free ones together."""
+        """Notes a free caller, and returns the other recent ones, so that they find each other."""
         others = {a: time for a, time in self._askers.items() if a != address and time > since}
         self._askers = dict([*others.items(), (address, now)][-_TIPS:])
         return tuple(others)
 
     def tipped(self, others: Iterator[str]) -> Iterator[str]:
-        """Each tip as soon as it comes, and `others` while there is none."""
+        """Yields the nodes that peers have seen free, and `others` while there is none."""
         while address := self.tips.pop() if self.tips else next(others, None):
             yield address
 
@@ -240,7 +247,7 @@ class Roster:
                 yield address
 
     def calls_owed(self, silent_since: float) -> list[str]:
-        """To dismissed partners, so that they know, and to quiet peers that are not listed."""
+        """The addresses of dropped partners, and of quiet peers that discovery does not list."""
         dismissed, self._dismissed = self._dismissed, []
         quiet = [c.address for c in self.contacts.values() if c.heard < silent_since]
         unlisted = [address for address in quiet if address not in self.members.listed]

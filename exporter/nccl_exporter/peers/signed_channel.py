@@ -1,7 +1,7 @@
 """Signed messages over TCP.
 
-Each side opens with a random nonce, and the line's key is made from the token and both nonces. A
-frame is signed together with its direction and its number, so it is worthless on any other line
+Each side opens with a random nonce, and the channel's key is made from the token and both nonces. A
+frame is signed together with its direction and its number, so it is worthless on any other channel
 and in any other place. No clock is involved. Frames are not encrypted.
 """
 
@@ -61,12 +61,12 @@ class SignedChannel:
                 )
         except (OSError, UnicodeError) as error:
             raise ChannelError("unreachable", str(error) or "no answer") from None
-        wire = cls(*streams, calling=True)
-        await wire.greet(token)
-        return wire
+        channel = cls(*streams, calling=True)
+        await channel.greet(token)
+        return channel
 
     async def greet(self, token: bytes) -> None:
-        """Raises ChannelError, and has then closed the line."""
+        """Raises ChannelError, and has then closed the channel."""
         own = secrets.token_bytes(_NONCE)
         try:
             self._keep_alive()
@@ -99,7 +99,7 @@ class SignedChannel:
         return hmac.digest(self._key, bytes([from_caller]) + number.to_bytes(8) + body, "sha256")
 
     def send(self, message: Message) -> None:
-        self._send(_messages.dump_json(message))
+        self._send(_messages.dump_json(message, by_alias=True))
 
     def _send(self, body: bytes) -> None:
         if not self._writer.is_closing():

@@ -23,16 +23,16 @@ async def survey(
 
     async def ask(address: str) -> Rows | ChannelError:
         async with slots:
-            wire = None
+            channel = None
             try:
-                wire = await SignedChannel.connect(address, token)
-                wire.send(Survey(links))
-                return await expect(wire, Rows, _WAIT)
+                channel = await SignedChannel.connect(address, token)
+                channel.send(Survey(links))
+                return await expect(channel, Rows, _WAIT)
             except ChannelError as error:
                 return error
             finally:
-                if wire:
-                    wire.close()
+                if channel:
+                    channel.close()
 
     asked = addresses[:MAX_SURVEYED]
     return dict(zip(asked, await asyncio.gather(*map(ask, asked)), strict=True))

@@ -1,26 +1,35 @@
-"""The allowance that all probing draws on."""
+"""The time that probing may use, and what sessions have cost."""
+
+from nccl_exporter.model.sessions import Outcome
+from nccl_exporter.model.token_bucket import TokenBucket
 
 _HOUR = 3600.0
 
 
 class Budget:
-    """A token bucket of seconds of the whole node. It holds an hour's share and starts full.
-
-    A session may start whenever the bucket is not empty, and what it overdraws is owed.
-    """
+    """Seconds of the whole node. It holds an hour's share, and what a session overdraws is owed."""
 
     def __init__(self, share: float, now: float) -> None:
-        self._share = share
-        self._level = share * _HOUR
-        self._at = now
+        self._bucket = TokenBucket(share, share * _HOUR)
+        #: About how long a session takes, which is how long it is worth waiting for one to end.
+        self.session_seconds = 1.0
+        self.slowest_init: float | None = None
 
     def left(self, now: float) -> float:
-        return min(self._share * _HOUR, self._level + (now - self._at) * self._share)
+        return self._bucket.left(now)
 
     def spend(self, seconds: float, now: float) -> None:
-        if self._share < 1:
-            self._level, self._at = self.left(now) - seconds, now
+        if self._bucket.rate < 1:
+            self._bucket.spend(seconds, now)
 
     def set_share(self, share: float, now: float) -> None:
-        spent = self._share * _HOUR - self.left(now) if share < 1 else 0
-        self._share, self._level, self._at = share, share * _HOUR - spent, now
+        self._bucket.resize(share, share * _HOUR, now)
+        if share == 1:
+            self._bucket = TokenBucket(1, _HOUR)
+
+    def note(self, outcome: Outcome) -> None:
+        """Learns from a session on the devices how long the next will take."""
+        if outcome.init_seconds is not None:
+            self.slowest_init = max(self.slowest_init or 0, outcome.init_seconds)
+        if outcome.result == "success":
+            self.session_seconds += (outcome.seconds - self.session_seconds) / 2

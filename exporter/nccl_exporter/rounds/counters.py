@@ -1,18 +1,11 @@
 """The node's counters."""
 
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf
 
 from nccl_exporter.model.sessions import Outcome, Plan
-
-DURATION_BOUNDS = (0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0)
-
-
-@dataclass(slots=True)
-class Durations:
-    counts: list[int] = field(default_factory=lambda: [0] * (len(DURATION_BOUNDS) + 1))
-    total: float = 0.0
+from nccl_exporter.model.status import DURATION_BOUNDS, Durations
 
 
 @dataclass(slots=True)
@@ -41,9 +34,7 @@ class Counters:
             else:
                 result = outcome.result if outcome.result in ("timeout", "preempted") else "error"
             self.runs[probe.name, scope, result] += 1
-        durations = self.durations.setdefault(scope, Durations())
-        durations.counts[bisect_left(DURATION_BOUNDS, outcome.seconds)] += 1
-        durations.total += outcome.seconds
-
-    def total(self, *results: str) -> int:
-        return sum(count for (_, _, result), count in self.runs.items() if result in results)
+        counts, total = self.durations.get(scope, Durations())
+        buckets = zip(counts, (*DURATION_BOUNDS, inf), strict=True)
+        counts = tuple(count + (outcome.seconds <= bound) for count, bound in buckets)
+        self.durations[scope] = Durations(counts, total + outcome.seconds)

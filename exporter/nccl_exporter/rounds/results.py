@@ -1,29 +1,10 @@
 """The latest result of every series that this node publishes."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from statistics import median
 
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
-
-
-@dataclass(slots=True)
-class Latest:
-    """`value` is None after a failure; `time` stays that of the last success."""
-
-    value: float | None
-    expected: float | None
-    time: float
-    probe: str
-    stands_in: bool = False
-
-
-@dataclass(slots=True)
-class LinkState:
-    up: bool
-    attempted: float
-    succeeded: float | None = None
-    path: Path | None = None
+from nccl_exporter.model.status import Latest, LinkState
 
 
 class Results:
@@ -33,13 +14,13 @@ class Results:
         self.links: dict[Link, LinkState] = {}
 
     def withdraw(self, covered: Callable[[Series, Latest], bool], completed: Iterable[str]) -> None:
-        """Takes away what a session set out to measure, so that no old value passes for its own."""
+        """Removes the values that a session was to renew, so that none passes for a fresh one."""
         for series, latest in list(self.values.items()):
             if covered(series, latest):
                 if latest.probe in completed:
                     del self.values[series]
                 else:
-                    latest.value = None
+                    self.values[series] = latest._replace(value=None)
 
     def record(
         self,
@@ -67,11 +48,11 @@ class Results:
                 worked[link] = intact and worked.get(link, True)
         for link in attempted:
             if link.dst_node == self.node:
-                state = self.links.setdefault(link, LinkState(False, now))
-                state.up, state.attempted = worked.get(link, False), now
-                state.path = paths.get(link) if state.up else None
-                if state.up:
-                    state.succeeded = now
+                if worked.get(link):
+                    self.links[link] = LinkState(True, now, now, paths.get(link))
+                else:
+                    before = self.links.get(link)
+                    self.links[link] = LinkState(False, now, before.succeeded if before else None)
 
     def expire(self, stale_before: float) -> bool:
         count = len(self.values) + len(self.links)

@@ -1,117 +1,121 @@
-"""Runs the retests, and asks the questions, that the judge needs to settle its cases."""
+"""Runs the retests, and asks the questions, that the diagnosis requests."""
 
 from collections.abc import Iterable
 from itertools import chain
 
-from nccl_exporter.diagnosis.suspicion import RetestRequest
-from nccl_exporter.rounds.node import Agent
+from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
+from nccl_exporter.model.kinds import KINDS
+from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.node_session import node_session
-from nccl_exporter.rounds.pair_session import Request, call
+from nccl_exporter.rounds.pair_session import SessionRequest, call
 
-#: How often an errand is tried in one round, by its purpose, and the calls in one go at them.
-_TRIES = {"confirm": 5, "witness": 6, "news": 8, "spare": 1, "recheck": 1}
-_CALLS = 64
-#: Calls for news count apart, or a long search for a witness would leave none to hear its worth.
-_QUESTIONS = 32
-_WAITS = 12
-#: Standing findings are measured again, the oldest first, to see whether they have healed.
+#: How often one request is tried in a round.
+_TRIES = {
+    Purpose.CONFIRM: 5,
+    Purpose.WITNESS: 6,
+    Purpose.ASK: 8,
+    Purpose.SPARE_WITNESS: 1,
+    Purpose.RECHECK: 1,
+}
+#: Standing findings that are measured again in a round, the oldest first.
 _RECHECKS = 4
 
 
-def _key(errand: RetestRequest) -> tuple[object, ...]:
-    return errand.purpose, errand.since, errand.peers if len(errand.peers) == 1 else ()
+def _key(request: RetestRequest) -> tuple[object, ...]:
+    return request.purpose, request.since, request.peers if len(request.peers) == 1 else ()
 
 
-def next_errand(agent: Agent, alone: bool = False) -> RetestRequest | None:
-    can_measure = bool(agent.world.access().devices) and agent.in_budget()
-    for errand in agent.judge.errands(agent.world.now()):
-        if errand.purpose.startswith("recheck") and agent.tries["rechecks"] >= _RECHECKS:
+def next_retest(agent: Agent, alone: bool = False) -> RetestRequest | None:
+    """The most urgent request that may be tried now. With `alone`, none that needs a peer."""
+    can_measure = bool(agent.runtime.access().devices) and agent.in_budget()
+    for request in agent.diagnosis.retests(agent.runtime.now()):
+        if request.purpose is Purpose.RECHECK and agent.tries[Purpose.RECHECK] >= _RECHECKS:
             break
-        if (
-            (can_measure or not errand.repeats)
-            and not (errand.peers and alone)
-            and agent.tries[_key(errand)] < _TRIES[errand.purpose.split()[0]]
-        ):
-            return errand
+        possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
+        if possible and agent.tries[_key(request)] < _TRIES[request.purpose]:
+            return request
     return None
 
 
-async def follow_up(agent: Agent, alone: bool = False) -> None:
-    """With `alone`, no peer is called."""
-    world = agent.world
-    agent.tries["calls"] = agent.tries["questions"] = agent.tries["waits"] = 0
-    while errand := next_errand(agent, alone):
-        if not agent.seat.free:
-            # The session under way may be the very retest, from the other side.
-            await world.sleep(agent.pace / 10)
-            continue
-        agent.tries[_key(errand)] += 1
-        agent.tries["rechecks"] += errand.purpose.startswith("recheck")
-        if errand.purpose.endswith("collective"):
-            # A collective's class goes by the paths, which only p2p shows.
-            p2p = {name for name, probe in agent.config.probes.items() if probe.kind == "p2p"}
-            errand = errand._replace(probes=errand.probes | p2p)
-        if not errand.peers:
-            await node_session(agent, errand.devices, errand.probes, errand.repeats)
-        elif errand.repeats:
-            await _retest(agent, errand)
+async def run_retests(agent: Agent, alone: bool = False) -> None:
+    retests = _Retests(agent)
+    while request := next_retest(agent, alone):
+        if agent.lock.free:
+            await retests.run(request)
         else:
-            await _ask(agent, errand)
+            # The session under way may be the very retest, from the other side.
+            await agent.wait(0.1)
 
 
-async def _ask(agent: Agent, errand: RetestRequest) -> None:
-    """A peer needs a session or two with its own witness before it has anything to say."""
-    await agent.world.sleep(2 * agent.pace)
-    answers = []
-    for peer in errand.peers:
-        contact = agent.roster.contacts.get(peer)
-        if contact and contact.address and agent.tries["questions"] < _QUESTIONS:
-            agent.tries["questions"] += 1
-            answers.append(await call(agent, contact.address, wants_news=True))
-    if not {None, "in_session"}.intersection(answers):
-        _give_up(agent, errand)
+class _Retests:
+    """One pass over the requests, with limits on its calls."""
 
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        #: Questions count apart, or a long search for a witness would leave no call for them.
+        self.calls_left, self.questions_left, self.waits_left = 64, 32, 12
 
-async def _retest(agent: Agent, errand: RetestRequest) -> None:
-    roster, free = agent.roster, agent.world.access().devices
-    devices = tuple(device for device in free if device in (errand.devices or free))
-    request = Request(devices, probes=errand.probes, repeats=errand.repeats)
-    contacts = [roster.contacts[peer] for peer in errand.peers if peer in roster.contacts]
-    agent.rng.shuffle(contacts)
-    contacts.sort(key=lambda contact: contact.silent)
-    addresses = [contact.address for contact in contacts if contact.address]
-    occupied = False
-    for index, address in enumerate(chain(addresses, _other_witnesses(agent, errand))):
-        if not devices or agent.tries["calls"] >= _CALLS or (occupied and index >= len(addresses)):
-            break
-        agent.tries["calls"] += 1
-        answer = await call(agent, address, request)
-        if answer is None:
-            return
-        occupied |= answer == "in_session"
-        if not agent.seat.free:
-            occupied = True
-            break
-    if not occupied:
-        _give_up(agent, errand)
-        return
-    if agent.tries["waits"] < _WAITS:
-        agent.tries["waits"] += 1
-        agent.tries[_key(errand)] -= 1
-    await agent.world.sleep(agent.pace * agent.rng.uniform(0.5, 1.5))
+    async def run(self, request: RetestRequest) -> None:
+        agent, probes = self.agent, self.agent.config.probes
+        agent.tries.update([_key(request), request.purpose])
+        if not request.devices:
+            # A collective's class goes by the paths, which only the probes of links show.
+            links = {name for name, probe in probes.items() if KINDS[probe.kind].measures_links}
+            request = request._replace(probes=request.probes | links)
+        if not request.peers:
+            await node_session(agent, request.devices, request.probes, request.repeats)
+        elif not await (self._ask if request.purpose is Purpose.ASK else self._measure)(request):
+            agent.tries[_key(request)] = _TRIES[request.purpose]
 
+    async def _ask(self, request: RetestRequest) -> bool:
+        """Asks the peers for their evidence. Returns whether it is worth asking again."""
+        agent, answers = self.agent, []
+        # A peer needs a session or two with its own witness before it has anything to say.
+        await agent.wait(2)
+        for peer in request.peers:
+            contact = agent.roster.contacts.get(peer)
+            if contact and contact.address and self.questions_left:
+                self.questions_left -= 1
+                answers.append(await call(agent, contact.address, wants_evidence=True))
+        return None in answers or "in_session" in answers
 
-def _other_witnesses(agent: Agent, errand: RetestRequest) -> Iterable[str]:
-    """When every partner is busy, any free peer on the same side of the zone's border will do."""
-    roster = agent.roster
-    if not errand.purpose.startswith("witness") or roster.small:
-        return []
-    zones = {roster.contacts[peer].zone for peer in errand.peers if peer in roster.contacts}
-    known = {contact.address for contact in roster.contacts.values()}
-    inside = bool(roster.zone) and zones == {roster.zone}
-    pool = roster.mates() if inside else roster.tipped(roster.strangers())
-    return (address for address in pool if address not in known)
+    async def _measure(self, request: RetestRequest) -> bool:
+        """Measures with one of the peers. Returns whether it is worth trying again."""
+        agent, known, free = (
+            self.agent,
+            self.agent.roster.contacts,
+            self.agent.runtime.access().devices,
+        )
+        devices = tuple(device for device in free if device in (request.devices or free))
+        wanted = SessionRequest(agent.inventory.backend, devices, request.probes, request.repeats)
+        contacts = [known[peer] for peer in request.peers if peer in known]
+        agent.rng.shuffle(contacts)
+        contacts.sort(key=lambda contact: contact.silent)
+        addresses = [contact.address for contact in contacts if contact.address]
+        occupied = False
+        for index, address in enumerate(chain(addresses, self._other_witnesses(request))):
+            if not devices or not self.calls_left or (occupied and index >= len(addresses)):
+                break
+            self.calls_left -= 1
+            if (answer := await call(agent, address, wanted)) is None:
+                return True
+            occupied |= answer == "in_session" or not agent.lock.free
+            if not agent.lock.free:
+                break
+        if occupied:
+            if self.waits_left:
+                self.waits_left -= 1
+                agent.tries[_key(request)] -= 1
+            await agent.wait(agent.rng.uniform(0.5, 1.5))
+        return occupied
 
-
-def _give_up(agent: Agent, errand: RetestRequest) -> None:
-    agent.tries[_key(errand)] = max(_TRIES.values())
+    def _other_witnesses(self, request: RetestRequest) -> Iterable[str]:
+        """When every partner is busy, any free peer on the same side of the zone's border does."""
+        roster = self.agent.roster
+        if request.purpose is not Purpose.WITNESS or roster.small:
+            return []
+        zones = {roster.contacts[peer].zone for peer in request.peers if peer in roster.contacts}
+        known = {contact.address for contact in roster.contacts.values()}
+        inside = bool(roster.zone) and zones == {roster.zone}
+        pool = roster.mates() if inside else roster.tipped(roster.strangers())
+        return (address for address in pool if address not in known)

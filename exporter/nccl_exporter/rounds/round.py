@@ -4,10 +4,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import chain, islice
 
-from nccl_exporter.rounds.node import Agent
+from nccl_exporter.model.hardware import HOST
+from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.node_session import node_session
-from nccl_exporter.rounds.pair_session import Request, call
-from nccl_exporter.rounds.retests import follow_up
+from nccl_exporter.rounds.pair_session import SessionRequest, call
+from nccl_exporter.rounds.retests import run_retests
 
 #: A call costs three messages, so these keep a round under a hundred in a cluster of any size.
 _CALLS = 28
@@ -18,26 +19,26 @@ _GRACE_ROUNDS = 3
 
 
 async def run_round(agent: Agent) -> None:
-    search = _Search(agent, agent.world.now())
+    search = _PartnerSearch(agent, agent.runtime.now())
     agent.tries.clear()
     sessions: list[Callable[[], Awaitable[None]]] = [partial(node_session, agent)]
     if agent.config.peers.enabled:
         sessions.append(search.run)
     if agent.overdrawn:
         # The budget does not cover a whole round, so what was left out last time goes first.
-        await follow_up(agent)
+        await run_retests(agent)
         if all(contact.turn < agent.node_turn for contact in agent.roster.contacts.values()):
             sessions.reverse()
     for session in sessions:
         await session()
-    agent.tally.rounds += 1
-    agent.judge.forget_old(agent.world.now())
-    agent.conclude()
-    await follow_up(agent)
+    agent.counters.rounds += 1
+    agent.diagnosis.forget_old(agent.runtime.now())
+    agent.update_findings()
+    await run_retests(agent)
     agent.overdrawn = not agent.in_budget()
 
 
-class _Search:
+class _PartnerSearch:
     """Keeps the roster in order, and finds somebody to measure with."""
 
     def __init__(self, agent: Agent, began: float) -> None:
@@ -50,38 +51,38 @@ class _Search:
 
     async def run(self) -> None:
         agent = self.agent
-        await self._tend_roster()
+        await self._update_roster()
         if not agent.probes["pair"]:
             return
         if not await self._find_partner():
             agent.skip("pair", self._obstacle() or "no_partner")
 
-    async def _tend_roster(self) -> None:
+    async def _update_roster(self) -> None:
         agent, roster, schedule = self.agent, self.agent.roster, self.agent.config.schedule
-        grace = agent.world.now() - max(_GRACE_ROUNDS * schedule.interval, 10)
+        grace = agent.runtime.now() - max(_GRACE_ROUNDS * schedule.interval, 10)
         for address in roster.calls_owed(grace)[:_INTRODUCTIONS]:
             await self._call(address, None)
-        roster.expire(grace, min(grace, agent.world.now() - schedule.stale_after))
+        roster.expire(grace, min(grace, agent.runtime.now() - schedule.stale_after))
         most = roster.most + 1 if roster.small else _INTRODUCTIONS
         for address in islice(self.strangers, most if roster.seeking() else 0):
             await self._call(address, None)
         self.calls_left = max(self.calls_left, _INTRODUCTIONS)
 
-    async def _call(self, address: str, request: Request | None) -> None:
+    async def _call(self, address: str, request: SessionRequest | None) -> None:
         self.calls_left -= 1
         self.answers[address] = await call(self.agent, address, request)
 
-    def _request(self) -> Request | None:
-        access = self.agent.world.access()
+    def _request(self) -> SessionRequest | None:
+        access = self.agent.runtime.access()
         if access.devices:
-            return Request(access.devices)
+            return SessionRequest(self.agent.inventory.backend, access.devices)
         if access.host and self.agent.config.busy.policy == "host":
-            return Request(self.agent.host_devices, host=True)
+            return SessionRequest(HOST, self.agent.rails(HOST, access))
         return None
 
     def _obstacle(self) -> str:
         if not self._request():
-            return self.agent.world.access().reason
+            return self.agent.runtime.access().reason
         return "" if self.agent.in_budget() else "budget"
 
     def _had_turn(self) -> bool:
@@ -127,17 +128,17 @@ class _Search:
         for address in addresses:
             request = self._request()
             # A peer that is too busy for devices may still take a transfer in host memory.
-            hopeful = (None, "in_session", "busy" if request and request.host else None)
+            hopeful = (None, "in_session", "busy" if request and request.backend == HOST else None)
             if self.answers.get(address) not in hopeful:
                 continue
-            while not self.agent.seat.free:
-                await self.agent.world.sleep(self.agent.pace / 10)
+            while not self.agent.lock.free:
+                await self.agent.wait(0.1)
             if self._over():
                 return
             await self._call(address, self._request())
-            if request and request.host and self.answers[address] == "busy":
+            if request and request.backend == HOST and self.answers[address] == "busy":
                 self.answers[address] = "declined"
 
     async def _wait_for(self, addresses: list[str]) -> None:
         if not self._over() and any(self.answers.get(a) == "in_session" for a in addresses):
-            await self.agent.world.sleep(self.agent.pace * self.agent.rng.uniform(0.5, 1.5))
+            await self.agent.wait(self.agent.rng.uniform(0.5, 1.5))

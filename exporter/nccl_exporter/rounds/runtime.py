@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from nccl_exporter.model.hardware import Port
+from nccl_exporter.model.findings import CheckResult
 from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.peers.channel import Channel
 
@@ -28,21 +28,22 @@ class Runtime(Protocol):
     async def sleep(self, seconds: float) -> None: ...
 
     def access(self) -> Access:
-        """As last seen."""
+        """What may be probed, as last seen."""
 
     async def look(self) -> Access:
-        """As it is right now."""
+        """What may be probed, after asking every source again."""
 
     async def prepare(self) -> str:
         """Gets ready to start workers, without touching a device. Returns why not, if it cannot."""
 
-    async def run(self, plan: Plan, line: Channel | None, host: bool) -> Outcome:
+    async def run(self, plan: Plan, channel: Channel | None) -> Outcome:
         """Runs this node's ranks. It ends early for a tenant, or if the partner gives up."""
 
     async def connect(self, address: str) -> Channel:
         """Raises ChannelError."""
 
-    def ports(self) -> Sequence[Port]: ...
+    def checks(self) -> Sequence[CheckResult]:
+        """The latest results of the passive checks."""
 
     def nic_model(self, nic: str) -> str: ...
 

@@ -1,10 +1,10 @@
-"""The one session that a node may be in."""
+"""Keeps a node in one session at a time."""
 
 
 class SessionLock:
-    """A caller takes its own seat only once it is accepted, so a slow call blocks nobody.
+    """A caller takes its own lock only once it is accepted, so a slow call blocks nobody.
 
-    The called node reserves its seat when it accepts, and holds it for good at the caller's Start.
+    The called node reserves its lock when it accepts, and holds it for good at the caller's Start.
     A claim is any object, and only the holder's own release counts, so a late one does no harm.
     """
 

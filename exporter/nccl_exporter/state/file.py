@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 from pydantic import ValidationError
 
-from nccl_exporter.state.schema import SNAPSHOT, Snapshot
+from nccl_exporter.state.schema import FORMAT, StoredState
 
 VERSION = 1
 #: A row is kept for each node name, so that a renamed node's old row goes in the end.
@@ -27,7 +27,7 @@ class StateFile:
         self._node = node
         self.writable = True
 
-    def load(self) -> Snapshot | None:
+    def load(self) -> StoredState | None:
         try:
             return self._load()
         except (OSError, sqlite3.OperationalError) as error:
@@ -38,7 +38,7 @@ class StateFile:
             self._set_aside(error)
         return None
 
-    def _load(self) -> Snapshot | None:
+    def _load(self) -> StoredState | None:
         if not self.path.exists():
             return None
         # SQLite itself might write on opening a file, to roll a journal back.
@@ -56,7 +56,7 @@ class StateFile:
             if not sound or not db.execute("PRAGMA table_info(state)").fetchone():
                 raise sqlite3.DatabaseError("it fails SQLite's check, or is not ours")
             row = db.execute("SELECT document FROM state WHERE node = ?", [self._node]).fetchone()
-        return SNAPSHOT.validate_json(zlib.decompress(row[0])) if row else None
+        return FORMAT.validate_json(zlib.decompress(row[0])) if row else None
 
     def save(self, document: bytes) -> None:
         """Replaces this node's document in one transaction. It blocks, so run it in a thread."""

@@ -1,52 +1,145 @@
-"""What outlives a restart, as one document.
+"""State format 1: what outlives a restart, as one JSON document.
 
-These classes, and the ones that they hold, are the stored format. A change to any of them needs a
-new `state_file.VERSION`, and a migration from the old one.
+These classes use nothing else of the package, so no change elsewhere can alter the format. A new
+field needs a default. Any other change needs a new `state.file.VERSION`, and a migration.
 """
 
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
-from nccl_exporter.diagnosis.baseline import Baseline
-from nccl_exporter.diagnosis.inter_node import LocatedFault
-from nccl_exporter.diagnosis.paths import PathWatch
-from nccl_exporter.diagnosis.suspicion import Suspicion
-from nccl_exporter.model.readings import Link, Series
-from nccl_exporter.peers.roster import Contact
-from nccl_exporter.rounds.results import Latest, LinkState
+SeriesKey = tuple[str, str, str, str, str, str, int, str, str, int, str]
+LinkKey = tuple[str, str, str, str, str]
 
 
-@dataclass(slots=True)
+@dataclass
+class StoredValue:
+    value: float | None
+    expected: float | None
+    time: float
+    probe: str
+    stands_in: bool
+
+
+@dataclass
+class StoredLink:
+    up: bool
+    attempted: float
+    succeeded: float | None
+    path: tuple[str, str, str, bool] | None
+
+
+@dataclass
+class StoredBaseline:
+    level: float
+    count: int
+    block: list[float]
+    steps: list[float]
+    last: float
+    seen: float
+
+
+@dataclass
 class StoredClass:
     steps: list[float]
-    members: list[tuple[Series, Baseline]]
+    members: list[tuple[SeriesKey, StoredBaseline]]
 
 
-@dataclass(slots=True)
-class Equipment:
+@dataclass
+class StoredFinding:
+    node: str
+    zone: str
+    component: str
+    reason: str
+    device: str
+    nic: str
+    peer_node: str
+    peer_device: str
+    measured: float | None
+    expected: float | None
+    evidence: str
+
+
+@dataclass
+class StoredSuspicion:
+    lane: tuple[str, str, bool, int, str]
+    peer: str
+    peer_device: str
+    probe: str
+    since: float
+    pilot: bool
+    class_name: str
+    last_bad: float
+    run: list[bool]
+    good_run: int
+    confirmed_at: float | None
+    measured: float | None
+    expected: float | None
+    cleared_at: float | None
+    vouched_at: float | None
+    finding: StoredFinding | None
+
+
+@dataclass
+class StoredFault:
+    case: StoredSuspicion
+    zone: bool
+    witnesses: int
+
+
+@dataclass
+class StoredPath:
+    device: str
+    source: str
+    transport: str
+    nic: str
+    gpudirect: bool
+
+
+@dataclass
+class StoredPaths:
+    usual: dict[str, StoredPath] = field(default_factory=dict)
+    changed: dict[str, tuple[StoredPath, StoredPath]] = field(default_factory=dict)
+    on_sockets: list[str] = field(default_factory=list)
+
+
+@dataclass
+class StoredContact:
+    node: str
+    zone: str
+    address: str
+    boot: str
+    heard: float
+    partner: bool
+    turn: float
+    earlier_boot: str
+    silent: bool
+
+
+@dataclass
+class StoredEquipment:
     """The node's devices and versions as last seen, and the latest changes to them."""
 
     facts: dict[str, str] = field(default_factory=dict)
     changes: list[tuple[float, str]] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Snapshot:
+@dataclass
+class StoredState:
     #: The daemon's steady clock, on which all other times are, and the wall clock beside it.
     steady: float
     wall: float
     paused: bool = False
-    equipment: Equipment = field(default_factory=Equipment)
-    values: list[tuple[Series, Latest]] = field(default_factory=list)
-    links: list[tuple[Link, LinkState]] = field(default_factory=list)
+    equipment: StoredEquipment = field(default_factory=StoredEquipment)
+    values: list[tuple[SeriesKey, StoredValue]] = field(default_factory=list)
+    links: list[tuple[LinkKey, StoredLink]] = field(default_factory=list)
     succeeded: list[tuple[tuple[str, str], float]] = field(default_factory=list)
     classes: dict[str, StoredClass] = field(default_factory=dict)
-    cases: list[Suspicion] = field(default_factory=list)
-    blames: list[LocatedFault] = field(default_factory=list)
-    paths: PathWatch = field(default_factory=PathWatch)
+    cases: list[StoredSuspicion] = field(default_factory=list)
+    blames: list[StoredFault] = field(default_factory=list)
+    paths: StoredPaths = field(default_factory=StoredPaths)
     nics: dict[str, str] = field(default_factory=dict)
-    contacts: list[Contact] = field(default_factory=list)
+    contacts: list[StoredContact] = field(default_factory=list)
 
 
-SNAPSHOT = TypeAdapter(Snapshot)
+FORMAT = TypeAdapter(StoredState)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import Address
-from nccl_exporter.peers import signed_channel as wires
+from nccl_exporter.peers import signed_channel
 from nccl_exporter.peers.channel import ChannelError
 from nccl_exporter.peers.discovery import Discovery
 from nccl_exporter.peers.messages import Message, Rows, Survey
@@ -25,10 +25,10 @@ def with_port(scenario, host="127.0.0.1"):
     """Runs `scenario(address)` against a port, and returns what the port served and refused."""
     served, refused = [], []
 
-    async def serve(wire, first):
+    async def serve(channel, first):
         served.append(first)
-        wire.send(Rows("there", ()))
-        served.append(await wire.receive(30))
+        channel.send(Rows("there", ()))
+        served.append(await channel.receive(30))
 
     async def main():
         port = PeerPort(Address(host, 0), lambda: TOKEN, serve, lambda _, e: refused.append(e))
@@ -70,13 +70,13 @@ def test_a_recorded_call_is_refused_on_a_new_line_and_on_its_own():
         reader, writer = await asyncio.open_connection(*address)
         recorded, write = [], writer.write
         writer.write = lambda data: (recorded.append(data), write(data))
-        wire = SignedChannel(reader, writer, calling=True)
-        await wire.greet(TOKEN)
-        wire.send(Survey())
-        assert await wire.receive(30) == Rows("there", ())
+        channel = SignedChannel(reader, writer, calling=True)
+        await channel.greet(TOKEN)
+        channel.send(Survey())
+        assert await channel.receive(30) == Rows("there", ())
         write(recorded[-1])
         await reader.read()
-        wire.close()
+        channel.close()
         await send_raw(address, b"".join(recorded))
 
     assert with_port(scenario) == ([Survey()], ["bad_token", "bad_token"])
@@ -92,7 +92,7 @@ def test_nonsense_is_refused(data):
 
 
 def test_idle_connections_give_way_to_a_real_call(monkeypatch):
-    monkeypatch.setattr(wires, "CONNECT_SECONDS", 120)
+    monkeypatch.setattr(signed_channel, "CONNECT_SECONDS", 120)
 
     async def scenario(address):
         idle = [await asyncio.open_connection(*address) for _ in range(MAX_UNPROVEN + 72)]

@@ -3,9 +3,9 @@
 import pytest
 
 from nccl_exporter.config.schema import Peers
-from nccl_exporter.diagnosis.baselines import Setting
+from nccl_exporter.diagnosis.baselines import Conditions
 from nccl_exporter.model.readings import Measurement, Series
-from nccl_exporter.rounds.memory import drop_unmeasurable
+from nccl_exporter.rounds.pruning import drop_unmeasurable
 from tests.simulation.cluster import BETWEEN, Cluster, Fault
 from tests.simulation.trials import Score, random_faults
 
@@ -182,9 +182,9 @@ def test_a_collective_is_retested_with_the_p2p_probe_that_shows_its_paths():
     probes = {"links": {"kind": "p2p"}, "sum": {"kind": "all_reduce"}}
     cluster = Cluster(1, devices=2, halved=0, config={"probes": probes})
     agent, plans = cluster.nodes["node-0"].agent, []
-    agent.world.session_ended = lambda plan, outcome: plans.append(plan)
+    agent.runtime.session_ended = lambda plan, outcome: plans.append(plan)
     series = Series("collective", "nccl", "node-0", "", "node-0", "", 64 << 20, "all_reduce")
-    agent.judge.observe([Measurement(series, 1.0, "sum")], Setting(floors={"sum": 1e9}), 0)
+    agent.diagnosis.observe([Measurement(series, 1.0, "sum")], Conditions(floors={"sum": 1e9}), 0)
     cluster.run()
     retests = [plan for plan in plans if plan.repeats > 1]
     assert {probe.name for probe in retests[0].probes} == {"links", "sum"}
@@ -198,5 +198,5 @@ def test_turning_peers_off_drops_the_findings_that_only_peers_could_clear():
     assert agent.status() == "degraded"
     agent.configure(agent.config.model_copy(update={"peers": Peers()}), agent.inventory)
     drop_unmeasurable(agent)
-    agent.conclude()
+    agent.update_findings()
     assert agent.status() == "healthy"

@@ -1,0 +1,1 @@
+"""Passive checks, which only read and so may run beside a tenant."""

@@ -1,0 +1,52 @@
+"""One node session and its retests, for `check` and `doctor` where no daemon runs."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from nccl_exporter.daemon.local_node import LocalNode
+from nccl_exporter.daemon.round_runner import RoundResult, run_and_sum_up
+from nccl_exporter.daemon.settings import Settings
+from nccl_exporter.model.hardware import Tenancy
+from nccl_exporter.model.sessions import Outcome
+from nccl_exporter.outputs import api
+from nccl_exporter.rounds.node_session import node_session
+from nccl_exporter.rounds.retests import run_retests
+
+
+class Standalone(NamedTuple):
+    #: What `POST /api/v1/probe` would answer.
+    status: dict[str, Any]
+    tenancy: Tenancy
+    outcomes: list[Outcome]
+
+
+async def measure(
+    settings: Settings,
+    timeout: float | None,
+    *,
+    store: bool,
+    verbose: bool = False,
+    probe: bool = True,
+) -> Standalone:
+    """With `verbose` the outcomes hold the workers' whole output, and nothing is retested."""
+    node = LocalNode(settings)
+    node.state.writable &= store
+    outcomes: list[Outcome] = []
+    node.journal.verbose, node.journal.on_outcome = verbose, outcomes.append
+
+    async def run() -> None:
+        await (node_session(node.agent) if probe else node.runtime.look())
+        if probe and not verbose:
+            await run_retests(node.agent, alone=True)
+
+    await node.set_devices(settings)
+    try:
+        async with asyncio.timeout(timeout):
+            result = await run_and_sum_up(node, run)
+    except TimeoutError:
+        result = RoundResult(measured=False, failed=True, skipped="")
+    finally:
+        await node.close()
+    return Standalone(
+        api.status(node.status()) | result._asdict(), node.gate.watcher.current, outcomes
+    )

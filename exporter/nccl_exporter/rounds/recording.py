@@ -1,0 +1,124 @@
+"""Puts a finished session into the counters, the budget, the diagnosis and the results."""
+
+from dataclasses import replace
+
+from nccl_exporter.diagnosis.baselines import Conditions
+from nccl_exporter.model.hardware import HOST
+from nccl_exporter.model.readings import Link, Path, Series
+from nccl_exporter.model.sessions import Outcome, Plan
+from nccl_exporter.model.status import Latest
+from nccl_exporter.peers.messages import Evidence, SessionReport
+from nccl_exporter.rounds.agent import Agent
+
+
+def make_report(agent: Agent, plan: Plan, outcome: Outcome, evidence: Evidence) -> SessionReport:
+    """This node's side of a session, for the partner and for `record_session`."""
+    nics = {
+        link.dst_device: path.dst_nic
+        for link, path in outcome.paths.items()
+        if link.dst_node == agent.node != link.src_node
+    }
+    tag, access = agent.config.health.hardware, agent.runtime.access()
+    hardware = {name: f"{tag} {agent.runtime.nic_model(nic)}" for name, nic in nics.items()}
+    partial: tuple[str, ...] = ()
+    carrier = "gloo"
+    if plan.backend != HOST:
+        partial, carrier = access.devices if access.reason else (), plan.backend
+        agent.diagnosis.nics.update(nics)
+        for device in agent.inventory.devices:
+            nic = hardware.get(device.name, tag)
+            hardware[device.name] = f"{device.model} {device.host_link} {nic}"
+    paths = tuple(((*link[:4], carrier), path[:4]) for link, path in outcome.paths.items())
+    return SessionReport(outcome.result, outcome.suspect_links, evidence, paths, hardware, partial)
+
+
+def record_session(
+    agent: Agent, plan: Plan, outcome: Outcome, reports: dict[str, SessionReport]
+) -> None:
+    """`reports` has one for each node, and lacks the partner's if it was not heard from."""
+    now = agent.runtime.now()
+    if any(report.result == "preempted" for report in reports.values()):
+        outcome = replace(outcome, result="preempted", measurements=(), completed=())
+    _pay(agent, plan, outcome, now)
+    agent.runtime.session_ended(plan, outcome)
+    if outcome.result != "preempted":
+        _learn(agent, plan, outcome, reports, now)
+    agent.update_findings()
+
+
+def _pay(agent: Agent, plan: Plan, outcome: Outcome, now: float) -> None:
+    agent.counters.count(plan, outcome, now)
+    used = {name.partition(".")[0] for name in plan.devices_of(agent.node)}
+    present = {name.partition(".")[0] for name in agent.devices}
+    agent.budget.spend(outcome.seconds * min(1, len(used) / max(1, len(present))), now)
+    if plan.backend != HOST:
+        agent.counters.device_seconds += outcome.seconds * len(used)
+        agent.budget.note(outcome)
+
+
+def _learn(
+    agent: Agent, plan: Plan, outcome: Outcome, reports: dict[str, SessionReport], now: float
+) -> None:
+    peer, devices, diagnosis = (
+        plan.peer_of(agent.node),
+        plan.devices_of(agent.node),
+        agent.diagnosis,
+    )
+    links = {
+        Link(*plan.ranks[src], *plan.ranks[dst], plan.backend): probe.name
+        for probe in reversed(plan.probes)
+        for src, dst in plan.links(probe)
+    }
+    paths, expected = outcome.paths, {}
+    # Without the partner's report its hardware is unknown, and so is why a session failed.
+    if peer in reports:
+        if peer != agent.node:
+            agent.add_evidence(peer, reports[peer].evidence)
+            paths = _join_halves(paths, reports[peer], agent.node)
+        expected = diagnosis.observe(
+            outcome.measurements, _conditions(agent, plan, paths, reports), now
+        )
+        if agent.config.ranks_per_gpu == 1:
+            diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths)
+        isolated = len(plan.ranks) == 2 and plan.backend != HOST
+        if isolated and all(report.suspect_links for report in reports.values()):
+            measured = {reading.series.link for reading in outcome.measurements}
+            diagnosis.observe_failure({k: v for k, v in links.items() if k not in measured}, now)
+
+    names, present = {probe.name for probe in plan.probes}, {"", *devices}
+
+    def covered(series: Series, latest: Latest) -> bool:
+        ours = (series.src_node, series.backend) == (peer, plan.backend) and latest.probe in names
+        return ours and {series.src_device, series.dst_device} <= present
+
+    corrupt = {reading.probe for reading in outcome.measurements if reading.value is None}
+    agent.results.withdraw(covered, set(outcome.completed) - corrupt)
+    agent.results.record(outcome.measurements, expected, links, paths, now)
+
+
+def _conditions(
+    agent: Agent, plan: Plan, paths: dict[Link, Path], reports: dict[str, SessionReport]
+) -> Conditions:
+    config, contact = agent.config, agent.roster.contacts.get(plan.peer_of(agent.node))
+    floors = {name: getattr(probe.floor, plan.scope) or 0 for name, probe in config.probes.items()}
+    return Conditions(
+        hardware={rank: reports[rank.node].hardware.get(rank.device, "") for rank in plan.ranks},
+        paths=paths,
+        distances=agent.inventory.distances,
+        crosses_zones=contact is not None and contact.zone != config.zone,
+        beside_tenant="/".join(sorted({",".join(r.partial) for r in reports.values()})),
+        loopback=any(path.dst_nic == "lo" for path in paths.values()),
+        floors={} if plan.backend == HOST else floors,
+    )
+
+
+def _join_halves(ours: dict[Link, Path], report: SessionReport, node: str) -> dict[Link, Path]:
+    """Each node's log shows only its own NIC."""
+    theirs, joined = {link[:4]: Path(*path) for link, path in report.paths}, {}
+    for link, own in ours.items():
+        other = theirs.get(link[:4], Path())
+        sender, receiver = (own, other) if link.src_node == node else (other, own)
+        transport = receiver.transport if receiver.transport != "unknown" else sender.transport
+        direct = sender.gpudirect and receiver.gpudirect
+        joined[link] = Path(transport, sender.src_nic, receiver.dst_nic, direct)
+    return joined

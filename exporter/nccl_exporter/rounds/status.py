@@ -1,0 +1,54 @@
+"""Takes a `NodeStatus` from an agent."""
+
+from collections.abc import Iterable, Mapping
+from itertools import product
+from types import MappingProxyType
+from typing import Any, get_args
+
+from nccl_exporter.model.sessions import Result
+from nccl_exporter.model.status import DaemonStatus, NodeStatus, PeerStatus
+from nccl_exporter.peers.messages import Decline
+from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.tenancy.claims import REASONS
+
+SKIPS = (*REASONS, "paused", "settling", "budget", "no_devices", "stuck")
+
+
+def _frozen(values: Mapping[Any, Any], zeros: Iterable[object] = ()) -> Mapping[Any, Any]:
+    """A read-only copy. Counters start at 0, or `increase` would miss their first step."""
+    return MappingProxyType({**dict.fromkeys(zeros, 0), **values})
+
+
+def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
+    counters, paired = agent.counters, agent.config.peers.enabled
+    scopes = [scope for scope in agent.probes if paired or scope == "node"]
+    runs = [
+        (p.name, s, result) for s in scopes for p in agent.probes[s] for result in get_args(Result)
+    ]
+    return NodeStatus(
+        node=agent.node,
+        zone=agent.config.zone,
+        inventory=agent.inventory,
+        daemon=daemon,
+        status=agent.status(),
+        findings=agent.diagnosis.findings,
+        problems=_frozen({}),
+        values=_frozen(agent.results.values),
+        links=_frozen(agent.results.links),
+        peers=tuple(
+            PeerStatus(each.node, each.zone, each.address, "partner" if each.partner else "spare")
+            for each in agent.roster.contacts.values()
+        ),
+        known_peers=agent.roster.known(),
+        interval=agent.config.schedule.interval,
+        budget_seconds=round(agent.budget.left(agent.runtime.now()), 1),
+        runs=_frozen(counters.runs, runs),
+        skips=_frozen(counters.skips, product(scopes, SKIPS)),
+        declines=_frozen(
+            counters.declines, product(get_args(Decline), ("caller", "called") * paired)
+        ),
+        succeeded=_frozen(counters.succeeded),
+        durations=_frozen(counters.durations),
+        device_seconds=counters.device_seconds,
+        rounds=counters.rounds,
+    )

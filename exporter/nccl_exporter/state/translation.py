@@ -1,0 +1,99 @@
+"""Copies what an agent knows to and from the stored format."""
+
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from nccl_exporter.diagnosis.baseline import Baseline
+from nccl_exporter.diagnosis.inter_node import LocatedFault
+from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
+from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
+from nccl_exporter.model.findings import REASONS, Finding
+from nccl_exporter.model.readings import Link, Path, Series
+from nccl_exporter.model.status import Latest, LinkState
+from nccl_exporter.peers.roster import Contact
+from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.state import schema
+
+T = TypeVar("T")
+
+#: The stored fields whose attribute has another name.
+_RENAMED = {
+    "lane": "end",
+    "case": "suspicion",
+    "cleared_at": "own_normal_at",
+    "vouched_at": "peer_normal_at",
+}
+
+
+def _store(kind: type[T], source: Any, **given: Any) -> T:
+    names = [each.name for each in fields(kind) if each.name not in given]  # type: ignore[arg-type]
+    return kind(**{name: getattr(source, _RENAMED.get(name, name)) for name in names}, **given)
+
+
+def _load(kind: type[T], stored: Any, **given: Any) -> T:
+    return kind(**{_RENAMED.get(name, name): value for name, value in vars(stored).items()} | given)
+
+
+def _store_suspicion(suspicion: Suspicion) -> schema.StoredSuspicion:
+    finding = _store(schema.StoredFinding, suspicion.finding) if suspicion.finding else None
+    return _store(schema.StoredSuspicion, suspicion, finding=finding)
+
+
+def _load_suspicion(stored: schema.StoredSuspicion) -> Suspicion:
+    end = LinkEnd(*stored.lane)
+    settled = len(stored.run) >= REASONS[end.reason].readings
+    if stored.confirmed_at is None:
+        state = State.MILD if settled else State.SUSPECTED
+    else:
+        state = State.CONFIRMED if settled else State.RECOVERING
+    finding = _load(Finding, stored.finding) if stored.finding else None
+    return _load(Suspicion, stored, end=end, state=state, finding=finding)
+
+
+def store(agent: Agent, state: schema.StoredState) -> bytes:
+    """Adds what the agent knows to `state`, and returns the document."""
+    diagnosis, paths = agent.diagnosis, agent.diagnosis.paths
+    state.values = [(s, _store(schema.StoredValue, v)) for s, v in agent.results.values.items()]
+    state.links = [(k, _store(schema.StoredLink, v)) for k, v in agent.results.links.items()]
+    state.succeeded = list(agent.counters.succeeded.items())
+    for name, each in diagnosis.baselines.classes.items():
+        members = [(s, _store(schema.StoredBaseline, b)) for s, b in each.members.items()]
+        state.classes[name] = schema.StoredClass(list(each.steps), list(members))
+    state.cases = [_store_suspicion(each) for each in diagnosis.suspicions.values()]
+    for fault in diagnosis.localization.located.values():
+        state.blames.append(
+            _store(schema.StoredFault, fault, case=_store_suspicion(fault.suspicion))
+        )
+    state.paths.usual = {key: _store(schema.StoredPath, path) for key, path in paths.usual.items()}
+    for end, (usual, now) in paths.changed.items():
+        state.paths.changed[end] = _store(schema.StoredPath, usual), _store(schema.StoredPath, now)
+    state.paths.on_sockets, state.nics = paths.on_sockets, diagnosis.nics
+    state.contacts = [_store(schema.StoredContact, each) for each in agent.roster.contacts.values()]
+    return schema.FORMAT.dump_json(state)
+
+
+def restore(agent: Agent, state: schema.StoredState) -> None:
+    """Gives a new agent all that `state` holds."""
+    diagnosis, paths = agent.diagnosis, state.paths
+    agent.results.values = {Series._make(key): _load(Latest, value) for key, value in state.values}
+    for key, link in state.links:
+        agent.results.links[Link(*key)] = _load(
+            LinkState, link, path=link.path and Path(*link.path)
+        )
+    agent.counters.succeeded = dict(state.succeeded)
+    for name, stored in state.classes.items():
+        each = diagnosis.baselines.classes[name]
+        each.steps.extend(stored.steps)
+        each.members = {Series._make(key): _load(Baseline, value) for key, value in stored.members}
+    for suspicion in map(_load_suspicion, state.cases):
+        diagnosis.suspicions[suspicion.end, suspicion.peer, suspicion.peer_device] = suspicion
+    for fault in state.blames:
+        located = _load(LocatedFault, fault, suspicion=_load_suspicion(fault.case))
+        diagnosis.localization.located[located.suspicion.end] = located
+    diagnosis.paths = PathHistory(
+        {key: _load(HalfPath, path) for key, path in paths.usual.items()},
+        {end: (_load(HalfPath, a), _load(HalfPath, b)) for end, (a, b) in paths.changed.items()},
+        paths.on_sockets,
+    )
+    diagnosis.nics = state.nics
+    agent.roster.contacts = {each.node: _load(Contact, each) for each in state.contacts}
