@@ -215,7 +215,8 @@ class Localization:
 
     def findings(self, links: list[Suspicion], rails: int, now: float) -> list[Finding]:
         for fault in self.located.values():
-            if fault.suspicion.settled:
+            # A daemon that starts paused has not counted its rails, and keeps the stored name.
+            if fault.suspicion.settled and rails:
                 self._name(fault, links, rails, now)
         found = [fault.suspicion.finding for fault in self.located.values()]
         return [each for each in (*found, *(self._link_finding(s, now) for s in links)) if each]

@@ -57,8 +57,8 @@ def _name_links(node: str, zone: str, devices: int, bad: list[Suspicion], unsure
 
 
 def findings(node: str, zone: str, devices: int, suspicions: list[Suspicion]) -> list[Finding]:
-    """Names the confirmed suspicions afresh. A recovering one keeps the finding that it had."""
-    steady = [each for each in suspicions if each.state is State.CONFIRMED]
+    """Names the confirmed suspicions afresh. The others keep the finding that they had."""
+    steady = [each for each in suspicions if each.state is State.CONFIRMED and devices]
     retested = [each for each in suspicions if each.state is State.SUSPECTED and not each.end.op]
     unsure = {device for link in retested for device in _devices(link)}
     for reason in {each.end.reason for each in steady}:
