@@ -103,7 +103,7 @@ class Section(BaseModel):
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
 
-class Schedule(Section):
+class ScheduleConfig(Section):
     interval: Period = 900
     init_timeout: Period = 120
     timeout: Period = 30
@@ -196,7 +196,7 @@ class Config(Section):
     interfaces: tuple[Name, ...] = ()
     env: dict[Annotated[Text, AfterValidator(_variable)], Text] = {}
     state_dir: File = "~/.local/state/nccl-exporter"
-    schedule: Schedule = Schedule()
+    schedule: ScheduleConfig = ScheduleConfig()
     probes: dict[Name, ProbeConfig] = Field(
         {name: ProbeConfig(kind=name) for name, kind in KINDS.items() if kind.default},
         min_length=1,
