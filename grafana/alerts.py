@@ -8,6 +8,7 @@ from typing import Literal
 
 from grafana import twins
 from grafana.promql import FINDING, JOB, copy_label, swap_labels
+from nccl_exporter.model.problems import PROBLEMS
 
 #: One fault can show in several ways: a dead port changes a path, and that path is slow. Only the
 #: reason that comes first here pages.
@@ -35,6 +36,10 @@ PART = (
     "{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}"
 )
 NODES = "{{ with $labels.node }}{{ . }}{{ else }}<count> nodes{{ end }}"
+MEANING = "".join(
+    f'{{{{ if eq $labels.problem "{name}" }}}}{meaning}{{{{ end }}}}'
+    for name, meaning in PROBLEMS.items()
+)
 
 
 @dataclass(frozen=True)
@@ -85,11 +90,19 @@ def _culprits(reason: str) -> str:
     return f"group by ({', '.join(FINDING)}) (\n  {body}\n)"
 
 
-def _nodes(*lines: str, fleet: str = "nccl_node_info") -> str:
-    """One alert for each node, or one for all where 4 nodes or the whole fleet are affected."""
+def _nodes(*lines: str, fleet: str = "nccl_node_info", by: str = "") -> str:
+    """One alert for each node, or one for all where 4 nodes or the whole fleet are affected.
+
+    Each value of the label `by` is counted by itself.
+    """
     body = "\n  ".join(lines)
-    each = f"group by (node) (\n  {body}\n)"
-    return f"count({each}) >= clamp(count({fleet}), 2, 4)\nor on ()\n{each}"
+    each = f"group by ({f'node, {by}' if by else 'node'}) (\n  {body}\n)"
+    many = f"scalar(clamp(count({fleet}), 2, 4))"
+    return f"count by ({by}) ({each}) >= {many}\nor on ({by})\n{each}"
+
+
+def _problem(matcher: str) -> str:
+    return f"{held(matcher, 'nccl_exporter_problem')} == 1"
 
 
 def _runs(results: str) -> str:
@@ -108,17 +121,35 @@ def _fresh(scopes: str) -> str:
     return f"time() - {newest} < 4 * max by (node) (nccl_schedule_interval_seconds)"
 
 
+_MISMATCH = "bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"
+_DECLINED = f'increase(nccl_peer_declines_total{{role="caller",reason=~"{_MISMATCH}"}}[35m]) > 0'
+_UNLESS_PAUSED = "unless on (node) nccl_exporter_paused == 1"
+_BUSY = "nccl_node_busy == 1"
+_NO_DEVICES = "nccl_exporter_backend_up == 0"
+_OWN_PROBLEM = _problem('problem!="settings_differ"')
+# The odd node's peers report this too, but they find other partners unless they are busy.
+_DIFFERS = " unless on (node) ".join(
+    (_problem('problem="settings_differ"'), _fresh("pair"), _BUSY, _DECLINED, _NO_DEVICES)
+)
+#: Of a node's problems, only the first of these pages, because it says most about the cause.
+_FIRST_PROBLEM = "\n  or on (node) ".join(
+    (
+        _problem('problem!~"workers_fail|sessions_fail|settings_differ"'),
+        _problem('problem="workers_fail"'),
+        _problem('problem="sessions_fail"'),
+        _DIFFERS,
+    )
+)
 _BROKEN = held('reason=~"corrupt|port_down|unreachable"')
 _UNEXPLAINED = (
     f"unless on (node) {_BROKEN}",
     f"unless on (node) {_swapped(_BROKEN, 'peer_node', to='node')}",
-    "unless on (node) nccl_exporter_backend_up == 0",
+    f"unless on (node) ({_FIRST_PROBLEM})",
+    f"unless on (node) {_NO_DEVICES}",
     "unless on (node) nccl_exporter_stuck_processes > 0",
 )
 _FAILING = f"({_runs('error|timeout')} >= 2 unless {_runs('success')} > 0)"
 _SOURCE_FAILING = 'increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0'
-_MISMATCH = "bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"
-_DECLINED = f'increase(nccl_peer_declines_total{{role="caller",reason=~"{_MISMATCH}"}}[35m]) > 0'
 _ZONES = held('component="zone"')
 _ONE_UPLINK = twins.unless_second_zone(_ZONES, held('zone!=""', "nccl_node_info"))
 
@@ -198,6 +229,14 @@ ALERTS = (
         f"NCCL sends over TCP sockets on {NODES}, although an RDMA port is active.",
     ),
     Alert(
+        "NcclExporterProblem",
+        "warning",
+        _nodes(f"({_FIRST_PROBLEM})", _UNLESS_PAUSED, by="problem"),
+        "25m",
+        f"The exporter cannot measure on {NODES}: {{{{ $labels.problem }}}}",
+        f"On {NODES}, {MEANING}. This says nothing about the links.",
+    ),
+    Alert(
         "NcclProbesFailing",
         "warning",
         _nodes(_FAILING, *_UNEXPLAINED),
@@ -208,7 +247,7 @@ ALERTS = (
     Alert(
         "NcclBackendDown",
         "warning",
-        _nodes("nccl_exporter_backend_up == 0", "unless on (node) nccl_exporter_paused == 1"),
+        _nodes(_NO_DEVICES, _UNLESS_PAUSED, f"unless on (node) {_OWN_PROBLEM}"),
         "30m",
         f"No devices to probe on {NODES}",
         f"The exporter cannot use the GPUs of {NODES}.",
@@ -234,7 +273,7 @@ ALERTS = (
         "warning",
         _nodes(
             "nccl_node_busy == 0",
-            "unless on (node) nccl_exporter_paused == 1",
+            _UNLESS_PAUSED,
             f"unless on (node) {_fresh('node|pair')}",
             f"unless on (node) {_DECLINED}",
             f"unless on (node) {_FAILING}",
@@ -249,7 +288,7 @@ ALERTS = (
         "NcclPeersDisagree",
         "warning",
         # The odd node's peers are declined too, but they find other partners.
-        _nodes(_DECLINED, f"unless on (node) {_fresh('pair')}"),
+        _nodes(_DECLINED, f"unless on (node) {_fresh('pair')}", f"unless on (node) {_OWN_PROBLEM}"),
         "1h",
         f"No peer will pair with {NODES}",
         f"The token, name, versions or probes of {NODES} do not fit those of the peers.",

@@ -168,6 +168,7 @@ def build_dashboard() -> model.Dashboard:
             _count("Busy nodes", "Nodes with a tenant on their GPUs.", f"{BUSY} == 1"),
             number("Oldest result", "Of each node's newest result.", f"max({_age()})", "s"),
             tables.findings(chosen("zone")).height(6),
+            tables.problems(_in_zone("nccl_exporter_problem")).height(4),
             _matrix(
                 "Share of expected bandwidth",
                 "The worst rail between two nodes.",

@@ -12,6 +12,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from grafana.board import DATASOURCE, cell, go_to
 from grafana.panels import BAD, GOOD, GREY, NEUTRAL, POOR, query, steps, words
 from grafana.promql import FAILED, FINDING, SELF, SILENT, copy_label
+from nccl_exporter.model.problems import PROBLEMS
 
 Properties = Mapping[str, object]
 
@@ -58,6 +59,15 @@ def _step(name: str, **options: object) -> model.DataTransformerConfig:
     return model.DataTransformerConfig(id_val=name, options=options)
 
 
+def _organize(headings: Mapping[str, str], hidden: Sequence[str]) -> model.DataTransformerConfig:
+    return _step(
+        "organize",
+        excludeByName=dict.fromkeys(hidden, True),
+        indexByName={name: index for index, name in enumerate(headings)},
+        renameByName=headings,
+    )
+
+
 def _table(title: str, description: str, exprs: Sequence[str]) -> table.Panel:
     panel = table.Panel().title(title).description(description).datasource(DATASOURCE).span(24)
     for index, expr in enumerate(exprs):
@@ -82,14 +92,7 @@ def listing(
         .mappings(BLANKS)
         .min_width(70)
         .with_transformation(_step("merge"))
-        .with_transformation(
-            _step(
-                "organize",
-                excludeByName={"Time": True},
-                indexByName={name: index for index, name in enumerate(headings)},
-                renameByName=headings,
-            )
-        )
+        .with_transformation(_organize(headings, hidden=("Time",)))
         .with_transformation(_step("sortBy", sort=[{"field": sort}]))
     )
     for column in columns:
@@ -133,6 +136,24 @@ def findings(*matchers: str) -> table.Panel:
         sort="Node",
         links={"Node": go_to("node", node=cell("Node"))},
     ).no_value("No findings")
+
+
+def problems(expr: str) -> table.Panel:
+    """The problems that hold among these series of `nccl_exporter_problem`."""
+    holding = copy_label(f"group by (node, problem) ({expr} == 1)", "problem", to="meaning")
+    headings = {"node": "Node", "problem": "Problem", "meaning": "Meaning"}
+    meanings = model.ValueMap({k: model.ValueMappingResult(text) for k, text in PROBLEMS.items()})
+    node: Properties = {"custom.width": 240, "links": [go_to("node", node=cell("Node")).build()]}
+    description = "What keeps an exporter from measuring. It says nothing about the links."
+    return (
+        _table("Exporter problems", description, [holding])
+        .with_transformation(_organize(headings, hidden=("Time", "Value")))
+        .with_transformation(_step("sortBy", sort=[{"field": "Node"}]))
+        .override_by_name("Node", _set(node))
+        .override_by_name("Problem", _set({"custom.width": 160}))
+        .override_by_name("Meaning", _set({"mappings": [meanings]}))
+        .no_value("No problems")
+    )
 
 
 def diagonal(members: str, label: str, row: str, column: str) -> str:

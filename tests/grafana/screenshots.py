@@ -50,6 +50,7 @@ def from_a_simulation(directory, grafana):
     fleet = Fleet([f"gpu-{number}" for number in range(1, 501)], rails=8)
     fleet.slow_rail("gpu-100", "gpu3", 0.5)
     fleet.silent.add("gpu-7")
+    fleet.problems["gpu-42"] = "fabric_manager"
     fleet.shares["gpu-300", "gpu-301", "gpu0"] = None
     fleet.shares["gpu-400", "gpu-401", "gpu5"] = 0.8
     with fleet.serve(directory) as prometheus:

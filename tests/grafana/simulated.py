@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections import defaultdict
 
+from nccl_exporter.model.problems import PROBLEMS
 from tests.support.prometheus import Prometheus
 from tests.support.tools import need
 
@@ -19,7 +20,7 @@ def _escape(value):
 class Fleet:
     """Healthy nodes in zones of 32, each with the 8 nodes before and after it as partners.
 
-    Change `shares`, `silent` and `findings` before `serve`. A share of None is a failed attempt.
+    Change `shares`, `silent`, `findings` and `problems` before `serve`. A share of None failed.
     """
 
     def __init__(self, names, rails):
@@ -28,6 +29,7 @@ class Fleet:
         self.end = int(time.time()) - 60
         self.silent = set()
         self.findings = []
+        self.problems = {}
         noise = random.Random(1)
         self.shares = {
             (names[(i + step) % len(names)], dst, device): noise.uniform(0.97, 1.02)
@@ -57,6 +59,9 @@ class Fleet:
             for status in ("healthy", "degraded", "unknown"):
                 holds = status == ("degraded" if node in culprits else "healthy")
                 yield node, "nccl_node_status", {**own, "status": status}, int(holds)
+            for problem in PROBLEMS:
+                holds = self.problems.get(node) == problem
+                yield node, "nccl_exporter_problem", {**own, "problem": problem}, int(holds)
             for scope in ("node", "pair"):
                 labels = {**own, "probe": "p2p", "scope": scope}
                 yield node, "nccl_probe_last_success_timestamp_seconds", labels, self.end - 400

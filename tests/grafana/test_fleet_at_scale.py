@@ -2,6 +2,7 @@
 
 import pytest
 
+from nccl_exporter.model.problems import PROBLEMS
 from tests.grafana.simulated import Fleet
 
 SHARES, RATES = "Share of expected bandwidth", "Bandwidth in GB/s"
@@ -15,6 +16,7 @@ def fleet():
     fleet.silent.add("gpu-node-70")
     fleet.shares["gpu-node-300", "gpu-node-301", "gpu0"] = None
     fleet.shares[ODD, "gpu-node-2", "gpu0"] = 0.8
+    fleet.problems["gpu-node-42"] = "fabric_manager"
     return fleet
 
 
@@ -43,6 +45,16 @@ def test_what_is_wrong_comes_first(board):
     assert first == [("gpu-node-100", "degraded"), ("gpu-node-70", "silent")]
     worst = board.rows("Worst links")
     assert [row["Of expected"].text for row in worst[:2]] == ["failed", "50%"]
+
+
+def test_a_problem_shows_with_its_meaning_on_the_fleet_and_on_its_node(
+    grafana, prometheus, fleet, board
+):
+    (row,) = board.rows("Exporter problems")
+    (same,) = grafana.follow(row["Node"], prometheus, end=fleet.end).rows("Exporter problems")
+    for each in (row, same):
+        texts = [cell.text for cell in each.values()]
+        assert texts == ["gpu-node-42", "fabric_manager", PROBLEMS["fabric_manager"]]
 
 
 @pytest.mark.parametrize("title", [SHARES, RATES])
@@ -84,6 +96,7 @@ def test_a_zone_narrows_the_view(grafana, prometheus, fleet):
     board = grafana.open("fleet", prometheus, end=fleet.end, zone="rack-9", mode="light")
     assert (board.text("Healthy nodes"), board.text("Findings")) == ("32", "No findings")
     assert board.matrix(SHARES)["gpu-node-300"]["gpu-node-301"].text == "failed"
+    assert board.text("Exporter problems") == "No problems"
     assert "gpu-node-100" not in board.matrix(SHARES)
 
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from grafana.alerts import ALERTS
+from nccl_exporter.model.problems import PROBLEMS
 from tests.support.tools import ROOT
 
 # The SDK prefers a dashboard format that only the newest Grafana can provision.
@@ -34,6 +35,12 @@ def test_every_alert_has_a_runbook_and_every_runbook_an_alert():
     headings = re.findall(r"^## (Nccl\w+)$", (ROOT / "docs/runbooks.md").read_text(), re.M)
     links = [rule["annotations"]["runbook_url"] for rule in rules_of("prometheus-rules.yaml")]
     assert links == [f"docs/runbooks.md#{heading.lower()}" for heading in headings]
+
+
+def test_the_runbook_has_a_remedy_for_every_problem():
+    section = (ROOT / "docs/runbooks.md").read_text().split("## NcclExporterProblem")[1]
+    rows = re.findall(r"^\| `(\w+)` \| .+ \|$", section.split("\n## ")[0], re.M)
+    assert rows == ["problem", *PROBLEMS]
 
 
 @pytest.mark.parametrize("index", range(len(ALERTS)), ids=[alert.name for alert in ALERTS])

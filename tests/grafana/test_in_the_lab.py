@@ -24,6 +24,7 @@ from tests.support.lab import Lab, true_rate
 from tests.support.prometheus import Alertmanager, Prometheus
 from tests.support.tools import wait_for
 
+NO_PROBLEMS = ["Exporter problems: A"]
 HOST_COPIES = [f"{title}: {ref}" for title in ("Host to device", "Device to host") for ref in "AB"]
 
 
@@ -122,7 +123,7 @@ def check_dashboards(grafana, prometheus):
 
     end = wait_for(settled, "a scrape of every node")
     fleet = grafana.open("fleet", prometheus, end=end)
-    assert fleet.empty == []
+    assert fleet.empty == NO_PROBLEMS
     assert (fleet.text("Degraded nodes"), fleet.text("Busy nodes")) == ("1", "1")
     shares = fleet.matrix("Share of expected bandwidth")
     slow = {
@@ -136,7 +137,7 @@ def check_dashboards(grafana, prometheus):
     (finding,) = fleet.rows("Findings")
 
     node = grafana.follow(finding["Node"], prometheus, end=end)
-    assert node.empty == HOST_COPIES
+    assert node.empty == NO_PROBLEMS + HOST_COPIES
     assert node.text("Status") == "degraded"
     assert list(node.matrix("Devices: GB/s")) == ["cpu0", "cpu1"]
 

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from grafana.alerts import ALERTS
+from nccl_exporter.model.problems import PROBLEMS
 from tests.support.tools import ROOT, need
 
 RULES = ROOT / "grafana/generated/prometheus-rules.yaml"
@@ -110,6 +111,12 @@ PROBES_FAILING = Page(
     "Probes fail on gpu-1",
     "A probe has only failed for an hour on gpu-1, and no finding explains it.",
 )
+DISAGREE = Page(
+    "NcclPeersDisagree",
+    GPU_1,
+    "No peer will pair with gpu-1",
+    "The token, name, versions or probes of gpu-1 do not fit those of the peers.",
+)
 STALE = Page(
     "NcclResultsStale",
     GPU_1,
@@ -134,6 +141,27 @@ def exporter_down(labels, where):
         f"The exporter is down on {where}",
         f"Prometheus cannot scrape nccl-exporter on {where}. This says nothing about the links.",
     )
+
+
+def has_problem(node, problem, values=ALWAYS, **labels):
+    return series("nccl_exporter_problem", values, node=node, problem=problem, **labels)
+
+
+def problem(name, where="gpu-1"):
+    return Page(
+        "NcclExporterProblem",
+        {"problem": name} if where.endswith("nodes") else {"problem": name, "node": where},
+        f"The exporter cannot measure on {where}: {name}",
+        f"On {where}, {PROBLEMS[name]}. This says nothing about the links.",
+    )
+
+
+def declined(node, reason):
+    return series("nccl_peer_declines_total", RISING, node=node, role="caller", reason=reason)
+
+
+def paired(node):
+    return series("nccl_probe_last_success_timestamp_seconds", "0+60x300", node=node, scope="pair")
 
 
 def falls_back(node, values=ALWAYS):
@@ -347,6 +375,59 @@ STORIES = {
         [falls_back(node, f"_x{1 + 3 * i} 1x100") for i, node in enumerate(NODES)],
         {**{minute: [] for minute in range(5, 35, 5)}, 40: [fallback({}, "6 nodes")]},
     ),
+    "each problem pages with its meaning, and resolves": (
+        [has_problem(f"has-{name}", name, "1x40 0x40") for name in PROBLEMS],
+        {20: [], 30: [problem(name, f"has-{name}") for name in PROBLEMS], 42: []},
+    ),
+    "a problem pages once, not also for all that follows from it": (
+        [
+            *(has_problem("gpu-1", name) for name in ("fabric_manager", "workers_fail")),
+            *(has_problem("gpu-1", name) for name in ("sessions_fail", "settings_differ")),
+            series("nccl_exporter_backend_up", "0x300", node="gpu-1"),
+            declined("gpu-1", "backend_differs"),
+            has_problem("gpu-2", "no_interface"),
+            runs("gpu-2", "error"),
+            has_problem("gpu-3", "shared_memory"),
+            *idle("gpu-3", "0x300"),
+        ],
+        {
+            280: [
+                problem("fabric_manager"),
+                problem("no_interface", "gpu-2"),
+                problem("shared_memory", "gpu-3"),
+            ]
+        },
+    ),
+    "a problem of many nodes pages once, and does not hide another": (
+        [
+            *(has_problem(n, "no_interface", f"0x{3 * i} 1x100") for i, n in enumerate(NODES[1:])),
+            has_problem("gpu-1", "memory_lock", "0x10 1x100"),
+        ],
+        {
+            **{minute: [] for minute in range(5, 35, 5)},
+            40: [problem("no_interface", "5 nodes"), problem("memory_lock")],
+        },
+    ),
+    "a problem pages on over a restart, but not while paused": (
+        [
+            has_problem("gpu-1", "memory_lock", "1x30 stale"),
+            has_problem("gpu-1", "memory_lock", "_x34 1x30", instance="new"),
+            has_problem("gpu-2", "workers_fail"),
+            series("nccl_exporter_paused", node="gpu-2"),
+        ],
+        {33: [problem("memory_lock")], 40: [problem("memory_lock")]},
+    ),
+    "settings that differ page once, for the odd node and not for its peers": (
+        [
+            *(has_problem(node, "settings_differ") for node in NODES),
+            *(each for node in NODES[:-1] for each in idle(node)),
+            *idle(NODES[-1], busy=ALWAYS),
+            *(paired(node) for node in NODES[2:-1]),
+            declined("gpu-1", "version_differs"),
+            runs("gpu-2", "error", "pair"),
+        ],
+        {280: [DISAGREE, problem("settings_differ", "gpu-2")]},
+    ),
     "probes that only fail": (
         [runs("gpu-1", "error"), *idle("gpu-1", "0x300")],
         {25: [], 90: [PROBES_FAILING], 280: [PROBES_FAILING]},
@@ -419,24 +500,15 @@ STORIES = {
         [
             *idle("gpu-1"),
             *idle("gpu-2"),
-            series(
-                "nccl_probe_last_success_timestamp_seconds", "0+60x300", node="gpu-2", scope="pair"
-            ),
+            paired("gpu-2"),
             *(
-                series("nccl_peer_declines_total", RISING, node=node, role="caller", reason=reason)
+                declined(node, reason)
                 for node, reason in zip(NODES, ("bad_token", "bad_token", "busy"), strict=False)
             ),
         ],
         {
             50: [],
-            90: [
-                Page(
-                    "NcclPeersDisagree",
-                    GPU_1,
-                    "No peer will pair with gpu-1",
-                    "The token, name, versions or probes of gpu-1 do not fit those of the peers.",
-                )
-            ],
+            90: [DISAGREE],
         },
     ),
     "exporters that are down, with and without a node label": (

@@ -194,6 +194,19 @@ def test_the_page_follows_the_daemon_and_says_when_it_is_gone(page, tmp_path):
     expect(page.locator("#error")).to_contain_text(re.compile("does not answer.*shown is from"))
 
 
+def test_each_problem_is_one_line(page, daemon):
+    problems = {
+        "fabric_manager": "CUDA error 802: system not yet initialized",
+        "memory_lock": MARKUP,
+    }
+    status = {**daemon.json("/api/v1/status"), "problems": problems, "problem": MARKUP}
+    page.route("**/api/v1/status", lambda route: route.fulfill(json=status))
+    page.goto(daemon.url)
+    expect(page.locator("#notices .notice:not(.calm)")).to_have_text(
+        [f"The exporter cannot measure ({name}): {detail}" for name, detail in problems.items()]
+    )
+
+
 def test_a_form_in_a_browser_on_the_node_cannot_pause_it(page, daemon):
     page.set_content(f'<form method="post" action="{daemon.url}/api/v1/pause"><button>')
     with page.expect_response("**/api/v1/pause") as answer:

@@ -444,10 +444,10 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             last_over_time(nccl_finding{reason="transport_fallback"}[5m])
             unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable"}[5m])
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             last_over_time(nccl_finding{reason="transport_fallback"}[5m])
@@ -478,6 +478,58 @@ groups:
       summary: NCCL uses sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}
       description: NCCL sends over TCP sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}, although an RDMA port is active.
       runbook_url: docs/runbooks.md#nccltransportfallback
+  - uid: nccl-exporter-problem
+    title: NcclExporterProblem
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          count by (problem) (group by (node, problem) (
+            (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            unless on (node) nccl_exporter_paused == 1
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
+          or on (problem)
+          group by (node, problem) (
+            (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            unless on (node) nccl_exporter_paused == 1
+          )
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 25m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The exporter cannot measure on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}: {{ $labels.problem }}'
+      description: 'On {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}, {{ if eq $labels.problem "no_interface" }}NCCL or gloo finds no usable network interface{{ end }}{{ if eq $labels.problem "shared_memory" }}/dev/shm is too small, or something removes NCCL''s files from it{{ end }}{{ if eq $labels.problem "memory_lock" }}NCCL may not lock the memory that RDMA needs{{ end }}{{ if eq $labels.problem "out_of_memory" }}a worker ran out of GPU memory, host memory or open files{{ end }}{{ if eq $labels.problem "fabric_manager" }}CUDA error 802: the fabric manager is stopped or not ready{{ end }}{{ if eq $labels.problem "workers_fail" }}torch cannot be loaded, or cannot use this node''s devices{{ end }}{{ if eq $labels.problem "sessions_fail" }}sessions fail, and no session with the same set-up has worked{{ end }}{{ if eq $labels.problem "settings_differ" }}a peer''s backend, library version, probes or NCCL settings differ{{ end }}. This says nothing about the links.'
+      runbook_url: docs/runbooks.md#ncclexporterproblem
   - uid: nccl-probes-failing
     title: NcclProbesFailing
     condition: firing
@@ -490,18 +542,26 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
             unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
             unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
           )
@@ -542,14 +602,16 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_paused == 1
-          )) >= clamp(count(nccl_node_info), 2, 4)
+            unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_paused == 1
+            unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
           )
         instant: true
         range: false
@@ -588,9 +650,9 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             nccl_exporter_stuck_processes > 0
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             nccl_exporter_stuck_processes > 0
@@ -632,9 +694,9 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
@@ -676,7 +738,7 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             nccl_node_busy == 0
             unless on (node) nccl_exporter_paused == 1
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"node|pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
@@ -685,9 +747,13 @@ groups:
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
             unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
             unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             nccl_node_busy == 0
@@ -698,6 +764,10 @@ groups:
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
             unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
             unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
           )
@@ -738,14 +808,16 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
-          )) >= clamp(count(nccl_node_info), 2, 4)
+            unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
+            unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
           )
         instant: true
         range: false
@@ -784,10 +856,10 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             (up{job="nccl-exporter",node!=""} == 0 and up{job="nccl-exporter",node!=""} offset 10m == 0)
             or label_replace((up{job="nccl-exporter",node=""} == 0 and up{job="nccl-exporter",node=""} offset 10m == 0), "node", "$1", "instance", "(.*)")
-          )) >= clamp(count(up{job="nccl-exporter"}), 2, 4)
+          )) >= scalar(clamp(count(up{job="nccl-exporter"}), 2, 4))
           or on ()
           group by (node) (
             (up{job="nccl-exporter",node!=""} == 0 and up{job="nccl-exporter",node!=""} offset 10m == 0)
@@ -830,9 +902,9 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             nccl_exporter_config_last_reload_successful == 0
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             nccl_exporter_config_last_reload_successful == 0
@@ -874,9 +946,9 @@ groups:
       model:
         refId: count
         expr: |-
-          count(group by (node) (
+          count by () (group by (node) (
             nccl_exporter_state_ok == 0
-          )) >= clamp(count(nccl_node_info), 2, 4)
+          )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
             nccl_exporter_state_ok == 0

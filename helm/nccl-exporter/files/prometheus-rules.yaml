@@ -162,10 +162,10 @@ groups:
       runbook_url: docs/runbooks.md#ncclpathchanged
   - alert: NcclTransportFallback
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         last_over_time(nccl_finding{reason="transport_fallback"}[5m])
         unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable"}[5m])
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         last_over_time(nccl_finding{reason="transport_fallback"}[5m])
@@ -178,20 +178,52 @@ groups:
       summary: NCCL uses sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $value }} nodes{{ end }}
       description: NCCL sends over TCP sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $value }} nodes{{ end }}, although an RDMA port is active.
       runbook_url: docs/runbooks.md#nccltransportfallback
+  - alert: NcclExporterProblem
+    expr: |-
+      count by (problem) (group by (node, problem) (
+        (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+        unless on (node) nccl_exporter_paused == 1
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
+      or on (problem)
+      group by (node, problem) (
+        (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+        unless on (node) nccl_exporter_paused == 1
+      )
+    for: 25m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The exporter cannot measure on {{ with $labels.node }}{{ . }}{{ else }}{{ $value }} nodes{{ end }}: {{ $labels.problem }}'
+      description: 'On {{ with $labels.node }}{{ . }}{{ else }}{{ $value }} nodes{{ end }}, {{ if eq $labels.problem "no_interface" }}NCCL or gloo finds no usable network interface{{ end }}{{ if eq $labels.problem "shared_memory" }}/dev/shm is too small, or something removes NCCL''s files from it{{ end }}{{ if eq $labels.problem "memory_lock" }}NCCL may not lock the memory that RDMA needs{{ end }}{{ if eq $labels.problem "out_of_memory" }}a worker ran out of GPU memory, host memory or open files{{ end }}{{ if eq $labels.problem "fabric_manager" }}CUDA error 802: the fabric manager is stopped or not ready{{ end }}{{ if eq $labels.problem "workers_fail" }}torch cannot be loaded, or cannot use this node''s devices{{ end }}{{ if eq $labels.problem "sessions_fail" }}sessions fail, and no session with the same set-up has worked{{ end }}{{ if eq $labels.problem "settings_differ" }}a peer''s backend, library version, probes or NCCL settings differ{{ end }}. This says nothing about the links.'
+      runbook_url: docs/runbooks.md#ncclexporterproblem
   - alert: NcclProbesFailing
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
         unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
         unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+        unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
         unless on (node) nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_stuck_processes > 0
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
         unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
         unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+        unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
         unless on (node) nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_stuck_processes > 0
       )
@@ -204,14 +236,16 @@ groups:
       runbook_url: docs/runbooks.md#ncclprobesfailing
   - alert: NcclBackendDown
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_paused == 1
-      )) >= clamp(count(nccl_node_info), 2, 4)
+        unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_paused == 1
+        unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
       )
     for: 30m
     labels:
@@ -222,9 +256,9 @@ groups:
       runbook_url: docs/runbooks.md#ncclbackenddown
   - alert: NcclWorkerStuck
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         nccl_exporter_stuck_processes > 0
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         nccl_exporter_stuck_processes > 0
@@ -238,9 +272,9 @@ groups:
       runbook_url: docs/runbooks.md#ncclworkerstuck
   - alert: NcclBusySourceFailing
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
@@ -254,7 +288,7 @@ groups:
       runbook_url: docs/runbooks.md#ncclbusysourcefailing
   - alert: NcclResultsStale
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         nccl_node_busy == 0
         unless on (node) nccl_exporter_paused == 1
         unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"node|pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
@@ -263,9 +297,13 @@ groups:
         unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
         unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
         unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+        unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
         unless on (node) nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_stuck_processes > 0
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         nccl_node_busy == 0
@@ -276,6 +314,10 @@ groups:
         unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
         unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
         unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+        unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
+        or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
         unless on (node) nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_stuck_processes > 0
       )
@@ -288,14 +330,16 @@ groups:
       runbook_url: docs/runbooks.md#ncclresultsstale
   - alert: NcclPeersDisagree
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
         unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
-      )) >= clamp(count(nccl_node_info), 2, 4)
+        unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
         unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
+        unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
       )
     for: 1h
     labels:
@@ -306,10 +350,10 @@ groups:
       runbook_url: docs/runbooks.md#ncclpeersdisagree
   - alert: NcclExporterDown
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         (up{job="nccl-exporter",node!=""} == 0 and up{job="nccl-exporter",node!=""} offset 10m == 0)
         or label_replace((up{job="nccl-exporter",node=""} == 0 and up{job="nccl-exporter",node=""} offset 10m == 0), "node", "$1", "instance", "(.*)")
-      )) >= clamp(count(up{job="nccl-exporter"}), 2, 4)
+      )) >= scalar(clamp(count(up{job="nccl-exporter"}), 2, 4))
       or on ()
       group by (node) (
         (up{job="nccl-exporter",node!=""} == 0 and up{job="nccl-exporter",node!=""} offset 10m == 0)
@@ -324,9 +368,9 @@ groups:
       runbook_url: docs/runbooks.md#ncclexporterdown
   - alert: NcclConfigRejected
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         nccl_exporter_config_last_reload_successful == 0
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         nccl_exporter_config_last_reload_successful == 0
@@ -340,9 +384,9 @@ groups:
       runbook_url: docs/runbooks.md#ncclconfigrejected
   - alert: NcclStateNotSaved
     expr: |-
-      count(group by (node) (
+      count by () (group by (node) (
         nccl_exporter_state_ok == 0
-      )) >= clamp(count(nccl_node_info), 2, 4)
+      )) >= scalar(clamp(count(nccl_node_info), 2, 4))
       or on ()
       group by (node) (
         nccl_exporter_state_ok == 0

@@ -14,8 +14,11 @@ export function badge(status) {
 
 export function notices(status) {
   const notice = (text, className = "notice calm") => element("p", { className }, text);
+  const problems = Object.entries(status.problems ?? {});
+  const repeated = problems.some(([, detail]) => detail === status.problem);
   return [
-    status.problem && notice(`Cannot probe: ${status.problem}`, "notice"),
+    status.problem && !repeated && notice(`Cannot probe: ${status.problem}`, "notice"),
+    ...problems.map(([name, detail]) => notice(`The exporter cannot measure (${name}): ${detail}`, "notice")),
     status.state_problem && notice(`Results and baselines are not stored: ${status.state_problem}`, "notice"),
     status.paused && notice("Paused. Nothing is probed until nccl-exporter resume."),
     status.busy && notice(`Busy (${status.busy_reason}). Findings stand until a new measurement clears them.`),
