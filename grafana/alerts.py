@@ -11,7 +11,7 @@ from grafana.promql import FINDING, JOB, copy_label, swap_labels
 from nccl_exporter.model.problems import PROBLEMS
 
 #: One fault can show in several ways: a dead port changes a path, and that path is slow. Only the
-#: reason that comes first here pages.
+#: reason that comes first here pages. A test holds that every one of `REASONS` is here.
 GRAVITY = (
     "corrupt",
     "port_down",
@@ -121,8 +121,13 @@ def _fresh(scopes: str) -> str:
     return f"time() - {newest} < 4 * max by (node) (nccl_schedule_interval_seconds)"
 
 
-_MISMATCH = "bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"
-_DECLINED = f'increase(nccl_peer_declines_total{{role="caller",reason=~"{_MISMATCH}"}}[35m]) > 0'
+_MISMATCH = "bad_token|bad_message|duplicate_name|.*_differs?"
+_DECLINES = f'nccl_peer_declines_total{{role="caller",reason=~"{_MISMATCH}"}}'
+_PACED = 'increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0'
+# A node whose sessions are paced makes an offer as seldom as every fourth round.
+_DECLINED = (
+    f"(increase({_DECLINES}[35m]) > 0 or increase({_DECLINES}[75m]) > 0 and on (node) {_PACED})"
+)
 _UNLESS_PAUSED = "unless on (node) nccl_exporter_paused == 1"
 _BUSY = "nccl_node_busy == 1"
 _NO_DEVICES = "nccl_exporter_backend_up == 0"
@@ -291,7 +296,7 @@ ALERTS = (
         _nodes(_DECLINED, f"unless on (node) {_fresh('pair')}", f"unless on (node) {_OWN_PROBLEM}"),
         "1h",
         f"No peer will pair with {NODES}",
-        f"The token, name, versions or probes of {NODES} do not fit those of the peers.",
+        f"The token, name, versions or settings of {NODES} do not fit those of the peers.",
     ),
     Alert(
         "NcclExporterDown",

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from types import SimpleNamespace
 
 import pytest
 from structlog.testing import capture_logs
@@ -64,7 +65,7 @@ def refusal(account, method, path, body=None):
 def publish(reporter, status, *findings):
     """Returns the errors that were logged."""
     with capture_logs() as logs:
-        asyncio.run(reporter.publish(status, findings))
+        asyncio.run(reporter.publish(SimpleNamespace(status=status, findings=findings)))
     return [entry["error"] for entry in logs]
 
 

@@ -5,7 +5,8 @@ from typing import Literal, get_args
 
 import pytest
 
-from nccl_exporter import model
+from nccl_exporter.model.findings import REASONS, Component, Status
+from nccl_exporter.model.sessions import Result
 from nccl_exporter.outputs.catalog import CATALOG
 from nccl_exporter.peers.messages import Decline
 from nccl_exporter.rounds.status import SKIPS
@@ -33,10 +34,7 @@ def test_the_metrics_page_lists_each_metric_as_it_is():
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        (
-            "metrics.md",
-            get_args(Literal[model.Result, model.Status, model.Component, model.Reason]),
-        ),
+        ("metrics.md", [*get_args(Literal[Result, Status, Component]), *REASONS]),
         ("how-it-works.md", get_args(Decline)),
         ("tenants.md", [*SKIPS, "no_partner"]),
     ],

@@ -7,7 +7,8 @@ import warnings
 import pytest
 import yaml
 
-from grafana.alerts import ALERTS
+from grafana.alerts import ALERTS, GRAVITY
+from nccl_exporter.model.findings import REASONS
 from nccl_exporter.model.problems import PROBLEMS
 from tests.support.tools import ROOT
 
@@ -35,6 +36,11 @@ def test_every_alert_has_a_runbook_and_every_runbook_an_alert():
     headings = re.findall(r"^## (Nccl\w+)$", (ROOT / "docs/runbooks.md").read_text(), re.M)
     links = [rule["annotations"]["runbook_url"] for rule in rules_of("prometheus-rules.yaml")]
     assert links == [f"docs/runbooks.md#{heading.lower()}" for heading in headings]
+
+
+def test_every_reason_of_a_finding_has_a_rank_and_an_alert():
+    assert sorted(GRAVITY) == sorted(REASONS)
+    assert all(any(f'reason="{reason}"' in alert.expr for alert in ALERTS) for reason in REASONS)
 
 
 def test_the_runbook_has_a_remedy_for_every_problem():

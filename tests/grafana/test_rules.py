@@ -115,7 +115,7 @@ DISAGREE = Page(
     "NcclPeersDisagree",
     GPU_1,
     "No peer will pair with gpu-1",
-    "The token, name, versions or probes of gpu-1 do not fit those of the peers.",
+    "The token, name, versions or settings of gpu-1 do not fit those of the peers.",
 )
 STALE = Page(
     "NcclResultsStale",
@@ -156,12 +156,25 @@ def problem(name, where="gpu-1"):
     )
 
 
-def declined(node, reason):
-    return series("nccl_peer_declines_total", RISING, node=node, role="caller", reason=reason)
+def declined(node, reason, values=RISING):
+    return series("nccl_peer_declines_total", values, node=node, role="caller", reason=reason)
 
 
 def paired(node):
     return series("nccl_probe_last_success_timestamp_seconds", "0+60x300", node=node, scope="pair")
+
+
+def paced(node, scopes):
+    """A node that runs its sessions every fourth round, a little late."""
+    times = " ".join(f"{62 * 60 * i}x61" for i in range(5))
+    return [
+        *idle(node)[:2],
+        series("nccl_probe_skips_total", RISING, node=node, scope="pair", reason="paced"),
+        *(
+            series("nccl_probe_last_success_timestamp_seconds", times, node=node, scope=s)
+            for s in scopes
+        ),
+    ]
 
 
 def falls_back(node, values=ALWAYS):
@@ -427,6 +440,16 @@ STORIES = {
             runs("gpu-2", "error", "pair"),
         ],
         {280: [DISAGREE, problem("settings_differ", "gpu-2")]},
+    ),
+    "pacing pages nobody, and a paced node that is always declined pages without a gap": (
+        [
+            *paced("gpu-1", ["node"]),
+            *paced("gpu-2", ["node", "pair"]),
+            *(has_problem(node, "settings_differ") for node in NODES[:2]),
+            declined("gpu-1", "settings_differ", "0 1x61 2x61 3x61 4x61"),
+            declined("gpu-2", "settings_differ"),
+        ],
+        {minute: [DISAGREE] for minute in range(100, 240, 20)},
     ),
     "probes that only fail": (
         [runs("gpu-1", "error"), *idle("gpu-1", "0x300")],

@@ -3,6 +3,7 @@
 import ssl
 import subprocess
 from itertools import pairwise
+from types import SimpleNamespace
 
 from structlog.testing import capture_logs
 
@@ -21,7 +22,7 @@ async def test_a_lasting_failure_is_tried_ever_more_seldom_but_for_ever(tmp_path
     reporter = NodeReporter("gpu-a", Kubernetes(node_condition=True), tmp_path, lambda: now)
     while (now := now + 2) < 3600:
         with capture_logs() as logs:
-            await reporter.publish("healthy", [])
+            await reporter.publish(SimpleNamespace(status="healthy", findings=()))
         tries += [now] * len(logs)
     gaps = [b - a for a, b in pairwise(tries)]
     assert gaps[0] <= kubernetes.RETRY

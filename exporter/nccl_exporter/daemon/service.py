@@ -116,7 +116,9 @@ class Daemon:
     async def _report(self) -> None:
         while True:
             await asyncio.sleep(_REPORTING)
-            await self._reporter.publish(self._agent.status(), self._agent.diagnosis.findings)
+            wanted = self._settings.config.kubernetes
+            if wanted.node_condition or wanted.events:
+                await self._reporter.publish(self.node.status())
 
     async def _reload_on(self, hangup: asyncio.Event) -> None:
         while await hangup.wait():

@@ -14,6 +14,7 @@ import structlog
 from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, ApiError, call
 from nccl_exporter.model.findings import Finding, Status
+from nccl_exporter.model.status import NodeStatus
 
 #: The chart's admission policy lets the pod write this condition and no other.
 CONDITION = "NCCLDegraded"
@@ -49,7 +50,7 @@ class NodeReporter:
         self._waits: dict[str, float] = {}
         self._lock = asyncio.Lock()
 
-    async def publish(self, status: Status, findings: Sequence[Finding]) -> None:
+    async def publish(self, node: NodeStatus) -> None:
         """Writes what has changed. A failure is logged, and tried again by a later call."""
         async with self._lock:
             for key, wanted, write in (
@@ -59,7 +60,7 @@ class NodeReporter:
                 if not wanted or self._clock() < self._retry_at.get(key, float("-inf")):
                     continue
                 try:
-                    await write(status, findings)
+                    await write(node)
                 except ApiError as error:
                     log.warning("cannot publish to Kubernetes", setting=key, error=str(error))
                     wait = self._waits.get(key, RETRY)
@@ -68,18 +69,19 @@ class NodeReporter:
                 else:
                     self._waits.pop(key, None)
 
-    async def _write_condition(self, status: Status, findings: Sequence[Finding]) -> None:
-        own = [finding for finding in findings if finding.names_node]
-        state = (status, frozenset(own))
+    async def _write_condition(self, node: NodeStatus) -> None:
+        own = [finding for finding in node.findings if finding.names_node]
+        state = (node.status, frozenset(own))
         if state == self._written and self._clock() < self._heartbeat_at:
             return
         # A write that times out may still have landed, so nothing is known until one succeeds.
         self._written = None
         now = _now()
-        condition = _condition(status, own) | {"lastHeartbeatTime": now, "lastTransitionTime": now}
+        condition = _condition(node.status, own)
+        condition |= {"lastHeartbeatTime": now, "lastTransitionTime": now}
         # Remediation tools wait for a condition to be old enough; a restart must not reset that.
-        node = await call(self._account, "GET", self._path)
-        for old in node.get("status", {}).get("conditions", ()):
+        stored = await call(self._account, "GET", self._path)
+        for old in stored.get("status", {}).get("conditions", ()):
             if (old["type"], old["status"]) == (CONDITION, condition["status"]):
                 condition["lastTransitionTime"] = old.get("lastTransitionTime") or now
         patch = {"status": {"conditions": [condition]}}
@@ -87,8 +89,8 @@ class NodeReporter:
         self._written = state
         self._heartbeat_at = self._clock() + _spread(HEARTBEAT)
 
-    async def _write_events(self, _: Status, findings: Sequence[Finding]) -> None:
-        standing = dict.fromkeys(sorted(findings, key=lambda finding: not finding.names_node))
+    async def _write_events(self, node: NodeStatus) -> None:
+        standing = dict.fromkeys(sorted(node.findings, key=lambda finding: not finding.names_node))
         changed = [finding for finding in standing if finding not in self._announced]
         changed += [finding for finding in self._announced if finding not in standing]
         for finding in changed[:EVENTS_PER_CALL]:

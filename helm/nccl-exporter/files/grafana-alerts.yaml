@@ -494,7 +494,7 @@ groups:
             (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
-            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0) unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_paused == 1
           )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on (problem)
@@ -502,7 +502,7 @@ groups:
             (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
-            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0) unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_paused == 1
           )
         instant: true
@@ -549,7 +549,7 @@ groups:
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
-            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0) unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
           )) >= scalar(clamp(count(nccl_node_info), 2, 4))
@@ -561,7 +561,7 @@ groups:
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
-            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0) unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
           )
@@ -742,7 +742,7 @@ groups:
             nccl_node_busy == 0
             unless on (node) nccl_exporter_paused == 1
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"node|pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
-            unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
+            unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
             unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
@@ -750,7 +750,7 @@ groups:
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
-            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0) unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
           )) >= scalar(clamp(count(nccl_node_info), 2, 4))
@@ -759,7 +759,7 @@ groups:
             nccl_node_busy == 0
             unless on (node) nccl_exporter_paused == 1
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"node|pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
-            unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
+            unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
             unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
@@ -767,7 +767,7 @@ groups:
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
-            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0 unless on (node) nccl_exporter_backend_up == 0)
+            or on (node) last_over_time(nccl_exporter_problem{problem="settings_differ"}[5m]) == 1 unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds) unless on (node) nccl_node_busy == 1 unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0) unless on (node) nccl_exporter_backend_up == 0)
             unless on (node) nccl_exporter_backend_up == 0
             unless on (node) nccl_exporter_stuck_processes > 0
           )
@@ -809,13 +809,13 @@ groups:
         refId: count
         expr: |-
           count by () (group by (node) (
-            increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
+            (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
             unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
           )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
-            increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|backend_differs|version_differs|probes_differ"}[35m]) > 0
+            (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) time() - max by (node) (nccl_probe_last_success_timestamp_seconds{scope=~"pair"}) < 4 * max by (node) (nccl_schedule_interval_seconds)
             unless on (node) last_over_time(nccl_exporter_problem{problem!="settings_differ"}[5m]) == 1
           )
@@ -842,7 +842,7 @@ groups:
       severity: warning
     annotations:
       summary: No peer will pair with {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}
-      description: The token, name, versions or probes of {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }} do not fit those of the peers.
+      description: The token, name, versions or settings of {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }} do not fit those of the peers.
       runbook_url: docs/runbooks.md#ncclpeersdisagree
   - uid: nccl-exporter-down
     title: NcclExporterDown
