@@ -1,0 +1,115 @@
+"""Today's daemon opens a state file of the released commit whole. `record_state.py` made them."""
+
+import json
+import re
+import shutil
+import time
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.compatibility.record_state import NODE, SCENARIOS, STATES
+from tests.compatibility.released import (
+    BANDWIDTH,
+    EXPECTED,
+    MBIT,
+    MEASURED_AT,
+    between_nodes,
+    findings,
+    start,
+)
+from tests.support.tools import wait_for
+
+#: These describe the running process, or the devices, which a paused daemon does not look at.
+LIVE_KEYS = ("version", "budget_seconds", "declines", "known_peers", "devices", "driver_version")
+LIVE_METRICS = re.compile(
+    r".*_total|nccl_session_duration_.*|nccl_probe_budget_seconds|nccl_peers|nccl_device_info"
+    r"|nccl_exporter_(build_info|backend_up)"
+)
+
+
+def served_by_release(name):
+    return json.loads((STATES / name / "served.json").read_text())
+
+
+def start_on_fixture(lab, name, faketime):
+    """Sets the clock to the time of the recording, so that nothing has grown stale."""
+    lab[NODE].state_dir.mkdir()
+    shutil.copy(STATES / name / "state.sqlite", lab[NODE].state_dir)
+    offset = served_by_release(name)["time"] - round(time.time())
+    return lab.start(NODE, faketime.config, env=faketime.env(f"{offset:+d}"))
+
+
+def stored_series(text):
+    return {
+        (sample.name, *sorted(item for item in sample.labels.items() if item[1])): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if not LIVE_METRICS.fullmatch(sample.name)
+    }
+
+
+def assert_holds(now, released, where):
+    """Compares JSON, in which today's objects may have more keys."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_holds(now[key], value, f"{where}.{key}")
+    elif isinstance(released, list):
+        assert len(now) == len(released), where
+        for index, pair in enumerate(zip(now, released, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
+    else:
+        assert now == same(released, where), where
+
+
+def same(value, name):
+    """A time passes through two clocks, and may move a little."""
+    if isinstance(value, float):
+        return pytest.approx(value, abs=2) if "last_success" in name else pytest.approx(value)
+    return value
+
+
+def assert_serves_the_same(daemon, name):
+    status = served_by_release(name)["status"]
+    assert status["paused"]
+    assert status["findings"]
+    stored = {key: value for key, value in status.items() if key not in LIVE_KEYS}
+    assert_holds(daemon.json("/api/v1/status"), stored, "status")
+
+    released = stored_series((STATES / name / "metrics.txt").read_text())
+    names = {key[0] for key in released}
+    assert {BANDWIDTH, EXPECTED, "nccl_finding"} <= names
+    now = {k: v for k, v in stored_series(daemon.get("/metrics")).items() if k[0] in names}
+    assert now == {key: same(value, key[0]) for key, value in released.items()}
+
+
+@pytest.mark.parametrize("name", ["gloo", pytest.param("nccl", marks=pytest.mark.standin)])
+def test_results_findings_and_a_pause_are_served_as_released(tmp_path, faketime, name):
+    make_lab, _ = SCENARIOS[name]
+    with make_lab(tmp_path) as lab:
+        daemon = start_on_fixture(lab, name, faketime)
+        assert_serves_the_same(daemon, name)
+        # The second start reads what today's daemon has stored.
+        assert daemon.stop() == 0
+        assert_serves_the_same(daemon.start(), name)
+        assert [path.name for path in daemon.state_dir.iterdir()] == ["state.sqlite"]
+
+
+def test_new_readings_are_judged_by_the_released_baselines(tmp_path, faketime):
+    """Every link is slow from the start, so only a stored baseline knows what is normal."""
+    make_lab, _ = SCENARIOS["gloo"]
+    link = ("node-2", NODE, "cpu0")
+    with make_lab(tmp_path) as lab:
+        lab.shape(MBIT / 2)
+        daemon = start_on_fixture(lab, "gloo", faketime)
+        normal, before = (between_nodes(daemon, name)[link] for name in (BANDWIDTH, MEASURED_AT))
+        standing = findings(daemon)
+        start(lab, {"node-2": {}})
+        daemon.post("/api/v1/resume")
+        wait_for(lambda: between_nodes(daemon, MEASURED_AT)[link] > before + 2, "a session", 300)
+        assert between_nodes(daemon, BANDWIDTH)[link] < 0.7 * normal
+        assert between_nodes(daemon, EXPECTED)[link] == pytest.approx(normal, rel=0.1)
+        # This node's loopback is sound again, and good readings clear what the release found.
+        within = (NODE, "link", "slow", "cpu0", NODE)
+        assert within in standing
+        wait_for(lambda: within not in findings(daemon), "the retests within the node", 300)
