@@ -21,7 +21,7 @@ _GRAMMARS = {mark: _grammar(mark) for mark in _OTHER}
 
 
 def parse(text: str, mark: str) -> Decimal | None:
-    """The number from 0 to 10^12 that `text` is if `mark` is the decimal mark, or else None."""
+    """Reads `text` with this decimal mark. Returns None unless it is a number from 0 to 10^12."""
     if not (found := _GRAMMARS[mark].fullmatch(text)):
         return None
     whole = re.sub(r"\D", "", found["whole"])
@@ -30,7 +30,7 @@ def parse(text: str, mark: str) -> Decimal | None:
 
 
 def decimal_mark(text: str) -> str | None:
-    """The decimal mark that `text` proves, as 1.5 and 1,234,567 do and 1,234 does not."""
+    """Returns the only decimal mark that fits, as for 1.5 and 1,234,567, or None, as for 1,234."""
     if text.isdigit():
         return None
     marks = [mark for mark in _OTHER if parse(text, mark) is not None]

@@ -149,7 +149,7 @@ def _find_header(path: str) -> _Header:
 
 
 def _cells(path: str, header: _Header) -> Generator[tuple[int, list[str]], None, None]:
-    """The row number, as a spreadsheet shows it, and the two cells of each row that has any."""
+    """Yields the number, as a spreadsheet shows it, and the two cells of each row with any text."""
     number = header.line
     with closing(_lines(path)) as lines:
         below = islice(lines, header.line, None)

@@ -12,7 +12,7 @@ _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|AUTH|CRED", re.IGNORECASE)
 
 
 def shown_value(name: str, value: str) -> str:
-    """An environment variable's value, unless its name suggests a secret."""
+    """Returns an environment variable's value, unless its name suggests a secret."""
     return HIDDEN if _SECRET_NAME.search(name) else value
 
 
@@ -38,7 +38,7 @@ class Report:
             self._print(f"  {line}")
 
     def problem(self, text: str) -> None:
-        """Something that is wrong, with its remedy."""
+        """Adds a line to the problems that `conclude` prints."""
         self.problems.append(text)
 
     def conclude(self) -> None:

@@ -1,4 +1,4 @@
-"""Time as the device sees it."""
+"""Clocks that time operations on the host and on a GPU."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _PREAMBLE = 3
 
 
 class HostClock:
-    """gloo's operations run on the host, so waiting for one really waits."""
+    """Times gloo's operations, which have ended when `wait` returns."""
 
     def __init__(self) -> None:
         self._marks: list[float] = []
@@ -27,7 +27,7 @@ class HostClock:
         self._marks.append(time.perf_counter())
 
     def wait(self, works: Sequence[Work]) -> None:
-        """Puts what follows after these operations."""
+        """Makes later marks and operations wait for these."""
         for work in works:
             work.wait()
 

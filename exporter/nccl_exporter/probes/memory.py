@@ -18,7 +18,7 @@ _LEGACY = (
 
 
 def free_host_memory(root: Path = Path("/")) -> int:
-    """What the machine has available, or less under a container's or a Slurm job's limit."""
+    """Returns the available bytes, within the cgroup limit of a container or a Slurm job."""
     room = [psutil.virtual_memory().available]
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -32,7 +32,7 @@ def free_host_memory(root: Path = Path("/")) -> int:
 
 
 def require_host_memory(size: int) -> None:
-    """The kernel would grant more than it has, and then kill somebody to keep its word."""
+    """Raises UserError unless `size` is free. The kernel would overcommit, and kill a process."""
     if size > (free := free_host_memory()):
         raise UserError(f"out of memory: {size:,} bytes are needed and {free:,} are free")
 

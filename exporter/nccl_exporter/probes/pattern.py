@@ -31,14 +31,14 @@ def _values(seed: str, source: int, largest: int, summands: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def sent_by(rank: Rank, source: int, dtype: torch.dtype, summed: bool = False) -> torch.Tensor:
-    """One period of what `source` sends. Never all zeros, so missing data is caught too."""
+    """Returns one period of what `source` sends. It is never all zeros, which lost data is."""
     values = _values(rank.seed, source, _largest_exact(dtype), rank.size if summed else 1)
     return torch.from_numpy(values).to(dtype).to(rank.device)
 
 
 @functools.lru_cache(maxsize=8)
 def total(rank: Rank, dtype: torch.dtype) -> torch.Tensor:
-    """One period of the sum of what all ranks send."""
+    """Returns one period of the sum of what all ranks send."""
     values = sum(_values(rank.seed, r, _largest_exact(dtype), rank.size) for r in rank.everyone)
     return torch.from_numpy(values).to(dtype).to(rank.device)
 

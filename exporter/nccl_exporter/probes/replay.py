@@ -114,7 +114,7 @@ def _replay(
 
 
 def _time_batch(rank: Rank, memory: torch.Tensor, batch: Sequence[tuple[int, int]]) -> list[float]:
-    """The seconds of each step's two phases. One with no rows is left out, and takes none."""
+    """Returns the seconds of each step's two phases. One with no rows is not run, and gets 0."""
     clock = rank.clock
     clock.begin(3 * len(batch))
     rank.line_up()

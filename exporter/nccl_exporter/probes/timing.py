@@ -60,7 +60,7 @@ class Operation(ABC):
         return f"at {rate / 1e9:.3g} GB/s ({rate * 8e-9:.4g} Gbit/s)"
 
     def trial(self, count: int) -> list[float]:
-        """The seconds per operation on each member that timed it."""
+        """Returns the seconds per operation on each member that timed it."""
         times = self.rank.share(self.run(count) / count, self.members)
         self.pace = max(times)
         return [seconds for seconds in times if seconds]
@@ -84,7 +84,7 @@ def count_for(seconds: float, pace: float) -> int:
 def measure(
     operation: Operation, duration: float, allowance: float, expected: float = 0.0
 ) -> float:
-    """The seconds per operation, from about `duration` of traffic, within `allowance`.
+    """Returns the seconds per operation, from about `duration` of traffic, within `allowance`.
 
     On a GPU it is the median trial. On the host it is the best, since there any wait for a CPU
     adds to a trial and nothing can take from one.
@@ -157,7 +157,7 @@ def sweep(
 
 
 def _measure_pilot(operation: Operation, largest: int, allowance: float) -> float:
-    """The best rate of up to three small transfers."""
+    """Returns the best rate of up to three small transfers."""
     first = operation.check()
     # NCCL connects on first use, which can take seconds.
     times = [max(operation.trial(1)) if operation.rank.on_gpu else first]
