@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         status = None
     report = Report(sys.stdout)
     if status is None:
-        _without_daemon(report, args, (settings or load_settings(None)).config)
+        _without_daemon(report, args, settings or load_settings(None))
     else:
         _with_daemon(report, client, status, not args.no_session)
     report.conclude()
@@ -84,10 +84,11 @@ def _with_daemon(report: Report, client: Client, status: dict[str, Any], session
             status = client.request("GET", "/api/v1/status")
         except UserError as error:
             report.problem(f"the daemon did not run a round: {error}")
-    running.problems(report, status)
+    running.problems(report, status, "the daemon's log says which")
 
 
-def _without_daemon(report: Report, args: argparse.Namespace, config: Config) -> None:
+def _without_daemon(report: Report, args: argparse.Namespace, settings: Settings) -> None:
+    config = settings.config
     _begin(report, config)
     if pid := running.stray_daemon():
         report.problem(f"a daemon runs as process {pid}, but not at --url; give its address")
@@ -107,11 +108,5 @@ def _without_daemon(report: Report, args: argparse.Namespace, config: Config) ->
         installation.devices(report, inventory)
     machine.examine(report, config, inventory, os.getpid())
     installation.peers(report, config, daemon_runs=False)
-    if paused:
-        return
-    if args.no_session:
-        report.section("Tenants")
-        asyncio.run(alone.ask_sources(report, config, inventory))
-    else:
-        report.section("Session")
-        asyncio.run(alone.verbose_session(report, config, inventory))
+    if not paused:
+        alone.examine(report, settings, probe=not args.no_session)

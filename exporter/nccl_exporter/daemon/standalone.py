@@ -22,7 +22,7 @@ class Standalone(NamedTuple):
 
 async def measure(
     settings: Settings,
-    timeout: float | None,
+    timeout: float | None = None,
     *,
     store: bool,
     verbose: bool = False,
@@ -35,7 +35,10 @@ async def measure(
     node.journal.verbose, node.journal.on_outcome = verbose, outcomes.append
 
     async def run() -> None:
-        await (node_session(node.agent) if probe else node.runtime.look())
+        # A session with no probe would leave the tenancy unread.
+        await node.runtime.look()
+        if probe:
+            await node_session(node.agent)
         if probe and not verbose:
             await run_retests(node.agent, alone=True)
 

@@ -1,84 +1,39 @@
 """One verbose session where no daemon runs. It yields to tenants whatever `busy.policy` says."""
 
 import asyncio
-import secrets
+import os
+from dataclasses import replace
 
-from nccl_exporter.config.schema import Config
-from nccl_exporter.doctor import tenants
+from nccl_exporter.daemon import standalone
+from nccl_exporter.daemon.settings import Settings
+from nccl_exporter.doctor import running
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.model.hardware import Inventory, Tenancy
-from nccl_exporter.model.kinds import KINDS
-from nccl_exporter.model.readings import Endpoint, Measurement
-from nccl_exporter.model.sessions import Outcome, Plan, Result
-from nccl_exporter.sessions.forkserver import Forkserver, SessionError
-from nccl_exporter.sessions.rendezvous import Rendezvous
-from nccl_exporter.sessions.session import run_session
-from nccl_exporter.tenancy.watcher import Watcher
+from nccl_exporter.model.readings import Measurement
+from nccl_exporter.model.sessions import Outcome
+from nccl_exporter.system.logs import configure_logging
 
 
-async def ask_sources(report: Report, config: Config, inventory: Inventory) -> None:
-    watcher = Watcher(config.busy, inventory, lambda _: None)
-    watching = asyncio.create_task(watcher.run())
-    try:
-        tenancy = await watcher.refresh()
-    finally:
-        watching.cancel()
-        await asyncio.wait([watching])
+def examine(report: Report, settings: Settings, probe: bool) -> None:
+    """Reports whether the node is busy and, with `probe`, runs the session."""
+    report.section("Session" if probe else "Tenants")
+    # The daemon's warnings would repeat the report, without hiding the token.
+    configure_logging("error", "logfmt")
+    busy = settings.config.busy.model_copy(update={"policy": "skip", "partial": False})
+    # No stored state is read, since its spent budget or its findings could cut the session short.
+    config = settings.config.model_copy(update={"busy": busy, "state_dir": os.devnull})
+    status, tenancy, outcomes = asyncio.run(
+        standalone.measure(replace(settings, config=config), store=False, verbose=True, probe=probe)
+    )
     report.fact("busy", f"{tenancy.reason}: {tenancy.detail}" if tenancy.reason else "no")
-    tenants.judge(report, tenancy.reason, tenancy.detail)
-
-
-async def verbose_session(report: Report, config: Config, inventory: Inventory) -> None:
-    devices = [device.name for device in inventory.devices]
-    probes = config.probes_for(inventory.backend, "node")
-    probes = tuple(probe for probe in probes if len(devices) >= KINDS[probe.kind].min_ranks)
-    if not devices or not probes:
-        report.fact("not run", "no probe fits this node's devices")
-        await ask_sources(report, config, inventory)
-        return
-    ranks = tuple(Endpoint(config.node, device) for device in devices)
-    limits = config.schedule.init_timeout, config.schedule.timeout
-    plan = Plan(secrets.token_hex(8), inventory.backend, ranks, probes, *limits)
-    careful = config.busy.model_copy(update={"policy": "skip", "partial": False})
-    watcher, template = Watcher(careful, inventory, lambda _: None), Forkserver(config.env)
-    watching = asyncio.create_task(watcher.run())
-    try:
-        if _is_busy(report, await watcher.refresh()):
-            return
-        await template.start(plan.init_timeout)
-        report.fact("torch", template.torch_version)
-        report.fact("NCCL", template.nccl_version or "none")
-        # Loading torch takes seconds, in which a tenant may have come.
-        if not _is_busy(report, await watcher.refresh()):
-            _describe(report, await _run(template, plan, inventory, watcher))
-    except SessionError as error:
-        report.problem(f"the workers cannot start: {error}")
-    finally:
-        await template.close()
-        watching.cancel()
-        await asyncio.wait([watching])
-
-
-def _is_busy(report: Report, tenancy: Tenancy) -> bool:
-    if tenancy.reason:
-        report.fact("not run", f"busy ({tenancy.reason}): {tenancy.detail}")
-    tenants.judge(report, tenancy.reason, tenancy.detail)
-    return bool(tenancy.reason)
-
-
-async def _run(template: Forkserver, plan: Plan, inventory: Inventory, watcher: Watcher) -> Outcome:
-    async def tenant() -> Result:
-        await watcher.wait_for_tenant([rank.device for rank in plan.ranks], template.worker_pids)
-        return "preempted"
-
-    node, abort = plan.ranks[0].node, asyncio.create_task(tenant())
-    try:
-        with Rendezvous.listen("127.0.0.1") as rendezvous:
-            return await run_session(
-                template, plan, node, inventory, rendezvous, abort=abort, verbose=True
-            )
-    finally:
-        abort.cancel()
+    if outcomes:
+        report.fact("torch", status["torch_version"] or "none")
+        report.fact("NCCL", status["nccl_version"] or "none")
+    elif probe:
+        cause = status["skipped"] or "no probe fits this node's devices"
+        report.fact("not run", f"busy ({tenancy.reason})" if tenancy.reason else cause)
+    for outcome in outcomes:
+        _describe(report, outcome)
+    running.problems(report, status, tenancy.detail)
 
 
 def _describe(report: Report, outcome: Outcome) -> None:

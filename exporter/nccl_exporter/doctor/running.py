@@ -14,12 +14,18 @@ import psutil
 
 from nccl_exporter.config.document import Document
 from nccl_exporter.config.schema import Config
-from nccl_exporter.doctor import tenants
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.peers.messages import ORDINARY
 from nccl_exporter.system.client import Client
 
 ROUND_SECONDS = 900.0
+#: Reasons for being busy that do not end when a job does.
+_LASTING = {
+    "source_error": "a busy source fails, so nothing is probed",
+    "mig": "a GPU in MIG mode is never probed",
+    "mps": "a GPU under MPS is never probed",
+    "compute_mode": "a GPU in exclusive or prohibited mode is never probed",
+}
 
 # An interpreter, then our script or module, then `serve`, a flag or nothing.
 _SERVING = re.compile(r"[^\0]*python[^\0/]*\0(-\w+\0)*([^\0]*/)?nccl[-_]exporter($|\0serve|\0-)")
@@ -64,10 +70,11 @@ def describe(report: Report, status: dict[str, Any]) -> None:
             report.fact(f"offers declined, {reason}", f"{count}{hint}")
     if status["state_problem"]:
         report.problem(f"state_dir: the state file is not used: {status['state_problem']}")
-    tenants.judge(report, status["busy_reason"], "the daemon's log says which")
 
 
-def problems(report: Report, status: dict[str, Any]) -> None:
+def problems(report: Report, status: dict[str, Any], busy_detail: str) -> None:
+    if lasting := _LASTING.get(status["busy_reason"]):
+        report.problem(f"{lasting}: {busy_detail}")
     # A daemon of an earlier release reports no problems.
     for name, detail in status.get("problems", {}).items():
         report.problem(f"the exporter has the problem {name}: {detail}")
