@@ -49,7 +49,7 @@ _RULES: dict[str, Schema] = {
     "ports.peers": _PORT,
     "grafanaAlerts.datasourceUid": {"type": "string", "pattern": "^[A-Za-z0-9_-]{1,40}$"},
     "runbookUrl": {"type": "string", "pattern": "^[^\\s\"'\\\\#]+$"},
-    "shmSize": {"type": "string", "pattern": "^[0-9.]+[KMGT]i?$"},
+    "shmSize": {"type": "string", "pattern": "^([0-9.]+[KMGT]i?)?$"},
     "terminationGracePeriodSeconds": {"type": "integer", "minimum": 0},
     "interval": _INTERVAL,
     **dict.fromkeys(("extraArgs", "disabled"), _TEXT_LIST),

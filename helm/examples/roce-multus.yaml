@@ -13,6 +13,4 @@ resources:
 config:
   env:
     NCCL_IB_HCA: mlx5
-    # Ranks meet over the pod network, since rails may not reach each other.
-    NCCL_SOCKET_IFNAME: eth0
     # Add the tenants' NCCL_IB_TC, if any. Leave NCCL_IB_GID_INDEX unset: it differs by pod.

@@ -126,7 +126,9 @@ resources:
     memory: 12Gi
   limits:
     memory: 12Gi
-shmSize: 1Gi
+# Empty lets /dev/shm grow up to the memory limit. Without P2P, NCCL needs up to 32 MiB times the
+# square of the number of GPUs: 2 GiB for eight.
+shmSize: ""
 
 podSecurityContext:
   runAsUser: 0

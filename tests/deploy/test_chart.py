@@ -12,6 +12,7 @@ import yaml
 from helm import schema
 from nccl_exporter import __version__
 from nccl_exporter.config.load import load_config
+from nccl_exporter.doctor.machine import shared_memory_needed
 from tests.support.cluster import CHART, EXAMPLES, CommandFailed, render, run
 from tests.support.tools import ROOT, need
 
@@ -66,19 +67,22 @@ def test_the_default_pod_has_one_capability_and_no_way_to_the_api_server():
     assert not [item for item in objects if "Role" in item["kind"] or "Admission" in item["kind"]]
 
 
-def test_the_memory_fits_eight_workers_their_template_and_shared_memory():
+def shared_memory(spec):
+    return next(volume for volume in spec["volumes"] if volume["name"] == "shm")["emptyDir"]
+
+
+def test_the_memory_fits_eight_workers_their_forkserver_and_shared_memory():
     spec = pod(render())["spec"]
     resources = spec["containers"][0]["resources"]
-    shm = next(volume for volume in spec["volumes"] if volume["name"] == "shm")["emptyDir"]
-    request, limit, shared = (
-        float(text.removesuffix("Gi"))
-        for text in (
-            resources["requests"]["memory"],
-            resources["limits"]["memory"],
-            shm["sizeLimit"],
-        )
+    request, limit = (
+        float(resources[kind]["memory"].removesuffix("Gi")) for kind in ("requests", "limits")
     )
-    assert request == limit >= 8 * 1.1 + 0.5 + shared
+    assert request == limit >= 8 * 1.1 + 0.5 + shared_memory_needed(8) / 2**30
+
+
+def test_shared_memory_has_no_limit_of_its_own_unless_one_is_given():
+    assert shared_memory(pod(render())["spec"]) == {"medium": "Memory"}
+    assert shared_memory(pod(render({"shmSize": "1Gi"}))["spec"])["sizeLimit"] == "1Gi"
 
 
 def test_config_values_reach_the_exporter_as_they_were_written(tmp_path):

@@ -8,6 +8,7 @@ import yaml
 
 from nccl_exporter.doctor import rdma
 from nccl_exporter.doctor.environment import Environment
+from nccl_exporter.doctor.machine import shared_memory_needed
 from nccl_exporter.doctor.report import Report
 from tests.support.daemon import Daemon
 from tests.support.lab import Lab
@@ -144,6 +145,12 @@ def test_what_rdma_needs_of_a_container(words, tmp_path, sound):
     ):
         assert (text in problems(result)) != sound
     assert "1 of 1 peer addresses: unreachable" in problems(result)
+
+
+def test_shared_memory_must_hold_two_channels_for_each_link():
+    for gpus in (2, 8, 16):
+        assert shared_memory_needed(gpus) > gpus * (gpus - 1) * 2 * 9_637_888
+    assert shared_memory_needed(4) == 1 << 30
 
 
 def test_a_missing_gpu_a_lasting_mode_and_nccls_own_file_are_named(words, tmp_path):

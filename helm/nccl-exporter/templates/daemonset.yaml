@@ -148,7 +148,9 @@ spec:
         - name: shm
           emptyDir:
             medium: Memory
-            sizeLimit: {{ quote .Values.shmSize }}
+            {{- with .Values.shmSize }}
+            sizeLimit: {{ quote . }}
+            {{- end }}
         - name: tmp
           emptyDir: {}
         {{- if .Values.podResources.enabled }}
