@@ -195,6 +195,24 @@ def test_links_that_leave_a_vm_end_at_a_switch(nvml, bus_id):
     assert set(read().distances.values()) == {"nvswitch"}
 
 
+def test_nccls_own_file_and_a_choice_of_tcp_nics_are_recorded(nvml, tmp_path):
+    sysfs = nvml.sysfs()
+    (tmp_path / "nccl.conf").write_text("NCCL_SOCKET_IFNAME=eth1\nNCCL_ALGO=Tree\n")
+    env = {"NCCL_CONF_FILE": str(tmp_path / "nccl.conf"), "NCCL_ALGO": "Ring"}
+    config = {"health": {"sysfs": str(sysfs)}, "env": env}
+    conf = read(**config).nccl_conf
+    assert (conf["NCCL_SOCKET_IFNAME"], conf.get("NCCL_ALGO")) == ("eth1", None)
+    for folder, several in [
+        ("net/eth0/device", False),
+        ("net/eth1/device", True),
+        ("infiniband/mlx5_0/ports/1", False),
+    ]:
+        (sysfs / "class" / folder).mkdir(parents=True)
+        assert read(**config).several_tcp_nics == several
+    env["NCCL_IB_DISABLE"] = "1"
+    assert read(**config).several_tcp_nics
+
+
 def test_ports_and_models(tmp_path):
     files = {
         "infiniband/mlx5_0/ports/1/state": "4: ACTIVE",

@@ -47,7 +47,7 @@ def container(monkeypatch):
 )
 @in_loop
 async def test_one_taken_gpu(nvml, monkeypatch, facts, reason):
-    monkeypatch.setattr(sources, "AFTERGLOW_SECONDS", 0.2)
+    monkeypatch.setattr(sources, "LINGER_SECONDS", 0.2)
     async with watching() as whole, watching(partial=True) as partial:
         assert whole.current.free == partial.current.free == ALL
         nvml.set(2, **facts)
@@ -269,7 +269,7 @@ async def test_with_host_pids_a_tenant_is_seen_before_our_workers_are(nvml, monk
 
 @in_loop
 async def test_what_our_workers_leave_behind_is_no_tenant(nvml, monkeypatch):
-    monkeypatch.setattr(sources, "AFTERGLOW_SECONDS", 60)
+    monkeypatch.setattr(sources, "LINGER_SECONDS", 60)
     workers = set(WORKERS)
     async with watching() as watcher:
         async with session(watcher, workers=workers):

@@ -1,5 +1,6 @@
 """Calls to the Kubernetes API server, as the pod's service account."""
 
+import contextlib
 import json
 import os
 import ssl
@@ -26,7 +27,7 @@ class ApiError(UserError):
 
 
 async def call(account: Path, method: str, path: str, body: object = None) -> dict[str, Any]:
-    """One request on a connection of its own, since calls are minutes apart."""
+    """Makes one request on a connection of its own, since calls are minutes apart."""
     url = _server() + path
     token, authority = _credentials(account)
     headers = {
@@ -47,11 +48,14 @@ async def call(account: Path, method: str, path: str, body: object = None) -> di
         raise ApiError(f"{method} {url}: no answer in {TIMEOUT:.0f} s") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise ApiError(f"{method} {url}: {error}") from None
-    reply = _object(content)
-    if status >= 300 or reply is None:
-        cause = (reply or {}).get("message") or "the reply is not a Kubernetes object"
-        raise ApiError(f"{method} {url}: HTTP {status}: {cause}", status)
-    return reply
+    reply = None
+    with contextlib.suppress(ValueError):
+        reply = json.loads(content)
+    if status < 300 and isinstance(reply, dict):
+        return reply
+    cause = isinstance(reply, dict) and reply.get("message")
+    cause = cause or "the reply is not a Kubernetes object"
+    raise ApiError(f"{method} {url}: HTTP {status}: {cause}", status)
 
 
 def _server() -> str:
@@ -69,7 +73,7 @@ def _server() -> str:
 
 
 def _credentials(account: Path) -> tuple[str, ssl.SSLContext]:
-    """Read for every call, because the kubelet replaces the token about once an hour."""
+    """Reads the token and the CA anew, because the kubelet replaces the token every hour."""
     file = account / "token"
     try:
         token = file.read_text("ascii").strip()
@@ -82,11 +86,3 @@ def _credentials(account: Path) -> tuple[str, ssl.SSLContext]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ApiError(f"{file}: {cause}; the pod needs its service account mounted") from None
-
-
-def _object(content: bytes) -> dict[str, Any] | None:
-    try:
-        reply = json.loads(content)
-    except ValueError:
-        return None
-    return reply if isinstance(reply, dict) else None

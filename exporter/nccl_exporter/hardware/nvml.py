@@ -33,7 +33,7 @@ class NoLibrary(NvmlError):
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """How a GPU is built in."""
+    """A GPU's identity, and how it is wired."""
 
     uuid: str
     model: str
@@ -71,7 +71,7 @@ class Nvml:
     def __init__(self, requests: int, replies: asyncio.StreamReader) -> None:
         self._requests = requests
         self._replies = replies
-        self._patience = FIRST_ANSWER_SECONDS
+        self._timeout = FIRST_ANSWER_SECONDS
 
     async def hardware(self) -> tuple[str, list[Gpu]]:
         """The driver's version, and the GPUs in PCI bus order."""
@@ -88,22 +88,22 @@ class Nvml:
             os.write(self._requests, f"{request}\n".encode())
         line = b""
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 # The library prints warnings of its own, as the CUDA toolkit's stub does.
                 while not line.startswith(b'{"'):
                     if not (line := await self._replies.readline()):
                         raise NvmlError("the process that reads NVML died without an answer")
             answer: dict[str, Any] = json.loads(line)
         except TimeoutError:
-            first = self._patience == FIRST_ANSWER_SECONDS
+            first = self._timeout == FIRST_ANSWER_SECONDS
             hint = "; without nvidia-persistenced, it has to start every GPU" if first else ""
-            raise NvmlError(f"NVML gave no answer in {self._patience:g} s{hint}") from None
+            raise NvmlError(f"NVML gave no answer in {self._timeout:g} s{hint}") from None
         except ValueError:
             raise NvmlError("the process that reads NVML gave a garbled answer") from None
         if "error" in answer:
             kind = NoLibrary if answer.get("absent") else NvmlError
             raise kind(f"NVML failed: {answer['error']}")
-        self._patience = ANSWER_SECONDS
+        self._timeout = ANSWER_SECONDS
         return answer
 
 

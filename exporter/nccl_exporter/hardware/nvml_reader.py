@@ -18,7 +18,7 @@ LIBRARY = "libnvidia-ml.so.1"
 PR_SET_PDEATHSIG, SIGKILL = 1, 9
 
 
-class Reader:
+class NvmlReader:
     def __init__(self) -> None:
         import pynvml
 
@@ -165,7 +165,7 @@ def main(parent: int, pynvml_home: str) -> None:
         return
     sys.path.append(pynvml_home)
     try:
-        reader = Reader()
+        reader = NvmlReader()
         for line in sys.stdin:
             reply(reader.hardware() if line.strip() == "hardware" else reader.usage())
     except Exception as error:

@@ -20,7 +20,7 @@ def physical_interfaces(sysfs: str) -> list[Path]:
 
 
 def read_ports(sysfs: str) -> tuple[Port, ...]:
-    """The RDMA ports, less those whose state is unreadable or is another namespace's business."""
+    """The RDMA ports, less those whose state is unreadable and those moved to a tenant."""
     return tuple(
         Port(name, state.endswith("ACTIVE"), read(port / "rate"))
         for name, port in port_directories(sysfs).items()

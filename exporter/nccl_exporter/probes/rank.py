@@ -1,4 +1,4 @@
-"""One worker's place in its process group."""
+"""A worker's rank: its store, its process group and its buffer."""
 
 import contextlib
 import functools
@@ -44,7 +44,7 @@ def describe(error: Exception) -> str:
 
 @contextlib.contextmanager
 def reporting(emit: Emit) -> Iterator[None]:
-    """Ends with the event `done` or `failed`. A `local` failure is none of a library's."""
+    """Ends with the event `done` or `failed`. `local` says that no library raised the error."""
     try:
         yield
     except UserError as error:

@@ -35,29 +35,25 @@ class SessionError(UserError):
 
 
 def _running(process: psutil.Process) -> bool:
-    """A zombie holds its GPU until the last of its threads has left the driver."""
-    try:
-        return process.is_running() and (
-            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-        )
-    except psutil.NoSuchProcess:
-        return False
+    """Counts a zombie with threads, which holds its GPU until the last has left the driver."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        alive = process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        return process.is_running() and alive
+    return False
 
 
 def is_stopped(pid: int) -> bool:
-    try:
+    with contextlib.suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_STOPPED
-    except psutil.NoSuchProcess:
-        return False
+    return False
 
 
 class Forkserver:
-    """Serves any number of sessions, one at a time."""
+    """Starts and ends the workers of any number of sessions, one session at a time."""
 
     def __init__(self, env: Mapping[str, str], program: str = "nccl_exporter.probes.worker"):
         self.env = dict(env)
-        self.torch_version = ""
-        self.nccl_version = ""
+        self.torch_version = self.nccl_version = ""
         self._program = program
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
@@ -114,7 +110,7 @@ class Forkserver:
         return pid
 
     def kill_workers(self) -> None:
-        """Stops them first, so that none makes a file between the look and its death."""
+        """Kills the workers. They are stopped first, so that none makes a file unnoticed."""
         pids = [pid for pid, worker in self._workers.items() if worker.is_running()]
         for pid in pids:
             _signal_group(pid, signal.SIGSTOP)
@@ -194,8 +190,8 @@ class Forkserver:
         if reply:
             return json.loads(reply)
         self._pipe.close()
-        last_words = next((line for line in reversed(self._output) if line.strip()), "no message")
-        raise SessionError(f"the forkserver ended: {last_words}")
+        last_line = next((line for line in reversed(self._output) if line.strip()), "no message")
+        raise SessionError(f"the forkserver ended: {last_line}")
 
     def _kill_forkserver(self) -> None:
         self._ready = False

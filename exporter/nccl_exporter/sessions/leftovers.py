@@ -28,7 +28,7 @@ def held_by(pid: int | str) -> dict[str, int]:
 
 
 def remove(files: Mapping[str, int]) -> None:
-    """Spares a file that has taken the name since."""
+    """Removes the files, but not another file that has taken one's name since."""
     for path, inode in files.items():
         with contextlib.suppress(OSError):
             if os.lstat(path).st_ino == inode:

@@ -30,7 +30,7 @@ class LinePipe:
             self.write_fd = -1
 
     def close(self) -> None:
-        """Delivers what the pipe still holds."""
+        """Delivers what the pipe still holds, and closes it."""
         self.hand_over()
         for _ in range(16):
             if self._fd < 0 or not self._read():

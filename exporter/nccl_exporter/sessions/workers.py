@@ -115,7 +115,7 @@ class Workers:
             leftovers.remove(self._files)
 
     def culprit(self) -> Worker | None:
-        """The worker whose trouble came from within, or else the first that had any."""
+        """The first worker that failed locally, or else the first that failed at all."""
         return min(self._failed, key=lambda worker: not worker.failed_locally, default=None)
 
     def error(self) -> str:

@@ -2,27 +2,30 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 
 from nccl_exporter.system.offload import Offload
 from nccl_exporter.tenancy.claims import Claim
+from nccl_exporter.tenancy.sources import Source
 
 ANSWER_SECONDS = 3.0
 
 
-class BusyFile:
+class FileSource(Source):
     """Looks in a thread, because the path may be on a network file system that has hung."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, on_answer: Callable[[], None]) -> None:
+        super().__init__(on_answer)
         self._path = path
         self._looks = Offload(ANSWER_SECONDS)
 
-    async def claims(self) -> list[Claim]:
+    async def _read(self) -> list[Claim]:
         if not self._looks.pending:
             with contextlib.suppress(TimeoutError):
-                return await self._looks.run(self._read)
+                return await self._looks.run(self._look)
         return [Claim("source_error", f"busy.file {self._path} gives no answer")]
 
-    def _read(self) -> list[Claim]:
+    def _look(self) -> list[Claim]:
         try:
             with os.scandir(self._path) as entries:
                 entry = next(entries, None)

@@ -1,4 +1,4 @@
-"""What a source says against probing, and the verdict that follows from all of it."""
+"""The reasons that sources give not to probe, and the free devices that they leave."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
@@ -29,15 +29,12 @@ class Claim(NamedTuple):
 
 
 def verdict(claims: Iterable[Claim], inventory: Inventory, partial: bool) -> Tenancy:
-    names = tuple(device.name for device in inventory.devices)
     by_gpu = partial and inventory.backend == "nccl"
     ours = {"", *(device.uuid for device in inventory.devices)}
     relevant = [claim for claim in claims if not by_gpu or claim.uuid in ours]
     if not relevant:
-        return Tenancy(names)
+        return Tenancy(tuple(device.name for device in inventory.devices))
     first = min(relevant, key=lambda claim: REASONS.index(claim.reason))
     taken = {claim.uuid for claim in relevant}
-    if not by_gpu or "" in taken:
-        return Tenancy((), first.reason, first.detail)
-    free = tuple(device.name for device in inventory.devices if device.uuid not in taken)
-    return Tenancy(free, first.reason, first.detail)
+    free = [d.name for d in inventory.devices if by_gpu and not taken & {"", d.uuid}]
+    return Tenancy(tuple(free), first.reason, first.detail)

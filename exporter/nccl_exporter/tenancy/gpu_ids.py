@@ -19,14 +19,13 @@ MONITOR = re.compile(r"[^/]*/nvidia-(?:dcgm-exporter-dra|dcgm-dra|dra-validator)
 
 
 def is_tenant(pod: str, kind: str, device: str) -> bool:
-    return is_gpu(kind, device) and not (kind == "gpu.nvidia.com" and MONITOR.fullmatch(pod))
-
-
-def is_gpu(kind: str, device: str) -> bool:
-    """Plugins can rename the resource, so an ID that only a GPU has is enough."""
+    """Whether the pod's device is a GPU, and the pod is no monitor."""
+    if kind == "gpu.nvidia.com" and MONITOR.fullmatch(pod):
+        return False
     if GPU_KIND.fullmatch(kind):
         # Drivers that split a claim into parts add one that holds only the libraries.
         return device != "common"
+    # Plugins can rename the resource, so an ID that only a GPU has is enough.
     return bool(UUID.search(device) or re.match(r"MIG-|nvidia[0-9]", device))
 
 

@@ -28,10 +28,7 @@ def idle_claims(gpus: Sequence[Usage], inventory: Inventory) -> list[Claim]:
 
 
 def in_host_pid_namespace() -> bool:
-    try:
-        return os.readlink("/proc/self/ns/pid") == HOST_PID_NAMESPACE
-    except OSError:
-        return False
+    return os.path.realpath("/proc/self/ns/pid").endswith(HOST_PID_NAMESPACE)
 
 
 class SessionUse:
@@ -59,19 +56,15 @@ class SessionUse:
         self._recognised |= listed & self._workers
         claims = _mode_claims(gpus, self._inventory)
         unrecognised = 0 if self._host_pids else len(self._workers - self._recognised)
-        if len(listed - self._workers) > unrecognised:
-            claims += [
-                Claim("gpu_process", f"a process has joined ours on {self._name(gpu)}", gpu.uuid)
-                for gpu in ours
-                if gpu.processes.keys() - self._workers
-            ]
+        joined = len(listed - self._workers) > unrecognised
         unexplained = {gpu.uuid for gpu in ours if self._holds_more_than_listed(gpu)}
-        claims += [
-            Claim("gpu_memory", f"a hidden process holds memory on {self._name(gpu)}", gpu.uuid)
-            for gpu in ours
+        for gpu in ours:
+            uuid, name = gpu.uuid, _name(gpu.uuid, self._inventory)
+            if joined and gpu.processes.keys() - self._workers:
+                claims.append(Claim("gpu_process", f"a process has joined ours on {name}", uuid))
             # One reading can fall between an allocation and its release.
-            if gpu.uuid in unexplained & self._unexplained
-        ]
+            if uuid in unexplained & self._unexplained:
+                claims.append(Claim("gpu_memory", f"a hidden process holds memory on {name}", uuid))
         self._unexplained = unexplained
         for gpu in gpus:
             if gpu not in ours:
@@ -83,9 +76,6 @@ class SessionUse:
         # list every process with none. The sum means something only with all of ours in it.
         sizes = [size for size in gpu.processes.values() if size]
         return len(sizes) >= self._ranks[gpu.uuid] and _unlisted_memory(gpu) > SESSION_MEMORY
-
-    def _name(self, gpu: Usage) -> str:
-        return _name(gpu.uuid, self._inventory)
 
 
 def _tenant_claims(gpu: Usage, inventory: Inventory, ours: Collection[int]) -> list[Claim]:

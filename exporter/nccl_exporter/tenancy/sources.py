@@ -1,4 +1,4 @@
-"""The three sources that are asked whether the GPUs are free, each with its latest answer."""
+"""The sources that are asked whether the GPUs are free: their base, the kubelet and NVML."""
 
 import asyncio
 import math
@@ -10,21 +10,20 @@ from contextlib import suppress
 from nccl_exporter.hardware.nvml import Usage, open_nvml
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.tenancy import gpu_ids, gpu_use
-from nccl_exporter.tenancy.busy_file import BusyFile
 from nccl_exporter.tenancy.claims import Claim
 
 #: How long load, which NVML averages over up to a second, and memory outlast their process.
-AFTERGLOW_SECONDS = 2.0
+LINGER_SECONDS = 2.0
 #: The bounds of NVML's idle period. Each reading costs a process.
 NVML_SOON, NVML_SELDOM = 2.0, 50.0
 NVML_SESSION_PERIOD = 0.15
 LEFT_BY_WORKERS = {"gpu_process", "gpu_memory"}
 
-Workers = Callable[[], Collection[int]]
+WorkerPids = Callable[[], Collection[int]]
 
 
 class Source(ABC):
-    """Has one question open at a time, so that an old answer never replaces a newer one."""
+    """Keeps the latest claims. It reads one at a time, so an old answer never replaces a newer."""
 
     def __init__(self, on_answer: Callable[[], None]) -> None:
         #: None while there is no answer to go by.
@@ -79,15 +78,6 @@ class Source(ABC):
         self._on_answer()
 
 
-class FileSource(Source):
-    def __init__(self, path: str, on_answer: Callable[[], None]) -> None:
-        super().__init__(on_answer)
-        self._file = BusyFile(path)
-
-    async def _read(self) -> list[Claim]:
-        return await self._file.claims()
-
-
 class KubeletSource(Source):
     def __init__(self, socket: str, on_answer: Callable[[], None]) -> None:
         # Imported here so that only a daemon which asks the kubelet carries gRPC and protobuf.
@@ -140,7 +130,7 @@ class NvmlSource(Source):
                     await self._wake.wait()
 
     def set_needed(self, needed: bool) -> None:
-        """While another source holds the whole node, a tenant's driver is left in peace."""
+        """Stops or resumes reading. It is not needed while another source holds the whole node."""
         if not needed and not self._in_session:
             self.claims = None
         if needed and not self._needed:
@@ -159,7 +149,7 @@ class NvmlSource(Source):
     def pending(self) -> bool:
         return self.claims is None and not self._suspended
 
-    def begin_session(self, devices: Collection[str], workers: Workers) -> None:
+    def begin_session(self, devices: Collection[str], workers: WorkerPids) -> None:
         # An idle reading that is under way would take our workers for tenants.
         self.cancel()
         self._in_session = True
@@ -186,18 +176,18 @@ class NvmlSource(Source):
         return self._needed and not self._suspended and not self._in_session
 
     def _ask_soon(self) -> None:
-        """A job that has just ended may hold its GPUs for a few more seconds."""
+        """Reads now and again soon, as a job that has just ended may hold its GPUs for a while."""
         self._period = NVML_SOON
         self._wake.set()
 
     async def _read(self) -> list[Claim]:
         async with open_nvml() as nvml:
             self.gpus = await nvml.usage()
-            load_ends = time.monotonic() + AFTERGLOW_SECONDS
+            load_ends = time.monotonic() + LINGER_SECONDS
             while claims := gpu_use.idle_claims(self.gpus, self._inventory):
                 reasons = {claim.reason for claim in claims}
                 now = time.monotonic()
-                ours = now < self._session_ended + AFTERGLOW_SECONDS and reasons & LEFT_BY_WORKERS
+                ours = now < self._session_ended + LINGER_SECONDS and reasons & LEFT_BY_WORKERS
                 if not ours and not (now < load_ends and _has_load_alone(claims)):
                     break
                 await asyncio.sleep(NVML_SESSION_PERIOD)
@@ -205,7 +195,7 @@ class NvmlSource(Source):
             return claims
 
     async def _follow(
-        self, earlier: asyncio.Task[None] | None, devices: Collection[str], workers: Workers
+        self, earlier: asyncio.Task[None] | None, devices: Collection[str], workers: WorkerPids
     ) -> None:
         """Keeps one reader for the length of a session."""
         use = gpu_use.SessionUse(self._inventory, devices, gpu_use.in_host_pid_namespace())

@@ -7,8 +7,9 @@ from nccl_exporter.config.schema import Busy
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware import nvml
 from nccl_exporter.model.hardware import Inventory, Tenancy
+from nccl_exporter.tenancy.busy_file import FileSource
 from nccl_exporter.tenancy.claims import verdict
-from nccl_exporter.tenancy.sources import FileSource, KubeletSource, NvmlSource, Source
+from nccl_exporter.tenancy.sources import KubeletSource, NvmlSource, Source
 
 #: Seconds between two questions: when idle, and during a session.
 FILE_PERIODS = (1.0, 0.05)
@@ -16,7 +17,7 @@ KUBELET_PERIODS = (3.0, 0.2)
 
 
 class Watcher:
-    """Each source is asked on its own, so that a slow one never delays another's warning."""
+    """Asks each source on its own, so that a slow one never delays another's warning."""
 
     def __init__(
         self, busy: Busy, inventory: Inventory, on_change: Callable[[Tenancy], None]
