@@ -196,7 +196,29 @@ def test_turning_peers_off_drops_the_findings_that_only_peers_could_clear():
     cluster.run(8)
     agent = cluster.nodes["node-1"].agent
     assert agent.status() == "degraded"
-    agent.configure(agent.config.model_copy(update={"peers": Peers()}), agent.inventory)
+    agent.configure(
+        agent.config.model_copy(update={"peers": Peers()}), agent.inventory, agent.digests
+    )
     drop_unmeasurable(agent)
     agent.update_findings()
     assert agent.status() == "healthy"
+
+
+@pytest.mark.parametrize("name", ["node", "rail", "device"])
+def test_with_a_15_s_start_a_fault_is_still_named_within_three_rounds(name):
+    cluster = Cluster(12, devices=4, zone_size=4, start_up=15)
+    score = Score(cluster)
+    score.run(12)
+    score.inject([FAULTS[name]()])
+    score.run(8)
+    assert max(score.rounds_to_name(score.first_slow)) <= 3
+    assert score.false == []
+
+
+def test_a_slow_link_is_retested_in_the_group_that_found_it():
+    cluster, plans = Cluster(4, devices=4, config=NO_LIMIT), []
+    cluster.nodes["node-1"].session_ended = lambda plan, outcome: plans.append(plan)
+    cluster.faults += [FAULTS["rail"](), FAULTS["inner link"]()]
+    cluster.run(4)
+    assert {plan.scope for plan in plans if plan.repeats > 1} == {"node", "pair"}
+    assert {len(plan.devices_of("node-1")) for plan in plans} == {4}

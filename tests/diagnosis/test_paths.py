@@ -4,7 +4,7 @@ import pytest
 
 from nccl_exporter.checks.table import run_checks
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
-from nccl_exporter.model.readings import Link
+from nccl_exporter.model.readings import Link, Path
 from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
 
 IB = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [RO]; OOB eth0:10.0.0.1<0>"
@@ -26,7 +26,7 @@ class Host:
             log.feed(f"here:71:71 [0] NCCL INFO {line}")
         sender = log.path(0, 1) if link.src_node == "here" else None
         path = join_halves(sender, log.path(0, 1) if link.dst_node == "here" else None)
-        self.watch.observe("here", devices, {link: path})
+        self.watch.observe("here", devices, {link: path}, {}, {})
         self.findings()
 
     def receive(self, via, using=IB, **options):
@@ -137,3 +137,69 @@ def test_a_nic_that_sysfs_never_showed_is_not_down(tmp_path):
     host = Host(tmp_path)
     host.receive("NET/IB/1/GDRDMA")
     assert host.findings() == []
+
+
+class Rails:
+    """Two rails, each with a NIC of its own by the PCIe tree, measured with one partner."""
+
+    def __init__(self, host, tree=True):
+        self.host = host
+        self.own = {f"gpu{i}": (f"mlx5_{i}:1",) for i in range(2)} if tree else {}
+
+    def __call__(self, ours, theirs=(0, 1), gpudirect=(True, True)):
+        links = [Link("there", f"gpu{i}", "here", f"gpu{i}", "nccl") for i in range(2)]
+        here = {
+            k: Path("ib", "", f"mlx5_{n}:1", gpudirect[0]) for k, n in zip(links, ours, strict=True)
+        }
+        there = {
+            k: Path("ib", f"mlx5_{n}:1", "", gpudirect[1])
+            for k, n in zip(links, theirs, strict=True)
+        }
+        self.host.watch.observe("here", "gpu0,gpu1", here, there, self.own)
+        return self.host.findings()
+
+
+def test_a_port_that_is_down_from_the_start_is_named_and_its_repair_is_not(host):
+    rails = Rails(host)
+    host.port("mlx5_1", "1: DOWN")
+    assert rails((0, 0)) == [("nic", "port_down", "gpu1", "mlx5_1:1")]
+    host.port("mlx5_1")
+    assert host.findings() == []
+    assert rails((0, 1)) == []
+
+
+def test_a_nic_that_is_borrowed_beside_an_active_one_is_a_finding_from_the_start(host):
+    rails = Rails(host)
+    assert rails((0, 0)) == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
+    assert rails((0, 0), theirs=(0, 0)) == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
+    assert rails((0, 1)) == []
+
+
+@pytest.mark.parametrize("tree", [True, False])
+def test_a_fleet_may_be_half_cabled_and_a_move_to_the_own_nic_is_no_finding(host, tree):
+    rails = Rails(host, tree)
+    host.port("mlx5_1", "1: DOWN")
+    assert rails((0, 0), theirs=(0, 0)) == []
+    host.port("mlx5_1")
+    assert rails((0, 1), theirs=(0, 0)) == []
+
+
+def test_a_node_without_gpudirect_is_one_finding_if_its_partner_has_it(host):
+    rails = Rails(host)
+    assert rails((0, 1), gpudirect=(False, False)) == []
+    assert rails((0, 1), gpudirect=(False, True)) == [("node", "path_changed", "", "")]
+    assert rails((0, 1)) == []
+
+
+def test_a_roce_port_that_a_tenant_may_have_taken_is_not_down(host):
+    host.receive("NET/IB/1/GDRDMA", using=IB.replace("/IB [", "/RoCE ["))
+    host.port("mlx5_1", "1: DOWN")
+    assert host.watch.findings("here", "", run_checks(str(host.sysfs)), False, {"gpu1"}) == []
+    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
+
+
+def test_a_path_that_names_more_of_the_same_nics_is_no_change(host):
+    link = Link("there", "gpu1", "here", "gpu1", "nccl")
+    for nic in ("rdmap86s0", "rdmap85s0:1+rdmap86s0:1"):
+        host.watch.observe("here", "gpu1", {link: Path("efa", "", nic)}, {}, {})
+        assert host.findings() == []

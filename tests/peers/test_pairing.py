@@ -123,7 +123,7 @@ def test_the_budget_caps_rounds_retests_and_what_peers_ask_for():
     for node in cluster.nodes.values():
         used = node.agent.counters.device_seconds / 4
         assert 0.9 < used / (0.003 * (80 * INTERVAL + 3600)) < 1.05
-        assert node.agent.counters.skips["node", "budget"]
+        assert node.agent.counters.skips["node", "paced"]
 
 
 def test_a_reload_does_not_refill_the_budget():
@@ -134,11 +134,20 @@ def test_a_reload_does_not_refill_the_budget():
     assert budget.left(1e9) == 36
 
 
-def test_slow_starts_do_not_leave_the_whole_budget_to_node_sessions(monkeypatch):
-    monkeypatch.setattr("tests.simulation.cluster.START_UP", 55.0)
-    cluster = Cluster(4, devices=2, together=True)
+def test_slow_starts_do_not_leave_the_whole_budget_to_node_sessions():
+    cluster = Cluster(4, devices=2, together=True, start_up=55)
     cluster.run(20)
     before = [node.agent.counters.runs.copy() for node in cluster.nodes.values()]
     cluster.run(40)
     for node, runs in zip(cluster.nodes.values(), before, strict=True):
         assert {scope for _, scope, _ in node.agent.counters.runs - runs} == {"node", "pair"}
+
+
+def test_with_a_15_s_start_every_link_stays_fresh_and_nothing_is_starved():
+    cluster = Cluster(20, devices=1, start_up=15)
+    for _ in range(2):
+        cluster.run(86400 / INTERVAL)
+    for node in cluster.nodes.values():
+        oldest = min(contact.turn for contact in node.agent.roster.partners())
+        assert cluster.loop.now - oldest < node.agent.config.schedule.stale_after
+        assert not node.agent.counters.skips["pair", "budget"]

@@ -1,7 +1,7 @@
 """Simulated nodes. Each knows a list of addresses, and must learn the rest from messages."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.model.hardware import Device, Inventory
@@ -70,6 +70,11 @@ class Fault:
         return named == (self.node, self.device, self.peer)
 
 
+def _agreed(plan):
+    """What must be equal on both nodes, or their ranks would wait for each other."""
+    return replace(plan, thresholds=plan.thresholds is None)
+
+
 class SimulatedNode:
     """The `Runtime` of one agent."""
 
@@ -81,6 +86,8 @@ class SimulatedNode:
         self.address = f"{self.host}:{PORT}"
         self.free = self.up = True
         self.speed = 1.0
+        #: Called with each plan. If it returns an outcome, the session fails with that.
+        self.failure = lambda plan: None
         self.messages = self.sessions = self.pairings = 0
         self.warnings = []
         self.driving = self._due = self._loaded = False
@@ -107,8 +114,9 @@ class SimulatedNode:
         assert self.sessions == 1, f"{self.name} is in two sessions"
         # Both ends of a session see the same readings.
         outcome = channel and channel.other.session
+        assert not outcome or outcome[0] != plan.session or outcome[2] == _agreed(plan)
         if not outcome or outcome[0] != plan.session:
-            outcome = (plan.session, self.cluster.measure(plan))
+            outcome = (plan.session, self.cluster.measure(plan), _agreed(plan))
         if channel:
             channel.session = outcome
         await self.sleep(outcome[1].seconds)
@@ -194,9 +202,10 @@ class Cluster:
         weather=None,
         config=None,
         model=lambda index: "H100",
+        start_up=START_UP,
     ):
         self.loop, self.rng, self.weather = Loop(), random.Random(seed), weather
-        self.noise, self.halved = noise, halved
+        self.noise, self.halved, self.start_up = noise, halved, start_up
         self.faults, self.raised = [], []
         #: Called with each link reading, and the faults behind it.
         self.on_reading = None
@@ -255,12 +264,24 @@ class Cluster:
         return [self.nodes[name] for name in sorted(chosen)]
 
     def measure(self, plan):
+        """As the workers do it: suspect readings are taken again, for no second start."""
+        for name in dict.fromkeys(rank.node for rank in plan.ranks):
+            if name in self.nodes and (failure := self.nodes[name].failure(plan)):
+                return failure
+        outcome = self._measure(plan, self.start_up)
+        if suspects := list(filter(plan.is_suspect, outcome.measurements)):
+            again = self._measure(plan.retest(suspects), outcome.seconds)
+            readings = outcome.measurements + again.measurements
+            return replace(outcome, measurements=readings, seconds=again.seconds)
+        return outcome
+
+    def _measure(self, plan, seconds):
         ends = {rank.node for rank in plan.ranks}
         faults = [f for f in self.faults if f.node in ends or f.component == "zone"]
         base = BETWEEN if len(ends) == 2 else WITHIN
         base *= min(self.nodes[name].speed if name in self.nodes else 1 for name in ends)
         gauss, chance = self.rng.gauss, self.rng.random
-        readings, seconds = [], START_UP
+        readings = []
         for probe in plan.probes:
             links = [(plan.ranks[i], plan.ranks[j]) for i, j in plan.links(probe)]
             hit = [[f for f in faults if f.hits(src, dst, self.zones)] for src, dst in links]
@@ -282,4 +303,6 @@ class Cluster:
         self.readings += len(readings)
         names = tuple(probe.name for probe in plan.probes)
         result = "corrupt" if any(reading.value is None for reading in readings) else "success"
-        return Outcome(result, tuple(readings), names, seconds=seconds, init_seconds=1.0)
+        return Outcome(
+            result, tuple(readings), names, seconds=seconds, init_seconds=self.start_up / 2
+        )

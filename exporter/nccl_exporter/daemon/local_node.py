@@ -66,7 +66,7 @@ class LocalNode:
         if differs:
             await runtime.release()
         runtime.settings, runtime.inventory = settings, inventory
-        self.agent.configure(config, inventory, settings.probes_digest(inventory.backend))
+        self.agent.configure(config, inventory, settings.digests(inventory))
         if differs:
             await self.gate.watch(config.busy, inventory)
             self._describe(inventory)

@@ -82,7 +82,7 @@ class Daemon:
     async def _run_round(self) -> None:
         await self._refresh()
         await self._peering.discover()
-        await run_round(self._agent)
+        await run_round(self._agent, self.node.gate.requested)
 
     async def _refresh(self) -> None:
         """Devices and the zone label can change under a running daemon."""

@@ -1,7 +1,10 @@
 """A config together with all that it refers to, read and checked in one go."""
 
 import hashlib
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import yaml
 
@@ -9,10 +12,13 @@ from nccl_exporter.config.load import load_config
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
 from nccl_exporter.config.trace import check_trace
-from nccl_exporter.model.hardware import Backend
+from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.sessions import Digests
+from nccl_exporter.sessions.environment import shared_settings
 
 _HIDDEN = "<hidden>"
-_PLAIN_VARIABLES = ("NCCL_", "GLOO_", "TORCH_", "CUDA_", "FI_", "UCX_", "LD_")
+_NETWORK_VARIABLES = ("NCCL_", "GLOO_", "FI_", "UCX_")
+_PLAIN_VARIABLES = (*_NETWORK_VARIABLES, "TORCH_", "CUDA_", "LD_")
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASS", "KEY", "AUTH", "CRED")
 
 
@@ -23,13 +29,20 @@ class Settings:
     #: A digest of each trace's steps, by its path.
     traces: dict[str, str]
 
-    def probes_digest(self, backend: Backend) -> str:
-        """A digest of the pair probes. Equal traces may lie at different paths."""
-        probes = sorted(
+    def digests(self, inventory: Inventory) -> Digests:
+        """Equal traces may lie at different paths, so it is their steps that count."""
+        backend = inventory.backend
+        probes = [
             (p.name, p.kind, p.sizes, p.duration, p.all_pairs, self.traces.get(p.trace, ""))
             for p in self.config.probes_for(backend, "pair")
+        ]
+        env = {**inventory.nccl_conf, **os.environ, **self.config.env}
+        tuning = [each for each in env.items() if each[0].startswith(_NETWORK_VARIABLES)]
+        return Digests(
+            _digest(probes),
+            _digest(shared_settings(env).items() if backend == "nccl" else ()),
+            _digest([*tuning, ("", backend, *self.config.interfaces)]),
         )
-        return hashlib.sha256(repr(probes).encode()).hexdigest()[:32]
 
     def in_zone(self, zone: str) -> "Settings":
         return replace(self, config=self.config.model_copy(update={"zone": zone}))
@@ -41,6 +54,10 @@ class Settings:
             if not name.startswith(_PLAIN_VARIABLES) or any(w in name for w in _SECRET_WORDS):
                 shown["env"][name] = _HIDDEN
         return yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
+
+
+def _digest(items: Iterable[tuple[Any, ...]]) -> str:
+    return hashlib.sha256(repr(sorted(items)).encode()).hexdigest()[:32]
 
 
 def load_settings(path: str | None) -> Settings:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import log
+from math import inf, log
 from statistics import median, median_high
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass, Reference
+from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass, Limits
 from nccl_exporter.diagnosis.suspicion import GOOD, Comparison
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
+from nccl_exporter.model.sessions import threshold_key
 
 _MOST_BASELINES = 8192
 #: For latency, and where the CPU's other work sets the speed: loopback, and gloo's collectives.
@@ -70,6 +71,8 @@ class Baselines:
     def __init__(self, min_tolerance: float) -> None:
         self.min_tolerance = min_tolerance
         self.classes: defaultdict[str, ComparisonClass] = defaultdict(ComparisonClass)
+        #: By `threshold_key`, the mildest of the limits that the latest such readings were held to.
+        self.thresholds: dict[str, float] = {}
 
     def levels(self) -> dict[str, float]:
         return {
@@ -92,6 +95,7 @@ class Baselines:
         by_class: dict[str, list[list[Measurement]]] = {}
         for group in groups.values():
             by_class.setdefault(conditions.class_of(group[0]), []).append(group)
+        mildest: dict[str, float] = {}
         for name, members in by_class.items():
             each = self.classes[name]
             scale = _Scale.of(members[0][0].series, conditions)
@@ -111,9 +115,12 @@ class Baselines:
             for group in members:
                 unfloored = scale.inverse or (group[0].pilot and not group[-1].stands_in)
                 floor = 0.0 if unfloored else conditions.floors.get(group[0].probe, 0.0)
-                yield ComparedSeries(
-                    *_compare(group, each, reference, scale, least, floor, now), name
-                )
+                baseline = each.members[group[0].series]
+                baseline.seen, limits = now, baseline.limits(reference, least, floor)
+                key = threshold_key(group[0].series)
+                if 0 < limits.slow < mildest.get(key, inf) and not group[0].pilot:
+                    mildest[key], self.thresholds[key] = limits.slow, scale.value(limits.slow)
+                yield ComparedSeries(*_compare(group, each, limits, scale), name)
 
     def prune(self, unused_since: float) -> None:
         seen = sorted(b.seen for each in self.classes.values() for b in each.members.values())
@@ -155,18 +162,10 @@ class _Scale(NamedTuple):
 
 
 def _compare(
-    group: list[Measurement],
-    each: ComparisonClass,
-    reference: Reference,
-    scale: _Scale,
-    least: float,
-    floor: float,
-    now: float,
+    group: list[Measurement], each: ComparisonClass, limits: Limits, scale: _Scale
 ) -> tuple[Measurement, list[Comparison], float | None, bool]:
     last = group[-1]
     baseline = each.members[last.series]
-    baseline.seen = now
-    limits = baseline.limits(reference, least, floor)
     values = [reading.value or 0.0 for reading in group]
     typical = values[0] if len(values) == 1 else median(values)
     expected = scale.value(limits.expected) if limits.expected else None

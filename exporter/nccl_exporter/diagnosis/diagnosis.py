@@ -1,6 +1,6 @@
 """Turns a node's readings, its checks and its partners' evidence into findings and retests."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nccl_exporter.diagnosis import intra_node, retest
@@ -49,17 +49,27 @@ class Diagnosis:
             ends.setdefault(link.end, []).append(link)
         return ends
 
+    def _rerouted(self) -> bool:
+        return any("unreachable" in REASONS[each.reason].explains for each in self.findings)
+
+    def broken_devices(self) -> set[str]:
+        """The devices that can talk to no other, whose rails therefore cannot be measured."""
+        return {
+            f.device for f in self.findings if (f.component, f.reason) == ("device", "unreachable")
+        }
+
     def add_evidence(self, peer: str, evidence: PeerEvidence, now: float) -> None:
         self.localization.evidence[peer] = (evidence, now)
 
     def evidence(self, listener: str, now: float) -> PeerEvidence:
-        localization = self.localization
+        localization, broken = self.localization, sorted(self.broken_devices())
+        ends = [LinkEnd("unreachable", device, way) for device in broken for way in (True, False)]
         return PeerEvidence(
             self.baselines.levels(),
-            tuple(end for end, fault in localization.located.items() if not fault.zone),
+            (*ends, *(end for end, fault in localization.located.items() if not fault.zone)),
             tuple(end for end, fault in localization.located.items() if fault.zone),
             tuple(localization.normal_readings(listener, self.suspicions.values(), now)),
-            bool(self._within()),
+            bool(self._within()) or self._rerouted(),
             localization.other_zones(),
         )
 
@@ -103,6 +113,14 @@ class Diagnosis:
         for link, probe in links.items():
             series = Series("bandwidth", link.backend, *link[:4])
             self._add("unreachable", Measurement(series, None, probe), [BAD], False, now)
+
+    def observe_devices(self, devices: Iterable[str], failed: bool, probe: str, now: float) -> None:
+        """Takes devices on which CUDA failed, or worked."""
+        for device in devices if failed or self.suspicions else ():
+            series = Series("bandwidth", "", self.node, "", self.node, device, op=intra_node.CUDA)
+            self._add(
+                "unreachable", Measurement(series, None, probe), [Comparison(failed)], False, now
+            )
 
     def _add(
         self,
@@ -161,32 +179,38 @@ class Diagnosis:
     def _collective_explained(self, collective: Suspicion) -> bool:
         """Whether a smaller part is the cause.
 
-        An unconfirmed suspicion explains no confirmed one, and slowness explains no wrong data.
+        An unconfirmed suspicion explains no finding, and slowness explains no wrong data.
         """
         peer, corrupt = collective.peer, collective.end.reason == "corrupt"
         causes = [
             other.end
             for other in self.suspicions.values()
             if other.peer in (self.node, peer) and (other.end.device or other.peer != peer)
-            if other.confirmed or not collective.confirmed
+            if other.confirmed or not collective.finding
         ]
         if peer != self.node:
             theirs = self.localization.evidence_from(peer)
             located = (*self.localization.located, *theirs.own_faults, *theirs.zone_faults)
             causes += [end for end in located if end.device]
-            if theirs.impaired and not collective.confirmed and not corrupt:
+            if (theirs.impaired or self._rerouted()) and not collective.finding and not corrupt:
                 return True
         return any(not corrupt or end.reason == "corrupt" for end in causes)
 
     def update_findings(
-        self, devices: int, checks: Sequence[CheckResult], sockets_intended: bool, now: float
+        self, devices: int, checks: Sequence[CheckResult], sockets_intended: bool, now: float, busy: Collection[str] = ()
     ) -> None:
+        lent = set(busy) - {each.device for each in self.findings if each.reason == "port_down"}
         localization, zone = self.localization, self.localization.zone
         self.drop(self._explained)
+        if broken := {("unreachable", device) for device in self.broken_devices()}:
+            self.drop(lambda each: each.peer != self.node and each.end[:2] in broken)
+            localization.located = {
+                k: f for k, f in localization.located.items() if k[:2] not in broken
+            }
         if [end for end, links in self._by_end().items() if localization.locate(end, links, now)]:
             self.drop(self._explained)
         found = [
-            *self.paths.findings(self.node, zone, checks, sockets_intended),
+            *self.paths.findings(self.node, zone, checks, sockets_intended, lent),
             *intra_node.findings(self.node, zone, devices, self._within()),
             *localization.findings(self._between(), devices, now),
         ]

@@ -11,6 +11,8 @@ from nccl_exporter.model.findings import Finding
 
 #: The share of a node's links, or of its rails, that makes the node itself the culprit.
 MOST = 0.75
+#: The `op` of a suspicion about a device on which CUDA itself fails.
+CUDA = "cuda"
 
 
 def _devices(link: Suspicion) -> set[str]:
@@ -68,7 +70,8 @@ def findings(node: str, zone: str, devices: int, suspicions: list[Suspicion]) ->
         end = each.end
         if end.op and end.device:
             finding = Finding(node, zone, "device", end.reason, end.device)
-            each.name(finding, f"{node} {end.device} {symptom(each, 'host memory')}")
+            other = "any device, as CUDA fails on it" if end.op == CUDA else "host memory"
+            each.name(finding, f"{node} {end.device} {symptom(each, other)}")
         elif end.op:
             finding = Finding(node, zone, "node", end.reason)
             each.name(finding, f"{node} {symptom(each, 'its own devices')}")

@@ -3,16 +3,17 @@
 A node judges only its own half of a path, so a borrowed NIC is reported where it was borrowed.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import rail
 from nccl_exporter.model.findings import CheckResult, Finding
 from nccl_exporter.model.readings import Link, Path
 
 _RANK = {"p2p": 3, "shm": 2, "ib": 1, "roce": 1, "efa": 1, "net": 1, "socket": 0}
 _RDMA = ("ib", "roce", "efa", "net")
-_MOST_ROUTES = 2048
+_MOST_PATHS = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,91 +30,141 @@ class HalfPath:
         through = f" through {self.nic}" if self.nic else ""
         return f"{self.transport}{through}{' with GPUDirect' if self.gpudirect else ''}"
 
-    def worse_than(self, usual: "HalfPath") -> bool:
-        # Stored state may hold NVLink as a rail's usual route.
-        if usual.transport == "p2p" and not usual.source:
-            return False
-        if _RANK[self.transport] != _RANK[usual.transport]:
-            return _RANK[self.transport] < _RANK[usual.transport]
-        return self.nic != usual.nic or usual.gpudirect > self.gpudirect
+    @property
+    def cards(self) -> set[str]:
+        return _cards(self.nic.replace(",", "+").split("+"))
+
+
+def _cards(nics: Iterable[str]) -> set[str]:
+    """The NICs' names without their ports, which some plugins leave out."""
+    return {nic.partition(":")[0] for nic in nics if nic}
+
+
+def _halves(node: str, paths: Mapping[Link, Path]) -> dict[Link, HalfPath]:
+    """Leaves out NVLink between nodes, which reaches only some partners and so is no norm."""
+    return {
+        link: HalfPath(
+            link.dst_device if link.dst_node == node else link.src_device,
+            link.src_device if link.src_node == link.dst_node else "",
+            path.transport,
+            path.dst_nic if link.dst_node == node else path.src_nic,
+            path.gpudirect,
+        )
+        for link, path in paths.items()
+        if link.backend == "nccl" and path.transport in _RANK
+        if path.transport != "p2p" or link.src_node == link.dst_node
+    }
+
+
+def _used_by_others(path: HalfPath, session: Iterable[HalfPath]) -> set[str]:
+    return {card for each in session if each.device != path.device for card in each.cards}
+
+
+def _is_worse(path: HalfPath, usual: HalfPath, own: set[str], others: set[str]) -> bool:
+    """`own` are the NICs of the path's rail, and `others` those that the other rails use."""
+    # Stored state may hold NVLink as a rail's usual path.
+    if usual.transport == "p2p" and not usual.source:
+        return False
+    if _RANK[path.transport] != _RANK[usual.transport]:
+        return _RANK[path.transport] < _RANK[usual.transport]
+    lost = usual.cards - path.cards
+    back_on_own = not lost & own and own & path.cards if own else lost <= others and not path.cards & others
+    return (bool(lost) and not back_on_own) or usual.gpudirect > path.gpudirect
 
 
 @dataclass(slots=True)
 class PathHistory:
     #: By link end and the session's devices, since NCCL's choice of NIC depends on who takes part.
     usual: dict[str, HalfPath] = field(default_factory=dict)
-    #: The usual route and the present one, by link end.
+    #: The usual path and the present one, by link end.
     changed: dict[str, tuple[HalfPath, HalfPath]] = field(default_factory=dict)
     on_sockets: list[str] = field(default_factory=list)
 
-    def observe(self, node: str, devices: str, paths: Mapping[Link, Path]) -> None:
-        for link, path in paths.items():
-            if link.backend != "nccl" or path.transport not in _RANK:
-                continue
-            # NVLink reaches only the partners in this rack, so it is no norm for the next one.
-            if path.transport == "p2p" and link.src_node != link.dst_node:
-                continue
-            inbound = link.dst_node == node
-            route = HalfPath(
-                link.dst_device if inbound else link.src_device,
-                link.src_device if link.src_node == link.dst_node else "",
-                path.transport,
-                path.dst_nic if inbound else path.src_nic,
-                path.gpudirect,
-            )
-            self._compare(f"{route.device} {route.source or inbound}", devices, route)
-            if not route.source:
-                others = [device for device in self.on_sockets if device != route.device]
-                self.on_sockets = others + [route.device] * (route.transport == "socket")
-
-    def _compare(self, end: str, devices: str, route: HalfPath) -> None:
-        if end in self.changed and not route.worse_than(self.changed[end][0]):
-            del self.changed[end]
-        key = f"{end} {devices}"
-        if key in self.usual and route.worse_than(self.usual[key]):
-            self.changed[end] = (self.usual[key], route)
-        elif end not in self.changed and (key in self.usual or len(self.usual) < _MOST_ROUTES):
-            self.usual[key] = route
+    def observe(
+        self,
+        node: str,
+        devices: str,
+        paths: Mapping[Link, Path],
+        partners: Mapping[Link, Path],
+        own_nics: Mapping[str, Sequence[str]],
+    ) -> None:
+        """Takes this node's halves of a session's paths, and its partner's halves."""
+        ours = _halves(node, paths)
+        peer = next((end for link in ours for end in link[0:3:2] if end != node), node)
+        theirs = _halves(peer, partners)
+        for link, path in ours.items():
+            end = f"{path.device} {path.source or link.dst_node == node}"
+            key, nics = f"{end} {devices}", own_nics.get(path.device, ())
+            own, others = _cards(nics), _used_by_others(path, ours.values())
+            # What the PCIe tree offers is expected from the start, unless the partner goes without
+            # it too: then the fleet may be cabled, or set up, that way on purpose.
+            if own and path.transport in ("ib", "roce") and (other := theirs.get(link)):
+                borrows = not own & (path.cards | others)
+                if borrows and not other.cards & _used_by_others(other, theirs.values()):
+                    # Of an adapter's two ports, the one that the partner uses is the cabled one.
+                    cabled = [nic for nic in nics if _cards([nic]) <= other.cards] or nics
+                    self.usual[key] = replace(path, nic="+".join(cabled))
+                elif own & path.cards and other.gpudirect > path.gpudirect:
+                    self.usual[key] = replace(path, gpudirect=True)
+            if end in self.changed and not _is_worse(path, self.changed[end][0], own, others):
+                del self.changed[end]
+            if key in self.usual and _is_worse(path, self.usual[key], own, others):
+                self.changed[end] = (self.usual[key], path)
+            elif end not in self.changed and (key in self.usual or len(self.usual) < _MOST_PATHS):
+                self.usual[key] = path
+            if not path.source:
+                rest = [device for device in self.on_sockets if device != path.device]
+                self.on_sockets = rest + [path.device] * (path.transport == "socket")
 
     def forget_rails(self) -> None:
-        self.usual = {key: route for key, route in self.usual.items() if route.source}
+        self.usual = {key: path for key, path in self.usual.items() if path.source}
         self.changed = {end: pair for end, pair in self.changed.items() if pair[0].source}
         self.on_sockets = []
 
     def findings(
-        self, node: str, zone: str, checks: Sequence[CheckResult], sockets_intended: bool
+        self, node: str, zone: str, checks: Sequence[CheckResult], sockets_intended: bool, lent: Collection[str] = ()
     ) -> list[Finding]:
+        """A tenant of the `lent` devices may have their RoCE ports, which then read as down."""
         used = {
-            (route.device, nic)
-            for route in self.usual.values()
-            if route.transport in _RDMA
-            for nic in route.nic.replace(",", "+").split("+")
+            (path.device, nic)
+            for path in self.usual.values()
+            if path.transport in _RDMA and not (path.transport == "roce" and path.device in lent)
+            for nic in path.nic.replace(",", "+").split("+")
         }
         found = [
             Finding(
                 *(node, zone, "nic", result.reason, device, nic),
-                evidence=f"{node} port {nic}, which {rail(device)} was using, {result.fault}",
+                evidence=f"{node} port {nic}, which {rail(device)} needs, {result.fault}",
             )
             for device, nic in sorted(used)
             for result in _failed(checks, nic)
         ]
+        # A port's fault accounts for its rail's detour, which must not outlast the repair.
+        faulty = {finding.device for finding in found}
+        self.changed = {
+            k: p for k, p in self.changed.items() if p[0].source or p[0].device not in faulty
+        }
+        self.on_sockets = [device for device in self.on_sockets if device not in faulty]
+        rails = {now.device: (usual, now) for usual, now in self.changed.values() if not now.source}
         active = [each.port for each in checks if each.reason == "port_down" and not each.fault]
-        fallback = bool(self.on_sockets and active) and not sockets_intended
-        if fallback:
+        if self.on_sockets and active and not sockets_intended:
             evidence = f"{node} sends over TCP sockets although its RDMA port {active[0]} is active"
             found.append(Finding(node, zone, "node", "transport_fallback", evidence=evidence))
-        explained = self.on_sockets if fallback else ()
-        changes = [pair for pair in self.changed.values() if pair[0].source]
-        found += _within(node, zone, changes)
-        found += [
+            rails = {
+                device: pair for device, pair in rails.items() if device not in self.on_sockets
+            }
+        found += _within(node, zone, [pair for pair in self.changed.values() if pair[0].source])
+        changes = [
             Finding(
-                *(node, zone, "nic", "path_changed", now.device, usual.nic),
-                evidence=f"{node} {rail(now.device)} uses {now}, and used {usual} before",
+                *(node, zone, "nic", "path_changed", device, usual.nic),
+                evidence=f"{node} {rail(device)} uses {now}, in place of {usual}",
             )
-            for usual, now in self.changed.values()
-            if not now.source and now.device not in explained
+            for device, (usual, now) in rails.items()
         ]
-        return found
+        if len(changes) >= max(2, MOST * len({device for device, _ in used})):
+            evidence = f"{changes[0].evidence}, and {len(changes) - 1} more rails are alike"
+            changes = [Finding(node, zone, "node", "path_changed", evidence=evidence)]
+        return found + changes
 
 
 def _failed(checks: Sequence[CheckResult], nic: str) -> list[CheckResult]:
@@ -128,7 +179,7 @@ def _within(node: str, zone: str, changes: list[tuple[HalfPath, HalfPath]]) -> l
     if not changes:
         return []
     usual, now = changes[0]
-    common = set.intersection(*({route.device, route.source} for route, _ in changes))
+    common = set.intersection(*({path.device, path.source} for path, _ in changes))
     what = f"uses {now} on {len(changes)} of the links within the node, and used {usual} before"
     if len(common) == 2:
         finding = Finding(

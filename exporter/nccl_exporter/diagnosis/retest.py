@@ -37,17 +37,18 @@ class RetestRequest(NamedTuple):
     peers: tuple[str, ...]
     #: When the latest of the suspicions behind it was opened.
     since: float
-    #: Empty means all of them.
+    #: The suspected devices. Empty means all of them.
     devices: frozenset[str] = frozenset()
     probes: frozenset[str] = frozenset()
-    #: These devices cannot talk, so they get a session of their own, or they would hide others.
+    #: They cannot talk, so they are measured by themselves, or they would hide others. Otherwise
+    #: the whole group takes part, because with fewer devices NCCL may choose another path.
     apart: bool = False
 
     @classmethod
     def of(cls, suspicion: Suspicion, purpose: Purpose, *peers: str) -> "RetestRequest":
         end = suspicion.end
         devices = frozenset([end.device, suspicion.peer_device] if end.device else []) - {""}
-        apart = end.reason == "unreachable" and not peers
+        apart = end.reason == "unreachable"
         return cls(purpose, peers, suspicion.since, devices, frozenset([suspicion.probe]), apart)
 
     @property
@@ -59,7 +60,7 @@ def merge(requests: Iterable[RetestRequest]) -> list[RetestRequest]:
     """Joins the requests that one session can serve, and puts the most urgent first."""
     merged: dict[object, RetestRequest] = {}
     for request in requests:
-        key = (request.purpose, request.peers, request.apart and request.devices)
+        key = (request.purpose, request.apart, request.peers or (request.apart and request.devices))
         known = merged.get(key, request)
         merged[key] = request._replace(
             since=max(request.since, known.since),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import permutations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nccl_exporter.model.hardware import Backend
 from nccl_exporter.model.kinds import KINDS
@@ -18,6 +18,16 @@ BROKEN: tuple[Result, ...] = ("timeout", "error")
 PROTOCOL = 2
 #: How often a suspect reading is taken again.
 RETESTS = 3
+
+
+class Digests(NamedTuple):
+    """Hashes of a node's settings, to compare with a peer's."""
+
+    #: The pair probes, and the NCCL variables, that must be equal on both nodes.
+    probes: str = ""
+    shared: str = ""
+    #: All the interfaces and variables that decide whether a session can work.
+    setup: str = "default"
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,10 +111,8 @@ class Plan:
 
 
 def threshold_key(series: Series) -> str:
-    """Names a series without its nodes, so that one threshold serves for every partner."""
-    within = series.src_node == series.dst_node
-    what = f"{series.quantity} {series.op} {series.size}"
-    return f"{what} {series.src_device} {series.dst_device} {within}"
+    """Names a series without its ends, so that one threshold serves for every link and partner."""
+    return f"{series.quantity} {series.op} {series.size} {series.src_node == series.dst_node}"
 
 
 @dataclass(frozen=True, slots=True)

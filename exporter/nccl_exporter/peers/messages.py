@@ -33,9 +33,11 @@ Decline = Literal[
     "backend_differs",
     "version_differs",
     "probes_differ",
+    "settings_differ",
 ]
 ORDINARY = ("busy", "in_session", "budget", "paused", "unreachable")
 
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Age = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 #: A reason, a device, whether it is inbound, a size and an operation.
 End = tuple[str, str, bool, int, str]
@@ -97,6 +99,10 @@ class Proposal:
     #: A digest of all the caller's pair probes.
     probes: Name
     devices: Names
+    #: A digest of the NCCL variables that must be equal on both nodes. From protocol 2 on.
+    settings: Name = ""
+    #: A retest, or a round that an operator waits for, which may use the budget's reserve.
+    urgent: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +144,10 @@ class Start:
 class Ready:
     version: Name
     decline: AnyDecline = None
+    #: From protocol 2 on: the sender's limits, and its pair probes as they are now.
+    init_timeout: Seconds | None = None
+    timeout: Seconds | None = None
+    probes: Name = ""
     type: Literal["ready"] = "ready"
 
 
@@ -158,6 +168,11 @@ class SessionReport:
     hardware: dict[Name, Annotated[str, Field(max_length=1000)]] = field(default_factory=dict)
     #: The free devices, if a tenant has the others.
     partial: Names = ()
+    #: From protocol 2 on: what decides whether a failure counts. See `diagnosis.setup`.
+    network_error: bool = False
+    setup: Name = ""
+    setup_worked: bool = False
+    works_beside: bool = False
     type: Literal["report"] = "report"
 
 

@@ -5,9 +5,10 @@ from random import Random
 
 from nccl_exporter.config.schema import HOST_PROBE, Config
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
+from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.model.findings import Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
-from nccl_exporter.model.sessions import PROTOCOL, Probe, Scope
+from nccl_exporter.model.sessions import PROTOCOL, Digests, Probe, Scope
 from nccl_exporter.peers.evidence import from_wire, to_wire
 from nccl_exporter.peers.messages import Evidence, PeerInfo
 from nccl_exporter.peers.roster import Roster
@@ -21,7 +22,7 @@ from nccl_exporter.rounds.session_lock import SessionLock
 class Agent:
     def __init__(self, runtime: Runtime, config: Config, inventory: Inventory, rng: Random) -> None:
         self.runtime, self.rng, self.node = runtime, rng, config.node
-        self.boot, self.port = self.new_id(), 0
+        self.boot, self.port, self.started = self.new_id(), 0, runtime.now()
         self.lock = SessionLock(self.node)
         self.counters = Counters()
         self.results = Results(self.node)
@@ -30,15 +31,15 @@ class Agent:
         self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
         #: When the last routine node session ended, and whether it failed.
         self.node_turn, self.node_failed = 0.0, False
-        #: Whether the last round ended with the budget spent.
-        self.overdrawn = False
         #: How often each retest has been tried in this round.
         self.tries: Counter[object] = Counter()
-        self.configure(config, inventory)
+        self.setup = Setup("")
+        self.configure(config, inventory, Digests())
 
-    def configure(self, config: Config, inventory: Inventory, probes_digest: str = "") -> None:
-        """`probes_digest` stands for the pair probes, which a partner must share."""
-        self.config, self.inventory, self.probes_digest = config, inventory, probes_digest
+    def configure(self, config: Config, inventory: Inventory, digests: Digests) -> None:
+        self.config, self.inventory, self.digests = config, inventory, digests
+        if digests.setup != self.setup.digest:
+            self.setup = Setup(digests.setup)
         self.devices = tuple(device.name for device in inventory.devices)
         self.probes: dict[Scope, tuple[Probe, ...]] = {
             "node": config.probes_for(inventory.backend, "node"),
@@ -60,7 +61,8 @@ class Agent:
     def rails(self, backend: Backend, access: Access) -> tuple[str, ...]:
         """The devices that a pair session on `backend` may use."""
         if backend != HOST:
-            return access.devices
+            broken = self.diagnosis.broken_devices()
+            return tuple(device for device in access.devices if device not in broken)
         count = len(self.config.interfaces) or 1
         return tuple(f"cpu{index}" for index in range(count if access.host else 0))
 
@@ -74,8 +76,27 @@ class Agent:
             return schedule.init_timeout
         return min(schedule.init_timeout, max(schedule.timeout, 3 * slowest))
 
-    def in_budget(self) -> bool:
-        return self.budget.left(self.runtime.now()) > 0
+    def thresholds(self, backend: Backend, repeats: int) -> dict[str, float] | None:
+        """NCCL is slow to start and picks paths by the group, so its workers retest at once."""
+        return self.diagnosis.baselines.thresholds if backend == "nccl" and repeats == 1 else None
+
+    def pair_turn(self) -> float:
+        """When the last routine pair session ended."""
+        return max((contact.turn for contact in self.roster.contacts.values()), default=0.0)
+
+    def over_budget(self, scope: Scope, urgent: bool) -> str:
+        """Returns `budget` or `paced` if a session may not start now, and "" if it may.
+
+        A routine one leaves the reserve to retests, and enough for the other scope if that has
+        waited longer.
+        """
+        now = self.runtime.now()
+        if self.budget.left(now) <= 0:
+            return "budget"
+        node_first = bool(self.probes["node"]) and self.node_turn < self.pair_turn()
+        pair_first = self.config.peers.enabled and self.pair_turn() < self.node_turn
+        second = node_first if scope == "pair" else pair_first
+        return "" if urgent or self.budget.above_reserve(now, second) else "paced"
 
     async def wait(self, sessions: float) -> None:
         """Sleeps for as long as that many sessions take."""
@@ -97,7 +118,8 @@ class Agent:
         # Before the first lookup, nobody knows that there is no third node.
         diagnosis.localization.has_third = len(peers) > 1 or self.roster.known() != 1
         intended = self.config.health.sockets_intended
-        diagnosis.update_findings(len(self.devices), runtime.checks(), intended, runtime.now())
+        busy = set(self.devices).difference(runtime.access().devices)
+        diagnosis.update_findings(len(self.devices), runtime.checks(), intended, runtime.now(), busy)
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
 
@@ -108,7 +130,7 @@ class Agent:
             latest.value is not None and series.backend != HOST
             for series, latest in self.results.values.items()
         )
-        in_doubt = self.node_failed or self.diagnosis.undecided()
+        in_doubt = self.node_failed or self.setup.problems or self.diagnosis.undecided()
         return "healthy" if measured and self.devices and not in_doubt else "unknown"
 
     def reset(self) -> int:

@@ -4,6 +4,8 @@ from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.model.token_bucket import TokenBucket
 
 _HOUR = 3600.0
+#: Sessions that are kept for retests, up to a share of the bucket.
+_RESERVE, _LARGEST_RESERVE = 3, 0.7
 
 
 class Budget:
@@ -17,6 +19,12 @@ class Budget:
 
     def left(self, now: float) -> float:
         return self._bucket.left(now)
+
+    def above_reserve(self, now: float, extra_sessions: int = 0) -> bool:
+        """Whether it is full, or holds the reserve for retests and that many sessions more."""
+        reserve = min(_RESERVE * self.session_seconds, _LARGEST_RESERVE * self._bucket.capacity)
+        wanted = reserve + extra_sessions * self.session_seconds
+        return self.left(now) >= min(wanted, self._bucket.capacity)
 
     def spend(self, seconds: float, now: float) -> None:
         if self._bucket.rate < 1:

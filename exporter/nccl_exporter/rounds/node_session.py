@@ -1,23 +1,21 @@
 """Sessions among the devices of one node."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from nccl_exporter.diagnosis.retest import RetestRequest
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Endpoint
-from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Probe, Result
+from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Probe
 from nccl_exporter.peers.messages import Evidence
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.recording import make_report, record_session
 
 
 async def node_session(
-    agent: Agent,
-    wanted: Collection[str] = (),
-    probe_names: Collection[str] = (),
-    repeats: int = 1,
+    agent: Agent, retest: RetestRequest | None = None, urgent: bool = False
 ) -> None:
-    """Measures the free devices. A retest names its probes, and perhaps the devices it wants."""
-    probes = tuple(p for p in agent.probes["node"] if not probe_names or p.name in probe_names)
+    """Measures the free devices, with every probe or with those of a retest."""
+    probes = tuple(p for p in agent.probes["node"] if not retest or p.name in retest.probes)
     if not probes:
         return
     claim = object()
@@ -25,18 +23,21 @@ async def node_session(
         await agent.wait(0.1)
     try:
         access = await agent.runtime.look()
-        if access.devices and not agent.in_budget():
-            agent.skip("node", "budget")
-        elif not access.devices:
-            agent.skip("node", access.reason)
-        else:
-            dead = () if wanted else agent.diagnosis.dead_devices(agent.node)
-            devices = [
-                d for d in access.devices if d in (wanted or access.devices) and d not in dead
-            ]
-            result = await _run(agent, devices, probes, repeats, extra=bool(probe_names))
-            if result in BROKEN and len(devices) > 2:
-                await _retry_in_pairs(agent, devices, probes)
+        if reason := agent.over_budget("node", urgent) if access.devices else access.reason:
+            agent.skip("node", reason)
+            return
+        dead = agent.diagnosis.dead_devices(agent.node)
+        devices = [device for device in access.devices if device not in dead]
+        if retest and retest.apart:
+            # A single suspect needs a sound device to talk to.
+            pair = [*retest.devices, *(d for d in devices if d not in retest.devices)][:2]
+            devices = [device for device in access.devices if device in pair]
+        outcome = await _run(agent, devices, probes, retest.repeats if retest else 1, bool(retest))
+        while outcome and outcome.failed_devices:
+            devices = [device for device in devices if device not in outcome.failed_devices]
+            outcome = await _run(agent, devices, probes, 1, extra=True)
+        if outcome and outcome.result in BROKEN and len(devices) > 2:
+            await _retry_in_pairs(agent, devices, probes)
     finally:
         agent.lock.release(claim)
 
@@ -49,16 +50,16 @@ async def _retry_in_pairs(agent: Agent, devices: list[str], probes: tuple[Probe,
     for index in [*range(0, len(ring), 2), *range(1, len(ring), 2)]:
         if index % 2 == 0 or ring[index] & failed:
             pair = [device for device in devices if device in ring[index]]
-            result = await _run(agent, pair, p2p, 1, extra=True)
-            if result in (None, "preempted"):
+            outcome = await _run(agent, pair, p2p, 1, extra=True)
+            if not outcome or outcome.result == "preempted":
                 return
-            if result != "success":
+            if outcome.result != "success":
                 failed |= ring[index]
 
 
 async def _run(
     agent: Agent, devices: Sequence[str], probes: tuple[Probe, ...], repeats: int, extra: bool
-) -> Result | None:
+) -> Outcome | None:
     """Returns None if no workers were started."""
     runtime = agent.runtime
     probes = tuple(probe for probe in probes if len(devices) >= KINDS[probe.kind].min_ranks)
@@ -66,17 +67,25 @@ async def _run(
         return None
     ranks = tuple(Endpoint(agent.node, device) for device in devices)
     limits = agent.init_timeout(extra), agent.config.schedule.timeout
-    plan = Plan(agent.new_id(), agent.inventory.backend, ranks, probes, *limits, repeats)
+    backend, thresholds = (
+        agent.inventory.backend,
+        agent.thresholds(agent.inventory.backend, repeats),
+    )
+    plan = Plan(agent.new_id(), backend, ranks, probes, *limits, repeats, thresholds=thresholds)
     problem = await runtime.prepare()
     # Loading torch takes seconds, in which a tenant may have come.
     access = await runtime.look()
     if not set(devices) <= set(access.devices):
         agent.skip("node", access.reason or "no_devices")
         return None
-    outcome = Outcome("error", error=problem) if problem else await runtime.run(plan, None)
+    outcome = (
+        Outcome("error", problem="workers_fail", error=problem)
+        if problem
+        else await runtime.run(plan, None)
+    )
     if not extra and outcome.result != "preempted":
         agent.node_turn, agent.node_failed = runtime.now(), outcome.result != "success"
     record_session(
-        agent, plan, outcome, {agent.node: make_report(agent, plan, outcome, Evidence())}
+        agent, plan, outcome, {agent.node: make_report(agent, plan, outcome, Evidence(), not extra)}
     )
-    return None if problem else outcome.result
+    return None if problem else outcome

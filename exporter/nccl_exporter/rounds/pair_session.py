@@ -31,6 +31,8 @@ class SessionRequest(NamedTuple):
 
     backend: Backend
     devices: tuple[str, ...]
+    #: It may use the budget's reserve.
+    urgent: bool
     probes: frozenset[str] | None = None
     repeats: int = 1
 
@@ -53,7 +55,9 @@ async def call(
     runtime, roster = agent.runtime, agent.roster
     proposal = None
     if request:
-        proposal = Proposal(request.backend, runtime.version, agent.probes_digest, request.devices)
+        backend, devices, urgent, *_ = request
+        probes, shared_settings, _ = agent.digests
+        proposal = Proposal(backend, runtime.version, probes, devices, shared_settings, urgent)
     channel, claim = None, object()
     try:
         try:
@@ -80,7 +84,7 @@ async def call(
             return declined(agent, reply.decline, "caller", peer.node)
         if not agent.lock.take(claim, peer.node):
             return "in_session"
-        if not agent.in_budget():
+        if agent.over_budget("pair", request.urgent):
             return "budget"
         shared = tuple(device for device in request.devices if device in reply.devices)
         session = _PairSession(agent, channel, peer, address, request.backend, leading=True)
@@ -123,13 +127,15 @@ def _objection(agent: Agent, proposal: Proposal | None, devices: tuple[str, ...]
     if proposal and proposal.backend != HOST:
         if proposal.backend != agent.inventory.backend:
             return "backend_differs"
-        if proposal.probes != agent.probes_digest:
+        if proposal.probes != agent.digests.probes:
             return "probes_differ"
+        if proposal.settings not in ("", agent.digests.shared):
+            return "settings_differ"
     if len({agent.runtime.version, proposal.version if proposal else ""} - {""}) > 1:
         return "version_differs"
     if not devices:
         return _unavailable(agent.runtime.access())
-    if not agent.in_budget():
+    if agent.over_budget("pair", not proposal or proposal.urgent):
         return "budget"
     return None if agent.lock.free else "in_session"
 
@@ -220,7 +226,9 @@ class _PairSession:
         outcome = await agent.runtime.run(plan, channel)
         if not start.extra:
             contact.turn = agent.runtime.now()
-        reports = {agent.node: make_report(agent, plan, outcome, agent.evidence_for(peer))}
+        reports = {
+            agent.node: make_report(agent, plan, outcome, agent.evidence_for(peer), not start.extra)
+        }
         channel.send(reports[agent.node])
         try:
             reports[peer.node] = await expect(channel, SessionReport)
@@ -237,14 +245,21 @@ class _PairSession:
         return next((result for result in worst if result in results), outcome.result)
 
     async def _agree(self, start: Start) -> Plan:
-        """Returns the plan, once both sides have loaded torch and are still free."""
+        """Returns the plan, once both sides have loaded torch and are still free.
+
+        Ranks size their transfers by the timeout, so both take the shorter one. Both wait as long
+        for the group as the slower node needs.
+        """
         agent, runtime, schedule = self.agent, self.agent.runtime, self.agent.config.schedule
         problem = await runtime.prepare()
         decline: Decline | None = "no_devices" if problem else None
         access = await runtime.look()
         if not set(start.devices) <= set(agent.rails(self.backend, access)):
             decline = _unavailable(access)
-        self.channel.send(Ready(runtime.version, decline))
+        init_timeout, digest = agent.init_timeout(start.extra), agent.digests.probes
+        self.channel.send(Ready(runtime.version, decline, init_timeout, schedule.timeout, digest))
+        if problem and decline == "no_devices":
+            agent.setup.problems["pair"] = "workers_fail", problem
         if decline:
             raise ChannelError(decline, problem)
         theirs = await expect(self.channel, Ready, schedule.init_timeout + PROMPT)
@@ -255,16 +270,19 @@ class _PairSession:
                 "version_differs", f"it has {theirs.version}, this node {runtime.version}"
             )
         by_name = {probe.name: probe for probe in agent.pair_probes(self.backend)}
-        if not _among(start.probes, set(by_name)):
+        alike = self.backend == HOST or {theirs.probes, agent.digests.probes} <= {"", digest}
+        if not (alike and _among(start.probes, set(by_name))):
             raise ChannelError("probes_differ", "the config was reloaded")
         nodes = (agent.node, self.peer.node) if self.leading else (self.peer.node, agent.node)
+        protocol = min(PROTOCOL, self.peer.protocol)
         return Plan(
             start.session,
             self.backend,
             tuple(Endpoint(node, device) for node in nodes for device in start.devices),
             tuple(by_name[name] for name in start.probes),
-            agent.init_timeout(start.extra),
-            schedule.timeout,
+            max(init_timeout, theirs.init_timeout or 0),
+            min(schedule.timeout, theirs.timeout or schedule.timeout),
             start.repeats,
-            min(PROTOCOL, self.peer.protocol),
+            protocol,
+            agent.thresholds(self.backend, start.repeats) if protocol > 1 else None,
         )

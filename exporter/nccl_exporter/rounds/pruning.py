@@ -14,6 +14,7 @@ def drop_unmeasurable(agent: Agent) -> None:
     results, diagnosis, localization = agent.results, agent.diagnosis, agent.diagnosis.localization
     if not agent.config.peers.enabled:
         agent.roster.clear()
+        agent.setup.problems.pop("pair", None)
         localization.located.clear()
         diagnosis.paths.forget_rails()
     if not agent.devices:

@@ -9,15 +9,19 @@ from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.model.status import Latest
 from nccl_exporter.peers.messages import Evidence, SessionReport
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.failures import attribute_failure
 
 
-def make_report(agent: Agent, plan: Plan, outcome: Outcome, evidence: Evidence) -> SessionReport:
+def make_report(
+    agent: Agent, plan: Plan, outcome: Outcome, evidence: Evidence, routine: bool
+) -> SessionReport:
     """This node's side of a session, for the partner and for `record_session`."""
     nics = {
         link.dst_device: path.dst_nic
         for link, path in outcome.paths.items()
         if link.dst_node == agent.node != link.src_node
     }
+    devices = plan.devices_of(agent.node)
     tag, access = agent.config.health.hardware, agent.runtime.access()
     hardware = {name: f"{tag} {agent.runtime.nic_model(nic)}" for name, nic in nics.items()}
     partial: tuple[str, ...] = ()
@@ -25,11 +29,21 @@ def make_report(agent: Agent, plan: Plan, outcome: Outcome, evidence: Evidence) 
     if plan.backend != HOST:
         partial, carrier = access.devices if access.reason else (), plan.backend
         agent.diagnosis.nics.update(nics)
+        agent.setup.note(plan.scope, devices, outcome, routine)
         for device in agent.inventory.devices:
             nic = hardware.get(device.name, tag)
             hardware[device.name] = f"{device.model} {device.host_link} {nic}"
     paths = tuple(((*link[:4], carrier), path[:4]) for link, path in outcome.paths.items())
-    return SessionReport(outcome.result, outcome.suspect_links, evidence, paths, hardware, partial)
+    # A peer on protocol 1 may have run another plan, and would hold any failure against the link.
+    suspect = outcome.suspect_links and (plan.protocol > 1 or outcome.network_error)
+    facts = (
+        paths,
+        hardware,
+        partial,
+        outcome.network_error,
+        *agent.setup.proof(plan.scope, devices),
+    )
+    return SessionReport(outcome.result, suspect, evidence, *facts)
 
 
 def record_session(
@@ -72,18 +86,18 @@ def _learn(
     paths, expected = outcome.paths, {}
     # Without the partner's report its hardware is unknown, and so is why a session failed.
     if peer in reports:
+        theirs = {Link(*link[:4], plan.backend): Path(*path) for link, path in reports[peer].paths}
         if peer != agent.node:
             agent.add_evidence(peer, reports[peer].evidence)
-            paths = _join_halves(paths, reports[peer], agent.node)
+            paths = _join_halves(paths, theirs, agent.node)
         expected = diagnosis.observe(
             outcome.measurements, _conditions(agent, plan, paths, reports), now
         )
         if agent.config.ranks_per_gpu == 1:
-            diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths)
-        isolated = len(plan.ranks) == 2 and plan.backend != HOST
-        if isolated and all(report.suspect_links for report in reports.values()):
-            measured = {reading.series.link for reading in outcome.measurements}
-            diagnosis.observe_failure({k: v for k, v in links.items() if k not in measured}, now)
+            own_nics = {device.name: device.nics for device in agent.inventory.devices}
+            diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, own_nics)
+        if plan.backend != HOST:
+            attribute_failure(agent, plan, outcome, reports.values(), links)
 
     names, present = {probe.name for probe in plan.probes}, {"", *devices}
 
@@ -112,11 +126,11 @@ def _conditions(
     )
 
 
-def _join_halves(ours: dict[Link, Path], report: SessionReport, node: str) -> dict[Link, Path]:
+def _join_halves(ours: dict[Link, Path], theirs: dict[Link, Path], node: str) -> dict[Link, Path]:
     """Each node's log shows only its own NIC."""
-    theirs, joined = {link[:4]: Path(*path) for link, path in report.paths}, {}
+    joined = {}
     for link, own in ours.items():
-        other = theirs.get(link[:4], Path())
+        other = theirs.get(link, Path())
         sender, receiver = (own, other) if link.src_node == node else (other, own)
         transport = receiver.transport if receiver.transport != "unknown" else sender.transport
         direct = sender.gpudirect and receiver.gpudirect

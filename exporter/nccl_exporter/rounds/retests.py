@@ -25,11 +25,21 @@ def _key(request: RetestRequest) -> tuple[object, ...]:
     return request.purpose, request.since, request.peers if len(request.peers) == 1 else ()
 
 
+def _may_recheck(agent: Agent, now: float) -> bool:
+    """While the budget is short there is one recheck after a routine session, and no more."""
+    after_routine = (
+        now - max(agent.node_turn, agent.pair_turn()) < agent.config.schedule.interval / 2
+    )
+    most = _RECHECKS if agent.budget.above_reserve(now) else after_routine
+    return agent.tries[Purpose.RECHECK] < most
+
+
 def next_retest(agent: Agent, alone: bool = False) -> RetestRequest | None:
     """The most urgent request that may be tried now. With `alone`, none that needs a peer."""
-    can_measure = bool(agent.runtime.access().devices) and agent.in_budget()
-    for request in agent.diagnosis.retests(agent.runtime.now()):
-        if request.purpose is Purpose.RECHECK and agent.tries[Purpose.RECHECK] >= _RECHECKS:
+    now = agent.runtime.now()
+    can_measure = bool(agent.runtime.access().devices) and agent.budget.left(now) > 0
+    for request in agent.diagnosis.retests(now):
+        if request.purpose is Purpose.RECHECK and not _may_recheck(agent, now):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
         if possible and agent.tries[_key(request)] < _TRIES[request.purpose]:
@@ -63,7 +73,7 @@ class _Retests:
             links = {name for name, probe in probes.items() if KINDS[probe.kind].measures_links}
             request = request._replace(probes=request.probes | links)
         if not request.peers:
-            await node_session(agent, request.devices, request.probes, request.repeats)
+            await node_session(agent, request, urgent=True)
         elif not await (self._ask if request.purpose is Purpose.ASK else self._measure)(request):
             agent.tries[_key(request)] = _TRIES[request.purpose]
 
@@ -81,13 +91,14 @@ class _Retests:
 
     async def _measure(self, request: RetestRequest) -> bool:
         """Measures with one of the peers. Returns whether it is worth trying again."""
-        agent, known, free = (
-            self.agent,
-            self.agent.roster.contacts,
-            self.agent.runtime.access().devices,
-        )
-        devices = tuple(device for device in free if device in (request.devices or free))
-        wanted = SessionRequest(agent.inventory.backend, devices, request.probes, request.repeats)
+        agent, known, backend = self.agent, self.agent.roster.contacts, self.agent.inventory.backend
+        free = agent.rails(backend, agent.runtime.access())
+        if request.apart:
+            devices = tuple(device for device in free if device in (request.devices or free))
+        else:
+            dead = agent.diagnosis.dead_devices(request.peers[0]) if len(request.peers) == 1 else ()
+            devices = tuple(device for device in free if device not in dead)
+        wanted = SessionRequest(backend, devices, True, request.probes, request.repeats)
         contacts = [known[peer] for peer in request.peers if peer in known]
         agent.rng.shuffle(contacts)
         contacts.sort(key=lambda contact: contact.silent)

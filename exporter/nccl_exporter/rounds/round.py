@@ -1,7 +1,5 @@
 """A round: a node session, a pair session, and then the retests that they call for."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
 from itertools import chain, islice
 
 from nccl_exporter.model.hardware import HOST
@@ -16,34 +14,27 @@ _CALLS_FOR_STRANGERS = 10
 _INTRODUCTIONS = 8
 _WAITS = 4
 _GRACE_ROUNDS = 3
+_DIFFERENCES = ("backend_differs", "version_differs", "probes_differ", "settings_differ")
 
 
-async def run_round(agent: Agent) -> None:
-    search = _PartnerSearch(agent, agent.runtime.now())
+async def run_round(agent: Agent, requested: bool = False) -> None:
+    """A round that an operator has `requested` may use the budget's reserve."""
+    search = _PartnerSearch(agent, agent.runtime.now(), requested)
     agent.tries.clear()
-    sessions: list[Callable[[], Awaitable[None]]] = [partial(node_session, agent)]
+    await node_session(agent, urgent=requested)
     if agent.config.peers.enabled:
-        sessions.append(search.run)
-    if agent.overdrawn:
-        # The budget does not cover a whole round, so what was left out last time goes first.
-        await run_retests(agent)
-        if all(contact.turn < agent.node_turn for contact in agent.roster.contacts.values()):
-            sessions.reverse()
-    for session in sessions:
-        await session()
+        await search.run()
     agent.counters.rounds += 1
     agent.diagnosis.forget_old(agent.runtime.now())
     agent.update_findings()
     await run_retests(agent)
-    agent.overdrawn = not agent.in_budget()
 
 
 class _PartnerSearch:
     """Keeps the roster in order, and finds somebody to measure with."""
 
-    def __init__(self, agent: Agent, began: float) -> None:
-        self.agent = agent
-        self.began = began
+    def __init__(self, agent: Agent, began: float, urgent: bool) -> None:
+        self.agent, self.began, self.urgent = agent, began, urgent
         self.calls_left = _CALLS
         self.strangers = agent.roster.strangers()
         #: The latest answer from each address; None is from a free node that was only met.
@@ -56,6 +47,8 @@ class _PartnerSearch:
             return
         if not await self._find_partner():
             agent.skip("pair", self._obstacle() or "no_partner")
+            if differing := [(a, why) for a, why in self.answers.items() if why in _DIFFERENCES]:
+                agent.setup.problems["pair"] = "settings_differ", "{}: {}".format(*differing[0])
 
     async def _update_roster(self) -> None:
         agent, roster, schedule = self.agent, self.agent.roster, self.agent.config.schedule
@@ -72,21 +65,24 @@ class _PartnerSearch:
         self.calls_left -= 1
         self.answers[address] = await call(self.agent, address, request)
 
-    def _request(self) -> SessionRequest | None:
-        access = self.agent.runtime.access()
-        if access.devices:
-            return SessionRequest(self.agent.inventory.backend, access.devices)
-        if access.host and self.agent.config.busy.policy == "host":
-            return SessionRequest(HOST, self.agent.rails(HOST, access))
-        return None
+    def _request(self, address: str = "") -> SessionRequest | None:
+        agent, access = self.agent, self.agent.runtime.access()
+        on_host = not access.devices and agent.config.busy.policy == "host"
+        backend = HOST if on_host else agent.inventory.backend
+        devices = agent.rails(backend, access)
+        # A partner whose links would otherwise go stale is asked to use its reserve.
+        overdue = agent.runtime.now() - agent.config.schedule.stale_after / 2
+        turns = [each.turn for each in agent.roster.partners() if each.address == address]
+        urgent = self.urgent or any(max(turn, agent.started) < overdue for turn in turns)
+        return SessionRequest(backend, devices, urgent) if devices else None
 
     def _obstacle(self) -> str:
         if not self._request():
-            return self.agent.runtime.access().reason
-        return "" if self.agent.in_budget() else "budget"
+            return self.agent.runtime.access().reason or "no_devices"
+        return self.agent.over_budget("pair", self.urgent)
 
     def _had_turn(self) -> bool:
-        return any(contact.turn > self.began for contact in self.agent.roster.contacts.values())
+        return self.agent.pair_turn() > self.began
 
     async def _find_partner(self) -> bool:
         """The stalest partner comes first, then the others, and then any free peer."""
@@ -135,7 +131,7 @@ class _PartnerSearch:
                 await self.agent.wait(0.1)
             if self._over():
                 return
-            await self._call(address, self._request())
+            await self._call(address, self._request(address))
             if request and request.backend == HOST and self.answers[address] == "busy":
                 self.answers[address] = "declined"
 

@@ -11,7 +11,7 @@ from nccl_exporter.peers.messages import Decline
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.tenancy.claims import REASONS
 
-SKIPS = (*REASONS, "paused", "settling", "budget", "no_devices", "stuck")
+SKIPS = (*REASONS, "paused", "settling", "budget", "paced", "no_devices", "stuck")
 
 
 def _frozen(values: Mapping[Any, Any], zeros: Iterable[object] = ()) -> Mapping[Any, Any]:
@@ -32,7 +32,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         daemon=daemon,
         status=agent.status(),
         findings=agent.diagnosis.findings,
-        problems=_frozen({}),
+        problems=_frozen(dict(agent.setup.problems.values())),
         values=_frozen(agent.results.values),
         links=_frozen(agent.results.links),
         peers=tuple(

@@ -68,7 +68,6 @@ class StoredSuspicion:
     probe: str
     since: float
     pilot: bool
-    class_name: str
     last_bad: float
     run: list[bool]
     good_run: int
@@ -78,6 +77,7 @@ class StoredSuspicion:
     cleared_at: float | None
     vouched_at: float | None
     finding: StoredFinding | None
+    class_name: str = ""
 
 
 @dataclass
