@@ -218,7 +218,7 @@ class LocalRuntime:
                     verbose=bool(self._journal.verbose),
                 )
         except (SessionError, ChannelError) as error:
-            return Outcome("error", error=str(error))
+            return Outcome("error", problem=getattr(error, "problem", ""), error=str(error))
         finally:
             for guard in guards:
                 guard.cancel()

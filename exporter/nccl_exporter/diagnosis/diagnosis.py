@@ -197,7 +197,12 @@ class Diagnosis:
         return any(not corrupt or end.reason == "corrupt" for end in causes)
 
     def update_findings(
-        self, devices: int, checks: Sequence[CheckResult], sockets_intended: bool, now: float, busy: Collection[str] = ()
+        self,
+        devices: int,
+        checks: Sequence[CheckResult],
+        sockets_intended: bool,
+        now: float,
+        busy: Collection[str] = (),
     ) -> None:
         lent = set(busy) - {each.device for each in self.findings if each.reason == "port_down"}
         localization, zone = self.localization, self.localization.zone

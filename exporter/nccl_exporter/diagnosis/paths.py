@@ -68,7 +68,9 @@ def _is_worse(path: HalfPath, usual: HalfPath, own: set[str], others: set[str]) 
     if _RANK[path.transport] != _RANK[usual.transport]:
         return _RANK[path.transport] < _RANK[usual.transport]
     lost = usual.cards - path.cards
-    back_on_own = not lost & own and own & path.cards if own else lost <= others and not path.cards & others
+    back_on_own = (
+        not lost & own and own & path.cards if own else lost <= others and not path.cards & others
+    )
     return (bool(lost) and not back_on_own) or usual.gpudirect > path.gpudirect
 
 
@@ -122,7 +124,12 @@ class PathHistory:
         self.on_sockets = []
 
     def findings(
-        self, node: str, zone: str, checks: Sequence[CheckResult], sockets_intended: bool, lent: Collection[str] = ()
+        self,
+        node: str,
+        zone: str,
+        checks: Sequence[CheckResult],
+        sockets_intended: bool,
+        lent: Collection[str] = (),
     ) -> list[Finding]:
         """A tenant of the `lent` devices may have their RoCE ports, which then read as down."""
         used = {

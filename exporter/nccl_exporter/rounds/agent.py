@@ -119,7 +119,9 @@ class Agent:
         diagnosis.localization.has_third = len(peers) > 1 or self.roster.known() != 1
         intended = self.config.health.sockets_intended
         busy = set(self.devices).difference(runtime.access().devices)
-        diagnosis.update_findings(len(self.devices), runtime.checks(), intended, runtime.now(), busy)
+        diagnosis.update_findings(
+            len(self.devices), runtime.checks(), intended, runtime.now(), busy
+        )
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
 
