@@ -8,12 +8,13 @@ import os
 import statistics
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.session_cost import two_ranks, verdict
+from benchmarks import gpus
+from benchmarks.markdown import verdict
 from nccl_exporter.bench.api import Benchmark, Launch, run
 from nccl_exporter.model.hardware import Device
-from nccl_exporter.sessions.environment import SOCKETS_ONLY
 
 TOLERANCE = 0.03
 SWEEP = {"size": "1MiB..256MiB", "factor": 4}
@@ -37,18 +38,18 @@ def read_table(output: str, in_place: bool) -> dict[int, float]:
 
 
 def theirs(program: Path, devices: tuple[Device, ...], in_place: bool) -> dict[int, float]:
-    gpus = list(dict.fromkeys(device.uuid for device in devices))
+    uuids = list(dict.fromkeys(device.uuid for device in devices))
     argv = ["mpirun", "--allow-run-as-root", "--bind-to", "none"]
     for device in devices:
         # NCCL connects on first use, and at INFO its log would cut the table's rows in two.
-        env = [f"NCCL_TESTS_DEVICE={gpus.index(device.uuid)}", "NCCL_DEBUG=WARN"]
+        env = [f"NCCL_TESTS_DEVICE={uuids.index(device.uuid)}", "NCCL_DEBUG=WARN"]
         env += ["NCCL_SOCKET_IFNAME=lo"]
         if "." in device.name:
-            env += [f"NCCL_HOSTID={device.name}", *map("=".join, SOCKETS_ONLY.items())]
+            env += [f"NCCL_HOSTID={device.name}", "NCCL_IB_DISABLE=1", "NCCL_MNNVL_ENABLE=0"]
         # -a 3 reports the slowest rank, as we do.
         flags = ["-b", "1M", "-e", "256M", "-f", "4", "-g", "1", "-a", "3"]
         argv += ["-n", "1", "env", *env, str(program), *flags, ":"]
-    visible = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+    visible = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(uuids)}
     done = subprocess.run(argv[:-1], env=visible, stdout=subprocess.PIPE, text=True, check=True)
     if done.stdout.count("#  Rank  0 ") != 1:
         sys.exit(f"{program} ran each rank by itself; build it with MPI=1")
@@ -70,8 +71,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     args = parser.parse_args()
-    devices = two_ranks("nccl").devices
-    print(f"On {devices[0].model}. Target: within 3 %, or nccl-tests' own spread if wider.\n")
+    devices = gpus.free_gpus()[:2]
+    print(f"With {gpus.describe(devices)}. Target: within 3%, or nccl-tests' spread if wider.\n")
+    if len(devices) == 1:
+        devices = tuple(replace(devices[0], name=f"{devices[0].name}.{rank}") for rank in (0, 1))
     print("| case | MiB | nccl-tests, us | its spread | bench, us | difference | target |")
     print("|---|---:|---:|---:|---:|---:|---|")
     for name in args.cases:

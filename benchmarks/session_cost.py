@@ -2,14 +2,12 @@
 
 import argparse
 import asyncio
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
+from benchmarks import plain_session
+from benchmarks.markdown import verdict
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory
@@ -38,29 +36,16 @@ def session(rig: Rig, inventory: Inventory, probes=None) -> Outcome:
 
 def plain(inventory: Inventory) -> tuple[float, float]:
     """The wall time and the all-reduce reading."""
-    script, backend = Path(__file__).with_name("plain_session.py"), inventory.backend
-    env = {**os.environ, "OMP_NUM_THREADS": "1", f"{backend.upper()}_SOCKET_IFNAME": "lo"}
-    began, ranks = time.monotonic(), []
-    with tempfile.TemporaryDirectory() as directory:
-        for rank, device in enumerate(inventory.devices):
-            own = {"CUDA_VISIBLE_DEVICES": device.uuid}
-            if "." in device.name:
-                own |= {"NCCL_HOSTID": device.name, "NCCL_IB_DISABLE": "1"}
-            words = [script, rank, backend, DEFAULT_SIZE[backend], f"{directory}/store"]
-            argv = [sys.executable, *map(str, words)]
-            ranks.append(subprocess.Popen(argv, env=env | own, stdout=subprocess.PIPE))
-        printed = [rank.communicate()[0] for rank in ranks]
-    return time.monotonic() - began, float(printed[0].split()[-1])
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"
+    backend, began = inventory.backend, time.monotonic()
+    uuids = list(dict.fromkeys(device.uuid for device in inventory.devices if device.uuid))
+    rates = plain_session.run(backend, DEFAULT_SIZE[backend], uuids, wait_for_each=True)
+    return time.monotonic() - began, rates["all-reduce"]
 
 
 def against_plain(rig: Rig, inventory: Inventory, runs: int) -> None:
     began = time.monotonic()
     rig.run(rig.forkserver.start(300))
-    template = time.monotonic() - began
+    loading = time.monotonic() - began
     ours, theirs = [], []
     for _ in range(runs):
         began = time.monotonic()
@@ -80,7 +65,7 @@ def against_plain(rig: Rig, inventory: Inventory, runs: int) -> None:
     print(
         f"\nTarget: at least 3 times quicker, with no wider spread. {plain_wall / wall:.1f} times: "
         f"{verdict(plain_wall / wall >= 3)}. Spread: {verdict(spread <= plain_spread)}.\n"
-        f"Not in the session's time is the template's start, {template:.2f} s, which a round pays "
+        f"Not in the session's time is the forkserver's start, {loading:.2f} s, which a round pays "
         "once before it takes any device.\n"
     )
 

@@ -10,8 +10,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import grpc
-
 
 def _varint(number):
     low, rest = number & 0x7F, number >> 7
@@ -69,6 +67,9 @@ class Kubelet:
         self.reply = _field(1, pod("device-plugin", namespace="kube-system"), *pods)
 
     def start(self):
+        # Imported late, so that `make gpu-check` need not carry it.
+        import grpc
+
         methods = {"List": grpc.unary_unary_rpc_method_handler(self._list)}
         service = grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)
         self._server = grpc.server(ThreadPoolExecutor(32), [service])
