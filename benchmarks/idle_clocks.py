@@ -39,8 +39,8 @@ def main():
         )
     idle_clocks, idle, warm_clocks, warm = zip(*pairs, strict=True)
     print(
-        f"{len(pairs)} pair(s) of sessions with {gpus.describe(devices)}. The SM clock was "
-        f"{idle_clocks[0]} after {args.rest:g} s of rest, and {warm_clocks[0]} after a session. "
+        f"{len(pairs)} pair(s) of sessions with {gpus.describe(devices)}. SM clock after "
+        f"{args.rest:g} s of rest: {idle_clocks[0]}; after a session: {warm_clocks[0]}. "
         f"Target: the first reading is at most {TOLERANCE:.0%} lower.\n"
     )
     header("median reading", "after a rest, GB/s", "after a session, GB/s", "difference", "")
