@@ -4,8 +4,8 @@ from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.model.token_bucket import TokenBucket
 
 _HOUR = 3600.0
-#: Sessions that are kept for retests, up to a share of the bucket.
-_RESERVE, _LARGEST_RESERVE = 3, 0.7
+#: Sessions that are kept for retests, as far as that leaves room for a whole round.
+_RESERVE, _ROOM = 3, 1.5
 
 
 class Budget:
@@ -22,9 +22,9 @@ class Budget:
 
     def above_reserve(self, now: float, extra_sessions: int = 0) -> bool:
         """Whether it is full, or holds the reserve for retests and that many sessions more."""
-        reserve = min(_RESERVE * self.session_seconds, _LARGEST_RESERVE * self._bucket.capacity)
-        wanted = reserve + extra_sessions * self.session_seconds
-        return self.left(now) >= min(wanted, self._bucket.capacity)
+        session, capacity = self.session_seconds, self._bucket.capacity
+        reserve = max(0, min(_RESERVE * session, capacity - _ROOM * session))
+        return self.left(now) >= min(reserve + extra_sessions * session, capacity)
 
     def spend(self, seconds: float, now: float) -> None:
         if self._bucket.rate < 1:
