@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Component = Literal["device", "nic", "node", "link", "zone"]
+Component = Literal["device", "nic", "node", "link", "switch", "zone", "fleet"]
+#: The parts that many nodes share. Draining a node mends none of them.
+SHARED: tuple[Component, ...] = ("switch", "zone", "fleet")
 Status = Literal["healthy", "degraded", "unknown"]
 
 
@@ -30,6 +32,7 @@ REASONS = {
     "port_down": Reason(explains=(*_SYMPTOMS, "path_changed")),
     "path_changed": Reason(explains=_SYMPTOMS),
     "transport_fallback": Reason(),
+    "intermittent": Reason(explains=_SYMPTOMS, protocol=2),
 }
 
 
@@ -44,7 +47,7 @@ class CheckResult(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A confirmed fault. All but the last three fields are the labels of `nccl_finding`."""
+    """A confirmed fault. The fields up to `peer_device` are the labels of `nccl_finding`."""
 
     node: str
     zone: str
@@ -57,10 +60,12 @@ class Finding:
     measured: float | None = field(default=None, compare=False)
     expected: float | None = field(default=None, compare=False)
     evidence: str = field(default="", compare=False)
+    #: What the probes themselves show of the cause: "mtu", "software_change" or "".
+    cause: str = field(default="", compare=False)
 
     @property
     def names_node(self) -> bool:
         """Whether the fault lies within `node`, and not somewhere between it and others."""
         if self.component == "link":
             return self.peer_node == self.node
-        return self.component != "zone"
+        return self.component not in SHARED

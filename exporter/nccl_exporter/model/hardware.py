@@ -21,6 +21,8 @@ class Device:
     host_link: str = ""
     #: The RDMA ports of the device's rail, up or down. Empty where the PCIe tree does not tell.
     nics: tuple[str, ...] = ()
+    #: How far each RDMA device, such as "mlx5_0", is on the PCIe tree.
+    nic_distances: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

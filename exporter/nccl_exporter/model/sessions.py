@@ -132,6 +132,10 @@ class Outcome:
     network_error: bool = False
     #: The devices on which CUDA failed, for a cause that is not a problem.
     failed_devices: tuple[str, ...] = ()
+    #: In a pair session that broke off: the devices whose rail held it up, if the workers show it.
+    stalled_devices: tuple[str, ...] = ()
+    #: It hung on its first large message, after small ones had passed both ways on every rail.
+    small_messages_passed: bool = False
     #: A key of `PROBLEMS`, where the workers' errors show this node's set-up to be the cause.
     problem: str = ""
     error: str = ""

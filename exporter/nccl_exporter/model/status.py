@@ -69,6 +69,8 @@ class NodeStatus:
     findings: tuple[Finding, ...]
     #: The detail of each problem that holds, by its key in `PROBLEMS`.
     problems: Mapping[str, str]
+    #: Traffic across the border of its zone is slow, but not yet for long enough to be a fault.
+    congested: bool = False
     values: Mapping[Series, Latest]
     links: Mapping[Link, LinkState]
     peers: tuple[PeerStatus, ...]

@@ -23,6 +23,7 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "nccl_version": daemon.nccl_version,
         "driver_version": inventory.driver_version,
         "status": node.status,
+        "congested": node.congested,
         "busy": daemon.busy,
         "busy_reason": daemon.busy_reason,
         "paused": daemon.paused,

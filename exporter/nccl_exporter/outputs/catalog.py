@@ -78,6 +78,9 @@ CATALOG = {
     "nccl_finding": Spec(FINDING, "1 while a confirmed finding holds."),
     "nccl_finding_measured": Spec(FINDING, "The reading behind a finding, in base units."),
     "nccl_finding_expected": Spec(FINDING, "What that reading should have been, in base units."),
+    "nccl_zone_congested": Spec(
+        ("node", "zone"), "Whether the zone's uplink is slow, too briefly so far to be a fault."
+    ),
     "nccl_node_busy": Spec(NODE, "Whether tenants leave no device free to probe."),
     "nccl_node_info": Spec(("node", "zone", "backend"), "The node's zone and backend."),
     "nccl_device_info": Spec(

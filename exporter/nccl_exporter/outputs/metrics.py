@@ -113,6 +113,8 @@ def _node(status: NodeStatus) -> Iterator[Row]:
     node, inventory, daemon = status.node, status.inventory, status.daemon
     for name in get_args(Status):
         yield "nccl_node_status", (node, name), name == status.status
+    if status.zone:
+        yield "nccl_zone_congested", (node, status.zone), status.congested
     yield "nccl_node_busy", [node], daemon.busy
     yield "nccl_node_info", (node, status.zone, inventory.backend), 1
     for each in inventory.devices:
