@@ -14,7 +14,7 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
-from nccl_exporter.model.findings import CheckResult
+from nccl_exporter.model.checks import CheckResult
 from nccl_exporter.model.hardware import Port
 from nccl_exporter.state.file import StateFile
 from nccl_exporter.system.log_outlet import BACKLOG
@@ -67,12 +67,14 @@ def test_what_is_only_slow_counts_once_it_is_done(tmp_path, monkeypatch):
     monkeypatch.setattr(ports, "read_ports", lambda _: time.sleep(0.1) or down)
     monkeypatch.setattr(StateFile, "save", lambda _, data: writes.append(data) or time.sleep(0.1))
 
-    late = (CheckResult("port_down", "mlx5_0:1", "is down"),)
+    late = (CheckResult("port_down", "port", "mlx5_0:1", "bad", "no_link", "is down"),)
 
     async def main():
         node = LocalNode(Settings(config, None, {}))
         await node.runtime.run_checks()
-        await asyncio.to_thread(wait_for, lambda: node.runtime.checks() == late, "the late answer")
+        await asyncio.to_thread(
+            wait_for, lambda: node.runtime.checks()[0] == late, "the late answer"
+        )
         saving = asyncio.create_task(node.keep_saving())
         node.changed(store=True)
         await asyncio.sleep(1)

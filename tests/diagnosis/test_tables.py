@@ -1,7 +1,8 @@
 """A new check, or a new reason, needs only its own code and a row."""
 
 from nccl_exporter.checks.table import CHECKS, run_checks
-from nccl_exporter.model.findings import REASONS, CheckResult, Reason
+from nccl_exporter.model.checks import CheckReport, CheckResult
+from nccl_exporter.model.findings import REASONS, Reason
 from nccl_exporter.model.readings import Link, Path
 from nccl_exporter.model.status import DaemonStatus
 from nccl_exporter.outputs.metrics import render
@@ -11,12 +12,12 @@ from tests.simulation.cluster import Cluster
 
 def test_a_toy_check_with_a_new_reason_reaches_the_metrics(monkeypatch, tmp_path):
     def check(sysfs):
-        return [CheckResult("too_hot", "mlx5_1:1", "is at 120 °C")]
+        return [CheckResult("too_hot", "port", "mlx5_1:1", "bad", saw="is at 120 °C")]
 
     monkeypatch.setattr("nccl_exporter.checks.table.CHECKS", [*CHECKS, check])
     monkeypatch.setitem(REASONS, "too_hot", Reason(explains=("slow",), protocol=2))
     node = Cluster(2, devices=2).nodes["node-0"]
-    node.checks = lambda: run_checks(str(tmp_path))
+    node.checks = lambda: CheckReport(run_checks(str(tmp_path)))
     path = {Link("node-1", "gpu1", "node-0", "gpu1", "nccl"): Path("ib", "", "mlx5_1:1")}
     node.agent.diagnosis.paths.observe("node-0", "gpu0,gpu1", path, {}, {})
     node.agent.update_findings()

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, replace
 
 from nccl_exporter.config.schema import Config
+from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.sessions import Outcome
@@ -164,7 +165,7 @@ class SimulatedNode:
         self.driving = self._loaded = False
 
     def checks(self):
-        return ()
+        return CheckReport()
 
     def nic_model(self, nic):
         return ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from nccl_exporter.checks import port_state
-from nccl_exporter.model.findings import CheckResult
+from nccl_exporter.model.checks import CheckResult
 
 #: Takes the root of sysfs, and leaves out what it cannot read. It runs in a thread, and may block.
 Check = Callable[[str], Iterable[CheckResult]]

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
 from nccl_exporter.checks.table import run_checks
@@ -12,7 +12,7 @@ from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
-from nccl_exporter.model.findings import CheckResult
+from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.hardware import HOST, Device, Inventory
 from nccl_exporter.model.sessions import Outcome, Plan, Result
 from nccl_exporter.peers.channel import Channel, ChannelError, expect
@@ -44,7 +44,7 @@ class LocalRuntime:
         self._users = self._releases = 0
         self._last_session = float("-inf")
         self._sysfs = Offload(_SYSFS_WAIT)
-        self._checks: Sequence[CheckResult] = ()
+        self._checks = CheckReport()
         self._abort: asyncio.Future[Result] | None = None
         self._idle = asyncio.Event()
         self._idle.set()
@@ -74,7 +74,7 @@ class LocalRuntime:
         await self._gate.look()
         return self.access()
 
-    def checks(self) -> Sequence[CheckResult]:
+    def checks(self) -> CheckReport:
         return self._checks
 
     async def run_checks(self) -> None:
@@ -83,7 +83,7 @@ class LocalRuntime:
 
         def read() -> None:
             # An answer that comes too late for this call serves the next.
-            self._checks = run_checks(sysfs)
+            self._checks = CheckReport(run_checks(sysfs))
 
         try:
             await self._sysfs.run(read)

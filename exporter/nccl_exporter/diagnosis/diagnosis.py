@@ -18,7 +18,8 @@ from nccl_exporter.diagnosis.suspicion import (
     State,
     Suspicion,
 )
-from nccl_exporter.model.findings import REASONS, CheckResult, Finding
+from nccl_exporter.model.checks import CheckResult
+from nccl_exporter.model.findings import REASONS, Finding
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Link, Measurement, Series
 

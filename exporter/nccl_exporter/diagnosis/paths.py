@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import rail
-from nccl_exporter.model.findings import CheckResult, Finding
+from nccl_exporter.model.checks import CheckResult
+from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.readings import Link, Path
 
 _RANK = {"p2p": 3, "shm": 2, "ib": 1, "roce": 1, "efa": 1, "net": 1, "socket": 0}
@@ -141,7 +142,7 @@ class PathHistory:
         found = [
             Finding(
                 *(node, zone, "nic", result.reason, device, nic),
-                evidence=f"{node} port {nic}, which {rail(device)} needs, {result.fault}",
+                evidence=f"{node} port {nic}, which {rail(device)} needs, {result.saw}",
             )
             for device, nic in sorted(used)
             for result in _failed(checks, nic)
@@ -153,7 +154,9 @@ class PathHistory:
         }
         self.on_sockets = [device for device in self.on_sockets if device not in faulty]
         rails = {now.device: (usual, now) for usual, now in self.changed.values() if not now.source}
-        active = [each.port for each in checks if each.reason == "port_down" and not each.fault]
+        active = [
+            each.name for each in checks if each.reason == "port_down" and each.verdict == "good"
+        ]
         if self.on_sockets and active and not sockets_intended:
             evidence = f"{node} sends over TCP sockets although its RDMA port {active[0]} is active"
             found.append(Finding(node, zone, "node", "transport_fallback", evidence=evidence))
@@ -176,9 +179,9 @@ class PathHistory:
 
 def _failed(checks: Sequence[CheckResult], nic: str) -> list[CheckResult]:
     """The checks that `nic` fails. A plugin may name only a device, which is well if a port is."""
-    own = [each for each in checks if nic in (each.port, each.port.partition(":")[0])]
-    passed = {each.reason for each in own if not each.fault}
-    return [each for each in own if each.reason not in passed]
+    own = [each for each in checks if nic in (each.name, each.name.partition(":")[0])]
+    passed = {each.reason for each in own if each.verdict == "good"}
+    return [each for each in own if each.verdict == "bad" and each.reason not in passed]
 
 
 def _within(node: str, zone: str, changes: list[tuple[HalfPath, HalfPath]]) -> list[Finding]:

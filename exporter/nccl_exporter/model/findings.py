@@ -33,16 +33,15 @@ REASONS = {
     "path_changed": Reason(explains=_SYMPTOMS),
     "transport_fallback": Reason(),
     "intermittent": Reason(explains=_SYMPTOMS, protocol=2),
+    "below_nameplate": Reason(protocol=2),
+    "port_rate_low": Reason(explains=("slow",), protocol=2),
+    "port_flapping": Reason(explains=_SYMPTOMS, protocol=2),
+    "port_errors": Reason(explains=_SYMPTOMS, protocol=2),
+    "pcie_degraded": Reason(explains=("slow",), protocol=2),
+    "nvlink_down": Reason(explains=_SYMPTOMS, protocol=2),
+    "nvlink_errors": Reason(explains=_SYMPTOMS, protocol=2),
+    "gpu_missing": Reason(explains=_SYMPTOMS, protocol=2),
 }
-
-
-class CheckResult(NamedTuple):
-    """What a passive check saw on one RDMA port."""
-
-    reason: str
-    port: str
-    #: What is wrong, such as "is down". Empty if all is well.
-    fault: str = ""
 
 
 @dataclass(frozen=True, slots=True)

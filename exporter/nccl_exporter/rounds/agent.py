@@ -120,7 +120,7 @@ class Agent:
         intended = self.config.health.sockets_intended
         busy = set(self.devices).difference(runtime.access().devices)
         diagnosis.update_findings(
-            len(self.devices), runtime.checks(), intended, runtime.now(), busy
+            len(self.devices), runtime.checks().results, intended, runtime.now(), busy
         )
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()

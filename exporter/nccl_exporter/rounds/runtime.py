@@ -1,9 +1,8 @@
 """All that a round needs from outside. The daemon provides the real one."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from nccl_exporter.model.findings import CheckResult
+from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.peers.channel import Channel
 
@@ -42,8 +41,8 @@ class Runtime(Protocol):
     async def connect(self, address: str) -> Channel:
         """Raises ChannelError."""
 
-    def checks(self) -> Sequence[CheckResult]:
-        """The latest results of the passive checks."""
+    def checks(self) -> CheckReport:
+        """The latest pass of the passive checks."""
 
     def nic_model(self, nic: str) -> str: ...
 

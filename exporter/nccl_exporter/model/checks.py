@@ -1,0 +1,81 @@
+"""What the passive checks saw, and the parts that they looked at."""
+
+from typing import Literal, NamedTuple
+
+Part = Literal["port", "gpu", "node"]
+Verdict = Literal["good", "bad", "unknown"]
+CheckCause = Literal[
+    "",
+    "no_link",
+    "port_disabled",
+    "no_subnet_manager",
+    "port_rate",
+    "link_flaps",
+    "physical_errors",
+    "transport_errors",
+    "pcie_width",
+    "pcie_speed",
+    "pcie_replays",
+    "nvlink_inactive",
+    "nvlink_errors",
+    "fabric_not_ready",
+    "gpu_off_bus",
+]
+
+
+class CheckResult(NamedTuple):
+    """One check's verdict on one part. Several checks may share a reason."""
+
+    reason: str
+    part: Part
+    #: A `Nic.name`, a `GpuInfo.name`, or "" for the node.
+    name: str
+    verdict: Verdict
+    #: Set if the verdict is bad.
+    cause: CheckCause = ""
+    #: A phrase that follows the part's name: what is wrong ("is down"), or why it is unknown.
+    saw: str = ""
+
+
+class PcieLink(NamedTuple):
+    """A card's link, and the best that both of its ends can do. 0 is not known."""
+
+    width: int = 0
+    #: GT/s. An idle GPU lowers it, so a GPU's is given only under load.
+    speed: float = 0.0
+    max_width: int = 0
+    max_speed: float = 0.0
+
+
+class Nic(NamedTuple):
+    """A watched RDMA port, named as NCCL names it: `mlx5_0:1`."""
+
+    name: str
+    #: The `GpuInfo.name` of each GPU whose rail it is. Empty where the PCIe tree does not tell.
+    gpus: tuple[str, ...] = ()
+    pci_address: str = ""
+    #: "InfiniBand", "Ethernet" (RoCE) or "EFA".
+    link_layer: str = ""
+    #: "GUID 9c63:c003:00a1:b2c0" or "MAC 9c:63:c0:a1:b2:c0".
+    address: str = ""
+    #: The negotiated rate in Gb/s, or 0 if the port is not active.
+    gigabits: float = 0.0
+    pcie: PcieLink = PcieLink()
+
+
+class GpuInfo(NamedTuple):
+    """A watched GPU. `name` is its device's, less the rank of `gpu0.1`."""
+
+    name: str
+    pci_address: str = ""
+    uuid: str = ""
+    serial: str = ""
+    pcie: PcieLink = PcieLink()
+
+
+class CheckReport(NamedTuple):
+    """The latest pass of the checks."""
+
+    results: tuple[CheckResult, ...] = ()
+    nics: tuple[Nic, ...] = ()
+    gpus: tuple[GpuInfo, ...] = ()
