@@ -8,6 +8,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from nccl_exporter.model.causes import ACTIONS
 from tests.compatibility.record_state import NODE, SCENARIOS, STATES
 from tests.compatibility.released import (
     BANDWIDTH,
@@ -74,7 +75,14 @@ def assert_serves_the_same(daemon, name):
     assert status["paused"]
     assert status["findings"]
     stored = {key: value for key, value in status.items() if key not in LIVE_KEYS}
-    assert_holds(daemon.json("/api/v1/status"), stored, "status")
+    served = daemon.json("/api/v1/status")
+    for finding in served["findings"]:
+        # Raised during the recording, which took minutes. Its sentence has gained an ending.
+        assert 0 < served_by_release(name)["time"] - finding["since"] < 600
+        when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(finding["since"]))
+        finding["evidence"], ending = finding["evidence"].split(f", since {when}. ")
+        assert ending == ACTIONS[finding["action"]]
+    assert_holds(served, stored, "status")
 
     released = stored_series((STATES / name / "metrics.txt").read_text())
     names = {key[0] for key in released}

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 
 from nccl_exporter.daemon.clock import Clock
+from nccl_exporter.model.causes import published
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.state.schema import StoredEquipment
@@ -18,6 +19,7 @@ _CHANGES = 8
 _RECENT_CHANGE = 30 * 86400
 #: Seconds between two warnings that say the same.
 _QUIET = 60.0
+_FACTS = ("since", "cause", "action", "evidence")
 
 log = structlog.get_logger()
 
@@ -59,20 +61,23 @@ class Journal:
             log.warning("session", **fields, **trouble)
 
     def findings(self, findings: tuple[Finding, ...]) -> bool:
-        """Logs those that came and went, and says whether any did."""
-        raised = [finding for finding in findings if finding not in self._findings]
+        """Logs the findings that came, went or changed their cause. Returns whether any did."""
+        causes = {finding: finding.cause for finding in self._findings}
+        raised = [finding for finding in findings if causes.get(finding) != finding.cause]
         cleared = [finding for finding in self._findings if finding not in findings]
         self._findings = findings
         for finding in raised:
             changes = "; ".join(self.recent_changes())
             after = {"after": changes} if changes else {}
-            log.warning("finding", **_labels(finding), evidence=finding.evidence, **after)
+            shown = published(finding, self._clock.offset)
+            facts = {name: getattr(shown, name) for name in _FACTS}
+            log.warning("finding", **_labels(finding), **facts, **after)
         for finding in cleared:
             log.info("finding cleared", **_labels(finding))
         return bool(raised or cleared)
 
     def note_equipment(self, facts: Mapping[str, str]) -> None:
-        """An empty fact is one that is not known just now."""
+        """Stores the facts, and logs those that changed. An empty one is not known just now."""
         known = self.equipment
         for name, value in facts.items():
             before = known.facts.get(name)

@@ -86,7 +86,7 @@ class LocalNode:
 
     def changed(self, store: bool = False) -> None:
         self.revision += 1
-        if self.journal.findings(self.agent.diagnosis.findings) or store:
+        if self.journal.findings(self.agent.findings) or store:
             self._unsaved.set()
 
     def expire(self) -> None:

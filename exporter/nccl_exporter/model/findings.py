@@ -33,7 +33,7 @@ REASONS = {
     "path_changed": Reason(explains=_SYMPTOMS),
     "transport_fallback": Reason(),
     "intermittent": Reason(explains=_SYMPTOMS, protocol=2),
-    "below_nameplate": Reason(protocol=2),
+    "below_nameplate": Reason(explains=("high_latency",), protocol=2),
     "port_rate_low": Reason(explains=("slow",), protocol=2),
     "port_flapping": Reason(explains=_SYMPTOMS, protocol=2),
     "port_errors": Reason(explains=_SYMPTOMS, protocol=2),
@@ -59,8 +59,12 @@ class Finding:
     measured: float | None = field(default=None, compare=False)
     expected: float | None = field(default=None, compare=False)
     evidence: str = field(default="", compare=False)
-    #: What the probes themselves show of the cause: "mtu", "software_change" or "".
+    #: A key of `CAUSES`. The diagnosis may leave it empty, and it is then published as "unknown".
     cause: str = field(default="", compare=False)
+    #: A key of `ACTIONS`.
+    action: str = field(default="", compare=False)
+    #: When it was raised: on the node's clock, and in a `NodeStatus` as a Unix time.
+    since: float = field(default=0.0, compare=False)
 
     @property
     def names_node(self) -> bool:

@@ -26,6 +26,8 @@ class LinkState(NamedTuple):
     attempted: float
     succeeded: float | None = None
     path: Path | None = None
+    #: Bytes a second that the slowest known part of the path is rated for.
+    nameplate: float | None = None
 
 
 class Durations(NamedTuple):

@@ -24,6 +24,9 @@ CATALOG = {
     "nccl_link_expected_bandwidth_bytes_per_second": Spec(
         (*LINK, "size_bytes"), "The reference that the link's bandwidth is judged by."
     ),
+    "nccl_link_nameplate_bytes_per_second": Spec(
+        LINK, "What the slowest known part of the path is rated for."
+    ),
     "nccl_link_latency_seconds": Spec(LINK, "Half the round trip of a small message."),
     "nccl_link_up": Spec(LINK, "Whether the last attempt to measure the link worked."),
     "nccl_link_last_success_timestamp_seconds": Spec(LINK, "When the link was last measured."),
@@ -78,6 +81,12 @@ CATALOG = {
     "nccl_finding": Spec(FINDING, "1 while a confirmed finding holds."),
     "nccl_finding_measured": Spec(FINDING, "The reading behind a finding, in base units."),
     "nccl_finding_expected": Spec(FINDING, "What that reading should have been, in base units."),
+    "nccl_finding_since_timestamp_seconds": Spec(
+        FINDING, "When the finding was raised; it survives a restart."
+    ),
+    "nccl_finding_cause_info": Spec(
+        (*FINDING, "cause", "action"), "The finding's cause, and what to do about it."
+    ),
     "nccl_zone_congested": Spec(
         ("node", "zone"), "Whether the zone's uplink is slow, too briefly so far to be a fault."
     ),

@@ -48,6 +48,7 @@ def _results(status: NodeStatus) -> Iterator[Row]:
     for link, state in status.links.items():
         yield "nccl_link_up", link, state.up
         yield "nccl_link_last_success_timestamp_seconds", link, status.unix_time(state.succeeded)
+        yield "nccl_link_nameplate_bytes_per_second", link, state.nameplate
         if path := state.path:
             yield "nccl_link_info", (*link, *path[:3], str(path.gpudirect).lower()), 1
     for finding in status.findings:
@@ -55,6 +56,8 @@ def _results(status: NodeStatus) -> Iterator[Row]:
         yield "nccl_finding", labels, 1
         yield "nccl_finding_measured", labels, finding.measured
         yield "nccl_finding_expected", labels, finding.expected
+        yield "nccl_finding_since_timestamp_seconds", labels, finding.since
+        yield "nccl_finding_cause_info", (*labels, finding.cause, finding.action), 1
 
 
 def _result(series: Series, latest: Latest, time: float | None) -> Iterator[Row]:

@@ -4,9 +4,10 @@ from collections import Counter
 from random import Random
 
 from nccl_exporter.config.schema import HOST_PROBE, Config
+from nccl_exporter.diagnosis.causes import complete
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.setup import Setup
-from nccl_exporter.model.findings import Status
+from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
 from nccl_exporter.model.sessions import PROTOCOL, Digests, Probe, Scope
 from nccl_exporter.peers.evidence import from_wire, to_wire
@@ -28,6 +29,8 @@ class Agent:
         self.results = Results(self.node)
         self.budget = Budget(config.schedule.budget, runtime.now())
         self.diagnosis = Diagnosis(self.node, config.zone, config.schedule.interval)
+        #: What is published: the diagnosis's findings, each with its start, cause and action.
+        self.findings: tuple[Finding, ...] = ()
         self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
         #: When the last routine node session ended, and whether it failed.
         self.node_turn, self.node_failed = 0.0, False
@@ -122,11 +125,12 @@ class Agent:
         diagnosis.update_findings(
             len(self.devices), runtime.checks().results, intended, runtime.now(), busy
         )
+        self.findings = tuple(complete(diagnosis.findings, self.findings, runtime.now()))
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
 
     def status(self) -> Status:
-        if any(finding.names_node for finding in self.diagnosis.findings):
+        if any(finding.names_node for finding in self.findings):
             return "degraded"
         measured = any(
             latest.value is not None and series.backend != HOST

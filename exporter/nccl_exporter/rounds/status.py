@@ -5,6 +5,7 @@ from itertools import product
 from types import MappingProxyType
 from typing import Any, get_args
 
+from nccl_exporter.model.causes import published
 from nccl_exporter.model.sessions import Result
 from nccl_exporter.model.status import DaemonStatus, NodeStatus, PeerStatus
 from nccl_exporter.peers.messages import Decline
@@ -15,7 +16,7 @@ SKIPS = (*REASONS, "paused", "settling", "budget", "paced", "no_devices", "stuck
 
 
 def _frozen(values: Mapping[Any, Any], zeros: Iterable[object] = ()) -> Mapping[Any, Any]:
-    """A read-only copy. Counters start at 0, or `increase` would miss their first step."""
+    """Returns a read-only copy. Counters start at 0, or `increase` would miss a first step."""
     return MappingProxyType({**dict.fromkeys(zeros, 0), **values})
 
 
@@ -31,7 +32,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         inventory=agent.inventory,
         daemon=daemon,
         status=agent.status(),
-        findings=agent.diagnosis.findings,
+        findings=tuple(published(each, daemon.clock_offset) for each in agent.findings),
         problems=_frozen(dict(agent.setup.problems.values())),
         values=_frozen(agent.results.values),
         links=_frozen(agent.results.links),

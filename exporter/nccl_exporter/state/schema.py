@@ -27,6 +27,7 @@ class StoredLink:
     attempted: float
     succeeded: float | None
     path: tuple[str, str, str, bool] | None
+    nameplate: float | None = None
 
 
 @dataclass
@@ -58,6 +59,9 @@ class StoredFinding:
     measured: float | None
     expected: float | None
     evidence: str
+    cause: str = ""
+    action: str = ""
+    since: float = 0.0
 
 
 @dataclass
@@ -140,6 +144,8 @@ class StoredState:
     paths: StoredPaths = field(default_factory=StoredPaths)
     nics: dict[str, str] = field(default_factory=dict)
     contacts: list[StoredContact] = field(default_factory=list)
+    #: The published findings. Release 0.1.0 stored none.
+    findings: list[StoredFinding] | None = None
 
 
 FORMAT = TypeAdapter(StoredState)

@@ -1,9 +1,11 @@
 """Copies what an agent knows to and from the stored format."""
 
 from dataclasses import fields
+from math import inf
 from typing import Any, TypeVar
 
 from nccl_exporter.diagnosis.baseline import Baseline
+from nccl_exporter.diagnosis.causes import complete
 from nccl_exporter.diagnosis.inter_node import LocatedFault
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
@@ -69,6 +71,7 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
         state.paths.changed[end] = _store(schema.StoredPath, usual), _store(schema.StoredPath, now)
     state.paths.on_sockets, state.nics = paths.on_sockets, diagnosis.nics
     state.contacts = [_store(schema.StoredContact, each) for each in agent.roster.contacts.values()]
+    state.findings = [_store(schema.StoredFinding, each) for each in agent.findings]
     return schema.FORMAT.dump_json(state)
 
 
@@ -97,3 +100,17 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     )
     diagnosis.nics = state.nics
     agent.roster.contacts = {each.node: _load(Contact, each) for each in state.contacts}
+    agent.findings = tuple(_load_findings(agent, state))
+
+
+def _load_findings(agent: Agent, state: schema.StoredState) -> list[Finding]:
+    if state.findings is not None:
+        return [_load(Finding, each) for each in state.findings]
+    # Release 0.1.0 stored when a suspicion was confirmed. A wrong path is as old as the file.
+    found = agent.diagnosis.paths.findings(agent.node, agent.config.zone, (), False)
+    starts = dict.fromkeys(found, state.steady)
+    for each in (*state.cases, *(fault.case for fault in state.blames)):
+        if each.finding:
+            finding = _load(Finding, each.finding)
+            starts[finding] = min(each.confirmed_at or each.since, starts.get(finding, inf))
+    return [each for finding, since in starts.items() for each in complete([finding], (), since)]
