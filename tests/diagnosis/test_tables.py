@@ -22,9 +22,7 @@ def test_a_toy_check_with_a_new_reason_reaches_the_metrics(monkeypatch, tmp_path
     node.agent.diagnosis.paths.observe("node-0", "gpu0,gpu1", path, {}, {})
     node.agent.update_findings()
     status = node_status(node.agent, DaemonStatus())
-    assert (
-        node.agent.findings[0].evidence == "node-0 port mlx5_1:1, which rail 1 needs, is at 120 °C"
-    )
+    assert status.findings[0].evidence == "node-0 port mlx5_1:1, which rail 1 needs, is at 120 °C"
     assert b'nic="mlx5_1:1",node="node-0",peer_device="",peer_node="",reason="too_hot"' in render(
         status
     )

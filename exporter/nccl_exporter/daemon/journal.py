@@ -7,9 +7,9 @@ from typing import Any
 import structlog
 
 from nccl_exporter.daemon.clock import Clock
-from nccl_exporter.model.causes import published
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.sessions import Outcome, Plan
+from nccl_exporter.outputs.findings import published
 from nccl_exporter.state.schema import StoredEquipment
 
 _SESSIONS = 50

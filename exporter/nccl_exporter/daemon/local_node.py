@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import structlog
 
@@ -15,6 +16,7 @@ from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.status import DaemonStatus, NodeStatus
+from nccl_exporter.outputs.findings import published
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.pruning import drop_unmeasurable
 from nccl_exporter.rounds.status import node_status
@@ -133,7 +135,8 @@ class LocalNode:
             reloaded=self.reloaded,
             changes=tuple(self.journal.recent_changes()),
         )
-        return node_status(self.agent, daemon)
+        findings = tuple(published(each, self.clock.offset) for each in self.agent.findings)
+        return replace(node_status(self.agent, daemon), findings=findings)
 
     async def close(self) -> None:
         await self.runtime.release()

@@ -1,7 +1,5 @@
 """The causes of findings, and what to do about each. Both are fixed sets of label values."""
 
-import time
-from dataclasses import replace
 
 from nccl_exporter.model.findings import Finding
 
@@ -77,12 +75,3 @@ def action_for(finding: Finding) -> str:
         component = "device"
     default = _WITHOUT_CAUSE.get((component, finding.reason), _WITHOUT_CAUSE[component, ""])
     return CAUSES.get(finding.cause, default)
-
-
-def published(finding: Finding, clock_offset: float) -> Finding:
-    """Returns it with `since` as a Unix time, and with that and the action in its evidence."""
-    since = round(finding.since + clock_offset, 3)
-    when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(since))
-    symptom, stop, cause = finding.evidence.partition(". ")
-    evidence = f"{symptom}, since {when}{stop}{cause}. {ACTIONS[finding.action]}"
-    return replace(finding, since=since, evidence=evidence)

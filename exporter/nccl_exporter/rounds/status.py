@@ -5,7 +5,6 @@ from itertools import product
 from types import MappingProxyType
 from typing import Any, get_args
 
-from nccl_exporter.model.causes import published
 from nccl_exporter.model.sessions import Result
 from nccl_exporter.model.status import DaemonStatus, NodeStatus, PeerStatus
 from nccl_exporter.peers.messages import Decline
@@ -32,7 +31,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         inventory=agent.inventory,
         daemon=daemon,
         status=agent.status(),
-        findings=tuple(published(each, daemon.clock_offset) for each in agent.findings),
+        findings=agent.findings,
         problems=_frozen(dict(agent.setup.problems.values())),
         values=_frozen(agent.results.values),
         links=_frozen(agent.results.links),
