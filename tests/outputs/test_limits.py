@@ -149,7 +149,7 @@ def test_deadlines_end_idle_connections_but_not_one_that_is_being_answered(monke
 def test_a_matrix_that_is_sent_in_chunks_arrives_whole(count):
     matrix = {"links": [{"src_node": f'"]}}{i}'} for i in range(count)], "nodes": ["]}"]}
 
-    class LargeCluster:
+    class LargeCluster(routes.Exporter):
         async def matrix(self, cluster):
             return matrix
 

@@ -1,4 +1,4 @@
-"""What each path answers."""
+"""The routes of the web port."""
 
 import asyncio
 import gzip
@@ -41,12 +41,8 @@ class Exporter(Protocol):
 class Route(NamedTuple):
     answer: Callable[[BaseRequest], Awaitable[Response]]
     methods: tuple[str, ...] = ("GET", "HEAD")
-    #: It has a rate limit of its own. What Prometheus and the kubelet call has none.
+    #: Whether it has a rate limit. The routes that Prometheus and the kubelet call have none.
     limited: bool = True
-
-    @property
-    def guarded(self) -> bool:
-        return "POST" in self.methods
 
 
 def json_response(data: object, status: int = 200) -> Response:
@@ -64,15 +60,15 @@ class Routes:
         self._compressed = (b"", gzip.compress(b""))
         self.table = {
             "/-/healthy": _constant(b"healthy\n", "text/plain"),
-            "/-/ready": Route(self._ready, limited=False),
-            "/-/reload": Route(self._reload, ("POST", "PUT")),
-            "/config": Route(self._config),
-            "/logs": Route(self._logs),
-            "/api/v1/status": Route(self._status, limited=False),
+            "/-/ready": _reading(lambda: _readiness(exporter.ready()), limited=False),
+            "/-/reload": _action(exporter.reload, {"reloaded": True}, "PUT"),
+            "/config": _reading(lambda: Response(text=exporter.config_text())),
+            "/logs": _reading(lambda: json_response(exporter.sessions())),
+            "/api/v1/status": _reading(lambda: json_response(exporter.status()), limited=False),
             "/api/v1/matrix": Route(self._matrix),
             "/api/v1/probe": Route(self._probe, ("POST",)),
-            "/api/v1/pause": Route(self._pause, ("POST",)),
-            "/api/v1/resume": Route(self._resume, ("POST",)),
+            "/api/v1/pause": _action(exporter.pause, {"paused": True}),
+            "/api/v1/resume": _action(exporter.resume, {"paused": False}),
             "/api/v1/reset": Route(self._reset, ("POST",)),
         }
         for file in (resources.files(__package__) / "page").iterdir():
@@ -98,20 +94,6 @@ class Routes:
             self._compressed = (body, gzip.compress(body, compresslevel=3))
         return Response(body=self._compressed[1], headers={**headers, "Content-Encoding": "gzip"})
 
-    async def _ready(self, _: BaseRequest) -> Response:
-        if self._exporter.ready():
-            return Response(text="ready\n")
-        return Response(text="not ready\n", status=503)
-
-    async def _config(self, _: BaseRequest) -> Response:
-        return Response(text=self._exporter.config_text())
-
-    async def _logs(self, _: BaseRequest) -> Response:
-        return json_response(self._exporter.sessions())
-
-    async def _status(self, _: BaseRequest) -> Response:
-        return json_response(self._exporter.status())
-
     async def _matrix(self, request: BaseRequest) -> Response:
         scope = request.query.get("scope", "node")
         if scope not in ("node", "cluster"):
@@ -124,27 +106,33 @@ class Routes:
     async def _probe(self, request: BaseRequest) -> Response:
         return json_response(await self._exporter.probe(request.query.get("verbose") == "1"))
 
-    async def _reload(self, _: BaseRequest) -> Response:
-        await self._exporter.reload()
-        return json_response({"reloaded": True})
-
-    async def _pause(self, _: BaseRequest) -> Response:
-        await self._exporter.pause()
-        return json_response({"paused": True})
-
-    async def _resume(self, _: BaseRequest) -> Response:
-        await self._exporter.resume()
-        return json_response({"paused": False})
-
     async def _reset(self, _: BaseRequest) -> Response:
         return json_response({"forgotten": await self._exporter.reset()})
 
 
-def _constant(body: bytes, kind: str) -> Route:
+def _reading(respond: Callable[[], Response], limited: bool = True) -> Route:
     async def answer(_: BaseRequest) -> Response:
-        return Response(body=body, content_type=kind, charset="utf-8")
+        return respond()
 
-    return Route(answer, limited=False)
+    return Route(answer, limited=limited)
+
+
+def _constant(body: bytes, kind: str) -> Route:
+    return _reading(lambda: Response(body=body, content_type=kind, charset="utf-8"), limited=False)
+
+
+def _action(act: Callable[[], Awaitable[None]], done: object, *also: str) -> Route:
+    """Returns a route for POST, and for the methods in `also`, that acts and answers `done`."""
+
+    async def answer(_: BaseRequest) -> Response:
+        await act()
+        return json_response(done)
+
+    return Route(answer, ("POST", *also))
+
+
+def _readiness(ready: bool) -> Response:
+    return Response(text="ready\n") if ready else Response(text="not ready\n", status=503)
 
 
 async def _in_chunks(matrix: dict[str, Any]) -> AsyncIterator[bytes]:

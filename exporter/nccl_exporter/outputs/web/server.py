@@ -104,7 +104,7 @@ class _Handler:
         if request.method not in route.methods:
             allowed = ", ".join(route.methods)
             raise Refusal(405, f"{path} takes {allowed}", {"Allow": allowed})
-        if route.guarded:
+        if "POST" in route.methods:
             require_operator(
                 request.headers,
                 self._exporter.token(),
