@@ -3,7 +3,8 @@
 import hmac
 import ipaddress
 import socket
-from collections.abc import Mapping
+
+from aiohttp.web import BaseRequest
 
 from nccl_exporter.config.token import TOKEN_HEADER
 from nccl_exporter.outputs.web.refusal import Refusal
@@ -13,15 +14,14 @@ _FROM_A_BROWSER = ("Origin", "Referer", "Sec-Fetch-Site")
 _FROM_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
 
 
-def require_operator(
-    headers: Mapping[str, str], token: bytes | None, *, caller: str, own: str, tls: bool
-) -> None:
-    """Refuses a caller that has no token and is not local. `own` is the address it called."""
+def require_operator(request: BaseRequest, token: bytes | None) -> None:
+    """Raises Refusal unless the caller has the token or is a program on this machine."""
+    headers = request.headers
     scheme, _, bearer = headers.get("Authorization", "").partition(" ")
     offered = headers.get(TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
     if token and hmac.compare_digest(offered.encode(errors="surrogateescape"), token):
         return
-    if objection := _objection(headers, caller, own, tls):
+    if objection := _objection(request):
         if not token:
             remedy = "that needs the token, and no peers.token_file is configured"
         elif offered:
@@ -31,16 +31,17 @@ def require_operator(
         raise Refusal(403, f"{objection}; {remedy}")
 
 
-def _objection(headers: Mapping[str, str], caller: str, own: str, tls: bool) -> str:
+def _objection(request: BaseRequest) -> str:
+    headers, own = request.headers, request.get_extra_info("sockname", ("",))[0]
     # Not all of 127/8: a service mesh's sidecar relays remote calls from 127.0.0.6.
-    if not caller or caller not in ("127.0.0.1", "::1", own):
+    if not request.remote or request.remote not in ("127.0.0.1", "::1", own):
         return "the caller is on another machine"
     if any(name in headers for name in _FROM_A_BROWSER):
         return "the caller is a web page"
     if any(name in headers for name in _FROM_A_PROXY):
         return "the call came through a proxy"
     # A page can point its own name at this machine, though not past a certificate check.
-    if not tls and not _names_this_machine(headers.get("Host", "localhost")):
+    if not request.secure and not _names_this_machine(headers.get("Host", "localhost")):
         return "the Host header is neither an IP address, localhost nor this machine's name"
     return ""
 

@@ -105,13 +105,7 @@ class _Handler:
             allowed = ", ".join(route.methods)
             raise Refusal(405, f"{path} takes {allowed}", {"Allow": allowed})
         if "POST" in route.methods:
-            require_operator(
-                request.headers,
-                self._exporter.token(),
-                caller=request.remote or "",
-                own=request.get_extra_info("sockname", ("",))[0],
-                tls=request.secure,
-            )
+            require_operator(request, self._exporter.token())
         if route.limited:
             spend(self._buckets[path], f"calls to {path}")
         if self._waiting[path] >= MAX_WAITING_CALLS:
