@@ -47,7 +47,7 @@ class Client:
             raise Refused(f"the answer to {path.partition('?')[0]} is not a JSON object", 200)
         return data
 
-    def fetch(self, method: str, path: str, timeout: float | None = 30.0) -> bytearray:
+    def fetch(self, method: str, path: str, timeout: float | None = 30.0) -> bytes:
         """Returns a successful answer's body. No proxy or redirect ever sees the credentials."""
         url = self.url
         where = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
@@ -59,7 +59,7 @@ class Client:
             connection.sock.settimeout(timeout)
             connection.request(method, base + path, headers=headers)
             response = connection.getresponse()
-            content = _read(response, where)
+            content = response.read(MAX_ANSWER_BYTES + 1)
         except ConnectionRefusedError:
             raise NoDaemon(f"nothing listens at {where}; is the exporter running?") from None
         except TimeoutError:
@@ -69,6 +69,8 @@ class Client:
             raise UserError(f"cannot talk to {where}: {cause}{_hint(error, url)}") from None
         finally:
             connection.close()
+        if len(content) > MAX_ANSWER_BYTES:
+            raise UserError(f"{where} sent more than the limit of {MAX_ANSWER_BYTES} bytes")
         if response.status != 200:
             cause = printable(_cause(response, content), keep="\n")[:4000]
             place = where + base + path.partition("?")[0]
@@ -124,15 +126,6 @@ def _connection(
     return http.client.HTTPSConnection(host, url.port or 443, timeout=timeout, context=context)
 
 
-def _read(response: http.client.HTTPResponse, where: str) -> bytearray:
-    content = bytearray()
-    while chunk := response.read(1 << 20):
-        content += chunk
-        if len(content) > MAX_ANSWER_BYTES:
-            raise UserError(f"{where} sent more than the limit of {MAX_ANSWER_BYTES} bytes")
-    return content
-
-
 def _hint(error: Exception, url: SplitResult) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return "; give its CA with --ca-file, and use a name from its certificate"
@@ -143,14 +136,14 @@ def _hint(error: Exception, url: SplitResult) -> str:
     return "; does it serve TLS, or want a client certificate (--cert-file)?"
 
 
-def _json(content: bytearray) -> object:
+def _json(content: bytes) -> object:
     try:
         return json.loads(content)
     except (ValueError, RecursionError):
         return None
 
 
-def _cause(response: http.client.HTTPResponse, content: bytearray) -> str:
+def _cause(response: http.client.HTTPResponse, content: bytes) -> str:
     if response.status == 401:
         return "it needs a valid --username and --password-file"
     if location := response.getheader("Location"):
