@@ -28,7 +28,8 @@ def configure_logging(level: str, format: str) -> None:
             foreign_pre_chain=[structlog.stdlib.add_logger_name, *common],
             processors=[
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-                _json if format == "json" else _logfmt,
+                _ordered,
+                structlog.processors.JSONRenderer(default=str) if format == "json" else _logfmt,
             ],
         )
     )
@@ -44,17 +45,13 @@ def configure_logging(level: str, format: str) -> None:
     )
 
 
-def _ordered(event: EventDict) -> dict[str, object]:
+def _ordered(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     return {**{key: event[key] for key in _FIRST if key in event}, **event}
 
 
-def _json(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
-    return json.dumps(_ordered(event), default=str)
-
-
 def _logfmt(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
-    """structlog's own renderer lets carriage returns and terminal escapes through."""
-    return " ".join(f"{key}={_value(value)}" for key, value in _ordered(event).items())
+    """Renders logfmt. structlog's renderer would let carriage returns and escapes through."""
+    return " ".join(f"{key}={_value(value)}" for key, value in event.items())
 
 
 def _value(value: object) -> str:
