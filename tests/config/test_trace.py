@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nccl_exporter.config.trace import Step, check_trace, read_steps, summarize
+from nccl_exporter.config.trace import Step, read_steps, summarize
 from nccl_exporter.errors import UsageError
 
 CLEAN = "average,all_reduce\n1234.5,1200\n0,0\n7.125,3\n"
@@ -44,9 +44,9 @@ def saved(tmp_path_factory):
     ],
 )
 def test_a_spreadsheets_file_reads_as_the_clean_one(saved, content):
-    digest = check_trace(saved(CLEAN))
+    digest = summarize(saved(CLEAN)).digest
     assert list(read_steps(saved(content))) == STEPS
-    assert check_trace(saved(content)) == digest != check_trace(saved(CLEAN + "0,0\n"))
+    assert summarize(saved(content)).digest == digest != summarize(saved(CLEAN + "0,0\n")).digest
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(saved, content):
 )
 def test_a_bad_trace_is_named_by_file_row_and_column(saved, content, message):
     with pytest.raises(UsageError) as caught:
-        check_trace(saved(content))
+        summarize(saved(content))
     assert "trace.csv" in str(caught.value)
     assert message in str(caught.value)
 
@@ -82,7 +82,7 @@ def test_a_bad_trace_is_named_by_file_row_and_column(saved, content, message):
 def test_a_pipe_is_refused_without_waiting_for_it(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(UsageError, match="not a regular file"):
-        check_trace(str(tmp_path / "pipe"))
+        summarize(str(tmp_path / "pipe"))
 
 
 def test_memory_does_not_grow_with_the_trace(saved):

@@ -25,7 +25,7 @@ _TOTALS = frozenset(["total", "totals", "total:", "sum", "grand total", "subtota
 
 
 class Step(NamedTuple):
-    """Counts of rows. A fraction of `average` cannot change int(average / (n - 1)), so it goes."""
+    """Counts of rows. `average` is rounded down, which cannot change int(average / (n - 1))."""
 
     average: int
     all_reduce: int
@@ -46,12 +46,8 @@ class _Header(NamedTuple):
     width: int
 
 
-def check_trace(path: str) -> str:
-    """Raises UsageError for a bad trace, and returns the digest of a good one."""
-    return summarize(path).digest
-
-
 def summarize(path: str) -> TraceSummary:
+    """Reads the whole trace. Raises UsageError for a bad one."""
     digest, steps, average, all_reduce = hashlib.sha256(), 0, 0, 0
     for step in read_steps(path):
         digest.update(b"%d,%d\n" % step)

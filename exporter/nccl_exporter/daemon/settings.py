@@ -11,7 +11,7 @@ import yaml
 from nccl_exporter.config.load import load_config
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
-from nccl_exporter.config.trace import check_trace
+from nccl_exporter.config.trace import summarize
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.sessions import Digests
 from nccl_exporter.sessions.environment import shared_settings
@@ -64,5 +64,5 @@ def load_settings(path: str | None) -> Settings:
     """Raises UsageError."""
     config = load_config(path)
     token = read_token(config.peers.token_file) if config.peers.token_file else None
-    traces = {p.trace: check_trace(p.trace) for p in config.probes.values() if p.trace}
+    traces = {p.trace: summarize(p.trace).digest for p in config.probes.values() if p.trace}
     return Settings(config, token, traces)
