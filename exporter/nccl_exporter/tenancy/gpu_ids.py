@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from nccl_exporter.hardware.nvml import Usage
 from nccl_exporter.tenancy.claims import Claim
 
+#: A pod, the kind of a device (a resource name, a DRA driver or a CDI kind), and the device's ID.
+Grant = tuple[str, str, str]
+
 #: Found anywhere in an ID, as in `GPU-<uuid>::3` and the older `MIG-GPU-<uuid>/1/0`.
 UUID = re.compile(r"GPU-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 #: GKE's `nvidia3`, `nvidia3/vgpu0` and `nvidia3/gi1`; DRA's `gpu-3` and `gpu-3-mig-...`, which a
@@ -29,7 +32,7 @@ def is_tenant(pod: str, kind: str, device: str) -> bool:
     return bool(UUID.search(device) or re.match(r"MIG-|nvidia[0-9]", device))
 
 
-def pod_claims(grants: Iterable[tuple[str, str, str]], gpus: Sequence[Usage]) -> list[Claim]:
+def pod_claims(grants: Iterable[Grant], gpus: Sequence[Usage]) -> list[Claim]:
     return [
         Claim("kubelet", f"pod {pod} holds {device}", uuid)
         for pod, _, device in grants

@@ -5,12 +5,15 @@ daemon that keeps starting children.
 """
 
 import asyncio
-from typing import Any, NamedTuple
+from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import GRPCError
+
+from nccl_exporter.errors import UserError
+from nccl_exporter.tenancy.gpu_ids import Grant
 
 ANSWER_SECONDS = 3.0
 #: h2 remembers a connection's last 65,536 streams, at over 100 bytes each.
@@ -33,18 +36,6 @@ MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 }
 
 
-class KubeletError(Exception):
-    """The kubelet failed or gave no answer."""
-
-
-class Grant(NamedTuple):
-    """One device of a pod. `kind` is a resource name, a DRA driver or a CDI kind."""
-
-    pod: str
-    kind: str
-    device: str
-
-
 class PodResources:
     def __init__(self, socket: str) -> None:
         self._socket = socket
@@ -65,13 +56,13 @@ class PodResources:
             # A kubelet that restarts answers before the API server has told it of its pods, whose
             # containers run on. A GPU node is never without any: the device plugin is one.
             if self._had_pods and not response.pod_resources:
-                raise KubeletError("the kubelet lists no pod at all, as just after its restart")
+                raise UserError("the kubelet lists no pod at all, as just after its restart")
             self._had_pods = bool(response.pod_resources)
             return _grants(response)
         # A broken peer surfaces as any of grpclib's, h2's, protobuf's or the socket's errors.
         except Exception as error:
             self.close()
-            raise KubeletError(f"busy.kubelet_socket {self._socket}: {_explain(error)}") from error
+            raise UserError(f"busy.kubelet_socket {self._socket}: {_explain(error)}") from error
 
     def close(self) -> None:
         if self._channel:
@@ -104,12 +95,12 @@ def _grants(response: Any) -> list[Grant]:
                     devices.append((claimed.driver_name, claimed.device_name))
                 else:  # Older kubelets give only CDI names: vendor/class=device.
                     devices += [cdi.name.partition("=")[::2] for cdi in claimed.cdi_devices]
-            found += [Grant(f"{pod.namespace}/{pod.name}", *device) for device in devices]
+            found += [(f"{pod.namespace}/{pod.name}", *device) for device in devices]
     return found
 
 
 def _message_types() -> tuple[Any, Any]:
-    """Built at run time, since generated code is tied to one version of protobuf."""
+    """Builds the request and response classes. Generated ones would tie us to one protobuf."""
     file = descriptor_pb2.FileDescriptorProto(name="podresources.proto", syntax="proto3")
     for name, fields in MESSAGES.items():
         message = file.message_type.add(name=name)
@@ -120,7 +111,5 @@ def _message_types() -> tuple[Any, Any]:
                 field.type = field.TYPE_STRING
             else:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{kind[0]}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    request, response = (pool.FindMessageTypeByName(name) for name in ("Request", "Response"))
-    return message_factory.GetMessageClass(request), message_factory.GetMessageClass(response)
+    types = message_factory.GetMessages([file])
+    return types["Request"], types["Response"]

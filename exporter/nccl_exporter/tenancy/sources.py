@@ -81,11 +81,11 @@ class Source(ABC):
 class KubeletSource(Source):
     def __init__(self, socket: str, on_answer: Callable[[], None]) -> None:
         # Imported here so that only a daemon which asks the kubelet carries gRPC and protobuf.
-        from nccl_exporter.tenancy.pod_resources import Grant, PodResources
+        from nccl_exporter.tenancy.pod_resources import PodResources
 
         super().__init__(on_answer)
         self._client = PodResources(socket)
-        self._grants: list[Grant] = []
+        self._grants: list[gpu_ids.Grant] = []
         self._gpus: Sequence[Usage] = ()
 
     def place(self, gpus: Sequence[Usage]) -> None:
