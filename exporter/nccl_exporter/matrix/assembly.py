@@ -1,7 +1,7 @@
 """Turns links into a matrix, by node or by device."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+import statistics
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -59,7 +59,8 @@ def _fill(
         return index[src], index[dst]
 
     chosen = _one_size_each(readings, size)
-    size = size or _usual_size(chosen)
+    if chosen and not size:
+        size = max(statistics.multimode(reading.size or 0 for reading in chosen))
     fastest_first = sorted(chosen, key=lambda reading: -(reading.bandwidth or 0))
     slowest = {cell(reading.link): reading for reading in fastest_first}
     values, expected = np.full((2, len(axis), len(axis)), np.nan)
@@ -102,8 +103,3 @@ def _one_size_each(readings: list[LinkReading], size: int | None) -> Collection[
         raise UsageError(f"--size: nothing was measured at {format_size(size)}; there is {there}")
     wanted = [reading for reading in measured if size in (None, reading.size)]
     return {r.link: r for r in sorted(wanted, key=lambda reading: reading.size or 0)}.values()
-
-
-def _usual_size(readings: Iterable[LinkReading]) -> int | None:
-    counts = Counter(reading.size or 0 for reading in readings)
-    return max(counts, key=lambda size: (counts[size], size), default=None)
