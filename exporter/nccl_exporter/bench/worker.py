@@ -83,26 +83,26 @@ def _measure(
 
 
 def _meet(rank: Rank, job: Mapping[str, Any]) -> None:
+    """Returns once every rank has arrived, with the same arguments as rank 0."""
     store, deadline = rank.store, time.monotonic() + job["timeout"]
+
+    def wait_for(*keys: str) -> None:
+        while not store.check(list(keys)):
+            late = time.monotonic() > deadline
+            if absent := [str(i) for i in rank.everyone if late and not store.check([f"here/{i}"])]:
+                listed = ", ".join(absent[:16]) + (", ..." if len(absent) > 16 else "")
+                raise UserError(f"rank {listed} did not arrive within {job['timeout']:g} s")
+            time.sleep(0.02)
+
     if store.add(f"here/{rank.index}", 1) > 1:
         raise UsageError(f"two processes claim rank {rank.index}; check --starting-rank")
     terms = {**job["terms"], "nccl": versions()["nccl"] if rank.on_gpu else ""}
     if rank.index == 0:
         store.set("terms", json.dumps(terms))
-    compared = False
-    while not (compared and store.check([f"agreed/{index}" for index in rank.everyone])):
-        if not compared and store.check(["terms"]):
-            _compare(rank.index, terms, json.loads(store.get("terms")))
-            store.set(f"agreed/{rank.index}", "")
-            compared = True
-            continue
-        absent = time.monotonic() > deadline and [
-            str(index) for index in rank.everyone if not store.check([f"here/{index}"])
-        ]
-        if absent:
-            listed = ", ".join(absent[:16]) + (", ..." if len(absent) > 16 else "")
-            raise UserError(f"rank {listed} did not arrive within {job['timeout']:g} s")
-        time.sleep(0.02)
+    wait_for("terms")
+    _compare(rank.index, terms, json.loads(store.get("terms")))
+    store.set(f"agreed/{rank.index}", "")
+    wait_for(*(f"agreed/{index}" for index in rank.everyone))
 
 
 def _compare(index: int, own: Mapping[str, Any], first: Mapping[str, Any]) -> None:
