@@ -27,12 +27,11 @@ class Heartbeat:
         self._failing = threading.Lock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._serial = 0
         self._thread.start()
 
     def progress(self, share: float, note: str) -> None:
-        self._serial += 1
-        self._store.set("progress", json.dumps([share, note, self._rank, self._serial]))
+        # The time makes each report differ from the last, so that it counts as progress.
+        self._store.set("progress", json.dumps([share, note, time.monotonic()]))
 
     def stop(self) -> None:
         self._stop.set()
@@ -60,7 +59,7 @@ class Heartbeat:
                 if store.check(["failed"]):
                     self.fail("")
                 if store.check(["progress"]) and seen != (seen := store.get("progress")):
-                    share, note, *_ = json.loads(seen)
+                    share, note, _ = json.loads(seen)
                     self._emit("progress", share=share, note=note)
                 if beats != (beats := store.add(f"alive/{neighbour}", 0)):
                     heard = time.monotonic()

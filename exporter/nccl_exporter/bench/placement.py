@@ -110,13 +110,10 @@ def place(launch: Launch, inventory: Inventory, env: Mapping[str, str]) -> Place
     if not (master := launch.master_addr or launchers.master_address(env, launched)):
         raise UsageError("give the address of rank 0's node as --master-addr or $MASTER_ADDR")
     port = launch.master_port or launchers.master_port(env)
-    store_exists = env.get(
-        "TORCHELASTIC_USE_AGENT_STORE"
-    ) == "True" and port == launchers.master_port(env)
-    on_one_node = bool(launched and launched.on_one_node)
-    return Placement(
-        inventory.backend, size, ranks, devices, on_one_node, master, port, store_exists
-    )
+    agent_serves = env.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    store_exists = agent_serves and port == launchers.master_port(env)
+    one_node = bool(launched and launched.on_one_node)
+    return Placement(inventory.backend, size, ranks, devices, one_node, master, port, store_exists)
 
 
 def _devices(launch: Launch, inventory: Inventory, first: int, joins: bool) -> tuple[Device, ...]:
