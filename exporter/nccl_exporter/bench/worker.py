@@ -18,7 +18,6 @@ from nccl_exporter.probes.bench_run import BenchRun
 from nccl_exporter.probes.memory import free_host_memory
 from nccl_exporter.probes.prober import PROBERS
 from nccl_exporter.probes.rank import Emit, Rank, describe, open_store, reporting, versions
-from nccl_exporter.probes.timing import WrongDataError
 
 __all__ = ["versions", "work"]
 
@@ -43,8 +42,6 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
             report = _measure(rank, heartbeat, job, emit_safely)
         except UserError as error:
             heartbeat.fail(str(error), error.exit_status)
-        except WrongDataError as error:
-            heartbeat.fail(str(error))
         except Exception as error:
             traceback.print_exc()
             heartbeat.fail(f"rank {rank.index} failed: {describe(error)}")

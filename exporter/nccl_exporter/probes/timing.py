@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from nccl_exporter.errors import UserError
 from nccl_exporter.probes import pattern
 from nccl_exporter.probes.rank import Rank
 
@@ -18,7 +19,7 @@ MAX_COUNT = 64
 _STALL = 1.0
 
 
-class WrongDataError(Exception):
+class WrongDataError(UserError):
     """Raised on every member, when the data arrived wrong on any."""
 
     def __init__(self, ranks: Sequence[int]) -> None:
