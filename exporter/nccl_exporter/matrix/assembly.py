@@ -45,13 +45,12 @@ def assemble(
     by = by or ("node" if any(r.link.src_node != r.link.dst_node for r in readings) else "device")
     if by == "node":
         readings = [r for r in readings if r.link.src_node != r.link.dst_node]
-    return _fill(readings, nodes, by, size, backend)
+    return _fill(readings, _axis(readings, nodes, by), by, size, backend)
 
 
 def _fill(
-    readings: list[LinkReading], nodes: set[str], by: Axis, size: int | None, backend: str
+    readings: list[LinkReading], axis: list[Endpoint], by: Axis, size: int | None, backend: str
 ) -> Matrix:
-    axis = _axis(readings, nodes, by)
     index = {end: i for i, end in enumerate(axis)}
 
     def cell(link: Link) -> Cell:

@@ -84,7 +84,7 @@ def _text(matrix: Matrix, cell: Cell, scale: float) -> str:
 
 def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: int) -> list[Text]:
     side = range(len(matrix.labels))
-    if not side or len(side) * 6 > room:
+    if len(side) * 6 > room:
         return []
     texts = [[_text(matrix, (i, j), scale) for j in side] for i in side]
     names = [_name(label) for label in matrix.labels]
@@ -109,8 +109,6 @@ def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: in
 def _glyphs(matrix: Matrix, shares: NDArray[np.float64], room: int) -> list[Text]:
     """Draws a character for each cell, or for the worst of a square if the terminal is narrow."""
     names = [_name(label) for label in matrix.labels]
-    if not names:
-        return []
     margin = max(map(cell_len, names))
     step = math.ceil(len(names) / max(room - margin - 1, 10))
     starts = np.arange(0, len(names), step)

@@ -80,13 +80,9 @@ def _from_prometheus(client: Client, labels: dict[str, str]) -> ClusterLinks:
         answer = client.request("GET", path, _ANSWER_SECONDS)
         return ((row["metric"], row["value"][1]) for row in answer["data"]["result"])
 
-    expected = {(_link(m), m["size_bytes"]): _rate(value) for m, value in query(_EXPECTED)}
-    readings = [
-        LinkReading(
-            _link(m), int(m["size_bytes"]), _rate(v), expected.get((_link(m), m["size_bytes"]))
-        )
-        for m, v in query(_BANDWIDTH)
-    ]
+    expected = {(_link(m), int(m["size_bytes"])): _rate(value) for m, value in query(_EXPECTED)}
+    measured = [((_link(m), int(m["size_bytes"])), _rate(value)) for m, value in query(_BANDWIDTH)]
+    readings = [LinkReading(*key, rate, expected.get(key)) for key, rate in measured]
     readings += [LinkReading(_link(m), up=float(value) != 0) for m, value in query("nccl_link_up")]
     targets = list(query("up", job="nccl-exporter"))
     nodes = {m["node"] for m, _ in [*query("nccl_node_info"), *targets] if "node" in m}
