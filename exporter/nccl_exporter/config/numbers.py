@@ -1,5 +1,6 @@
 """Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
+import functools
 import re
 from decimal import Decimal
 
@@ -8,6 +9,7 @@ _SPACES = " '\u2019\u00a0\u202f\u2009"
 _LARGEST = 10**12
 
 
+@functools.cache
 def _grammar(mark: str) -> re.Pattern[str]:
     grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_SPACES}]\d{{3}})+"
     return re.compile(
@@ -17,12 +19,9 @@ def _grammar(mark: str) -> re.Pattern[str]:
     )
 
 
-_GRAMMARS = {mark: _grammar(mark) for mark in _OTHER}
-
-
 def parse(text: str, mark: str) -> Decimal | None:
     """Reads `text` with this decimal mark. Returns None unless it is a number from 0 to 10^12."""
-    if not (found := _GRAMMARS[mark].fullmatch(text)):
+    if not (found := _grammar(mark).fullmatch(text)):
         return None
     whole = re.sub(r"\D", "", found["whole"])
     number = Decimal(f"0{whole}.{found['fraction'] or 0}{found['exponent'] or ''}")
