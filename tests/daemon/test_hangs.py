@@ -17,7 +17,7 @@ from nccl_exporter.hardware import ports
 from nccl_exporter.model.checks import CheckResult
 from nccl_exporter.model.hardware import Port
 from nccl_exporter.state.file import StateFile
-from nccl_exporter.system.log_outlet import BACKLOG
+from nccl_exporter.system.log_stream import BACKLOG
 from tests.daemon.test_serving import QUICK, successes
 from tests.support.daemon import Daemon
 from tests.support.tools import wait_for

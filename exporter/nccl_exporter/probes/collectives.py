@@ -61,7 +61,7 @@ class Collective(Operation):
     def run(self, count: int) -> float:
         clock = self.rank.clock
         clock.begin(count, self.pace)
-        self.rank.line_up()
+        self.rank.device_barrier()
         clock.mark()
         if self.rank.on_gpu:
             clock.wait([self.launch() for _ in range(count)])

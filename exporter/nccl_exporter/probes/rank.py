@@ -174,7 +174,7 @@ class Rank:
             self._memory = torch.empty(size, dtype=torch.uint8, device=self.device)
         return self._memory[:size]
 
-    def line_up(self) -> None:
+    def device_barrier(self) -> None:
         """A barrier on the device, which unlike `share` is tight to microseconds."""
         dist.all_reduce(self.token)
 

@@ -117,7 +117,7 @@ def _time_batch(rank: Rank, memory: torch.Tensor, batch: Sequence[tuple[int, int
     """Returns the seconds of each step's two phases. One with no rows is not run, and gets 0."""
     clock = rank.clock
     clock.begin(3 * len(batch))
-    rank.line_up()
+    rank.device_barrier()
     clock.mark()
     for reduced, sent in batch:
         if reduced:

@@ -6,7 +6,7 @@ import logging
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from nccl_exporter.system.log_outlet import LogOutlet
+from nccl_exporter.system.log_stream import LogStream
 
 LEVELS = ("debug", "info", "warn", "warning", "error")
 FORMATS = ("logfmt", "json")
@@ -22,7 +22,7 @@ def configure_logging(level: str, format: str) -> None:
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         structlog.processors.format_exc_info,
     ]
-    handler = logging.StreamHandler(LogOutlet(_STDERR))
+    handler = logging.StreamHandler(LogStream(_STDERR))
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[structlog.stdlib.add_logger_name, *common],

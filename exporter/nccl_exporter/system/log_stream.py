@@ -14,7 +14,7 @@ _WAIT_SECONDS = 0.25
 log = structlog.get_logger()
 
 
-class LogOutlet:
+class LogStream:
     """A stream for one logging handler, whose lock keeps the calls of `write` apart."""
 
     def __init__(self, fd: int) -> None:
