@@ -1,4 +1,4 @@
-"""Reads a process's place from the variables that torchrun, deepspeed, mpirun and srun set."""
+"""Reads a process's rank from the variables that torchrun, deepspeed, mpirun and srun set."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""One rank of `bench`: meets the others, checks that the run makes sense, and measures."""
+"""One rank of `bench`: waits for the others, checks arguments and memory, and measures."""
 
 import json
 import os

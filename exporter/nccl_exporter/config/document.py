@@ -34,7 +34,7 @@ _Loader.add_implicit_resolver(_TAG + "null", re.compile(r"(?:~|null|Null|NULL|)$
 
 
 def dotted(place: Place) -> str:
-    """A key as the docs write it: `probes.p2p.sizes[0]`."""
+    """Returns a key as the docs write it: `probes.p2p.sizes[0]`."""
     text = ""
     for part in place:
         if isinstance(part, int):
@@ -45,7 +45,7 @@ def dotted(place: Place) -> str:
 
 
 class Document:
-    """Raises UsageError. No message quotes a line of the file, which may hold a secret."""
+    """A parsed file. Its UsageErrors never quote a line, which may hold a secret."""
 
     def __init__(self, path: str, text: str) -> None:
         self._path = path
@@ -78,7 +78,7 @@ class Document:
         self.data = self._value(roots[0], (), 1) if roots else {}
 
     def where(self, place: Place) -> str:
-        """`file:line` of a key, or of the nearest key above it that the file has."""
+        """Returns `file:line` of a key, or of the nearest key above it that the file has."""
         while place and place not in self._lines:
             place = place[:-1]
         return f"{self._path}:{self._lines[place] + 1}" if place else self._path
@@ -87,7 +87,7 @@ class Document:
         return UsageError(f"{self._path}:{line_from_zero + 1}: {cause}")
 
     def _check_events(self, text: str) -> None:
-        """Runs before composing, which recurses in C without a limit and names no bad alias."""
+        """Checks depth and aliases first: the composer recurses in C and names no bad alias."""
         depth, anchors = 0, set()
         for event in yaml.parse(text, _Loader):
             line = event.start_mark.line if event.start_mark else 0

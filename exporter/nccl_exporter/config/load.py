@@ -8,7 +8,7 @@ from nccl_exporter.errors import UsageError
 
 
 def load_config(path: str | None) -> Config:
-    """The defaults if there is no path. Raises UsageError."""
+    """Returns the file's config, or the defaults if there is no path. Raises UsageError."""
     if path is not None:
         return load_file(path, Config)
     try:

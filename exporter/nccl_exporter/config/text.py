@@ -8,7 +8,7 @@ MAX_BYTES = 1 << 20
 
 
 def read_text(path: str, max_bytes: int = MAX_BYTES) -> str:
-    """The file's text without a byte order mark, and with `\\n` for every kind of line end."""
+    """Returns the text without a byte order mark, and with `\\n` for every kind of line end."""
     try:
         with open(path, "rb") as file:
             data = file.read(max_bytes + 1)

@@ -11,7 +11,7 @@ TOKEN_HEADER = "X-NCCL-Exporter-Token"
 
 
 def read_token(path: str) -> bytes:
-    """The shared secret, the same however each node's copy was saved. Raises UsageError."""
+    """Returns the shared secret, whatever the file's encoding. Raises UsageError."""
     token = read_text(path, MAX_TOKEN_BYTES).strip()
     remedy = "make one with `openssl rand -hex 32`"
     if len(token) < MIN_TOKEN_LENGTH:

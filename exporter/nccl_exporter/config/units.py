@@ -26,7 +26,7 @@ def _multiplier(prefix: str | None, base: int) -> int:
 
 
 def parse_size(value: object) -> int:
-    """Bytes. `64M`, `64Mi` and `64MiB` are binary, as in nccl-tests; `64MB` is decimal."""
+    """Returns bytes. `64M`, `64Mi` and `64MiB` are binary, as in nccl-tests; `64MB` is decimal."""
     if match := _SIZE.fullmatch(_text(value).lower()):
         number, prefix, binary, unit = match.groups()
         size = Decimal(number) * _multiplier(prefix, 1000 if unit and not binary else 1024)
@@ -39,7 +39,7 @@ def parse_size(value: object) -> int:
 
 
 def format_size(size: int) -> str:
-    """The shortest exact binary spelling."""
+    """Returns the shortest exact binary spelling."""
     for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if size and size % (1 << power) == 0:
             return f"{size >> power}{unit}"
@@ -47,7 +47,7 @@ def format_size(size: int) -> str:
 
 
 def parse_rate(value: object) -> float:
-    """Bytes a second. Case matters, because `Gb/s` is an eighth of `GB/s`."""
+    """Returns bytes a second. Case matters, because `Gb/s` is an eighth of `GB/s`."""
     if (match := _RATE.fullmatch(_text(value))) and float(match[1]) > 0:
         number, prefix, binary, unit = match.groups()
         rate = float(number) * _multiplier(prefix, 1024 if binary else 1000)
@@ -56,7 +56,7 @@ def parse_rate(value: object) -> float:
 
 
 def format_rate(rate: float) -> str:
-    """A spelling that `parse_rate` reads back."""
+    """Returns text that `parse_rate` reads back."""
     for power, unit in ((12, "TB/s"), (9, "GB/s"), (6, "MB/s"), (3, "kB/s")):
         if rate % 10 ** (power - 1) == 0 and rate >= 10**power:
             return f"{rate / 10**power:.1f}".removesuffix(".0") + unit
@@ -64,7 +64,7 @@ def format_rate(rate: float) -> str:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from Prometheus's notation (`1h30m`) or a bare number of seconds."""
+    """Returns seconds, from Prometheus's notation (`1h30m`) or a bare number of seconds."""
     text = _text(value)
     if re.fullmatch(_NUMBER, text, re.ASCII):
         text += "s"
@@ -79,7 +79,7 @@ def parse_duration(value: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """A spelling that `parse_duration` reads back."""
+    """Returns text that `parse_duration` reads back."""
     for unit in "dhm":
         if seconds and seconds % _SECONDS[unit] == 0:
             return f"{seconds // _SECONDS[unit]:.0f}{unit}"
@@ -97,7 +97,7 @@ class Address(NamedTuple):
 
 
 def parse_address(value: object, default_port: int | None = None) -> Address:
-    """`host:port`, `[v6]:port` or `:port`; the port may be left out if there is a default."""
+    """Parses `host:port`, `[v6]:port` or `:port`. With a default, the port may be left out."""
     name = r"(?:[\w-]{1,63}(?:\.[\w-]{1,63}){0,15}\.?)?"
     pattern = rf"(?:\[([0-9A-Fa-f:.]{{2,45}}(?:%[\w.-]{{1,15}})?)\]|({name}))(?::(\d{{1,5}}))?"
     text = _text(value)

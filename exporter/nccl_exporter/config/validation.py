@@ -57,7 +57,7 @@ def load_file(path: str, schema: type[Schema]) -> Schema:
 
 
 def describe(fault: Mapping[str, Any], schema: type[BaseModel]) -> str:
-    """One of pydantic's errors as `key: cause`."""
+    """Returns one of pydantic's errors as `key: cause`."""
     place: Place = tuple(part for part in fault["loc"] if part != "[key]")
     cause = _cause(fault, place, schema)
     return f"{dotted(place)}: {cause}" if place else cause
@@ -91,7 +91,7 @@ def _cause(fault: Mapping[str, Any], place: Place, schema: type[BaseModel]) -> s
 
 
 def _section(schema: type[BaseModel], place: Place) -> type[BaseModel]:
-    """The model at a place. A step that is no model's field is a name in a mapping of models."""
+    """Returns the model at `place`, following models' fields and mappings' values."""
     kind: Any = schema
     for part in place:
         is_model = isinstance(kind, type) and issubclass(kind, BaseModel)

@@ -25,7 +25,7 @@ class Context:
 
     @property
     def is_first_on_node(self) -> bool:
-        """A node's first rank reports what the whole group measured."""
+        """Whether this is its node's first rank, which reports what the whole group measured."""
         return self.rank.index == 0 or self.plan.ranks[self.rank.index - 1].node != self.place.node
 
     def series(self, quantity: Quantity, device: str = "", **fields: Any) -> Series:

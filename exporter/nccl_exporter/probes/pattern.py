@@ -31,7 +31,7 @@ def _values(seed: str, source: int, largest: int, summands: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def sent_by(rank: Rank, source: int, dtype: torch.dtype, summed: bool = False) -> torch.Tensor:
-    """Returns one period of what `source` sends. It is never all zeros, which lost data is."""
+    """Returns one period of what `source` sends. It is never all zeros, so a loss shows."""
     values = _values(rank.seed, source, _largest_exact(dtype), rank.size if summed else 1)
     return torch.from_numpy(values).to(dtype).to(rank.device)
 

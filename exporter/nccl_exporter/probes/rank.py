@@ -35,7 +35,7 @@ def versions() -> dict[str, str]:
 
 
 def describe(error: Exception) -> str:
-    """The error on one line, without torch's C++ stack."""
+    """Returns the error on one line, without torch's C++ stack."""
     if _NO_FABRIC.search(str(error)):
         return PROBLEMS["fabric_manager"]
     words = str(error).partition("\nException raised from")[0].split()
@@ -76,7 +76,7 @@ def open_store(job: Mapping[str, Any], listen_fd: int | None = None) -> PrefixSt
 
 
 class Rank:
-    """One rank. It meets the others through the store, which loads no GPU and no measured link."""
+    """One rank. It exchanges values through the store, which uses no GPU and no measured link."""
 
     def __init__(self, job: Mapping[str, Any], listen_fd: int | None, seed: str = "") -> None:
         self.index: int = job["rank"]
@@ -127,7 +127,7 @@ class Rank:
                 self.store.set(f"left/{self.index}", "")
 
     def gather(self, value: Any, members: Sequence[int] = ()) -> list[Any]:
-        """The values of `members` (by default, everyone) on the first of them, and [] elsewhere."""
+        """Returns the values of `members` (by default, all) on the first of them, else []."""
         return self._gather(value, members or self.everyone)[1]
 
     def share(self, value: Any, members: Sequence[int] = ()) -> list[Any]:
@@ -164,7 +164,7 @@ class Rank:
         self.share(None)
 
     def memory(self, size: int) -> torch.Tensor:
-        """`size` bytes of the one buffer that all operations use in turn."""
+        """Returns `size` bytes of the one buffer that all operations use in turn."""
         if self._memory is None or len(self._memory) < size:
             self._memory = None
             if self.on_gpu:
@@ -175,7 +175,7 @@ class Rank:
         return self._memory[:size]
 
     def device_barrier(self) -> None:
-        """A barrier on the device, which unlike `share` is tight to microseconds."""
+        """Synchronizes the ranks on the device to within microseconds, which `share` cannot."""
         dist.all_reduce(self.token)
 
     def post(

@@ -9,7 +9,7 @@ from nccl_exporter.errors import UserError
 
 
 def bind(address: Address, setting: str) -> list[socket.socket]:
-    """One socket for each address of the host, on one port. Raises UserError, naming `setting`."""
+    """Returns a socket for each of the host's addresses. Raises UserError, naming `setting`."""
     sockets: list[socket.socket] = []
     port = address.port
     try:

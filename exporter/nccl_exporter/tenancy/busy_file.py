@@ -12,7 +12,7 @@ ANSWER_SECONDS = 3.0
 
 
 class FileSource(Source):
-    """Looks in a thread, because the path may be on a network file system that has hung."""
+    """Reads the path in a thread, because it may be on a network file system that has hung."""
 
     def __init__(self, path: str, on_answer: Callable[[], None]) -> None:
         super().__init__(on_answer)

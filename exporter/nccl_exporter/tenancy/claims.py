@@ -1,4 +1,4 @@
-"""The reasons that sources give not to probe, and the free devices that they leave."""
+"""Combines the sources' reasons not to probe into the list of free devices."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args

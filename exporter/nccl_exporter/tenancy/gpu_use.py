@@ -32,7 +32,7 @@ def in_host_pid_namespace() -> bool:
 
 
 class SessionUse:
-    """Tells tenants from the workers of one session. Load says nothing here, as we cause it.
+    """Tells tenants from the workers of one session. It ignores load, which we cause.
 
     In a container, older drivers list every process under its PID on the host, which we cannot
     match with ours; so processes are counted. Newer ones list only those of our own namespace;
@@ -97,7 +97,7 @@ def _unlisted_memory(gpu: Usage) -> int:
 
 
 def _mode_claims(gpus: Sequence[Usage], inventory: Inventory) -> list[Claim]:
-    """Modes in which even a probe of an idle GPU could lock the next tenant out."""
+    """Returns a claim for each GPU in a mode where a probe could lock the next tenant out."""
     readings = {gpu.uuid: gpu for gpu in gpus}
     claims = []
     for uuid in dict.fromkeys(device.uuid for device in inventory.devices if device.uuid):

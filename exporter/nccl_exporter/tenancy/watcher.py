@@ -54,7 +54,7 @@ class Watcher:
             await asyncio.gather(*(source.close() for source in sources))
 
     async def refresh(self) -> Tenancy:
-        """Asks every source now. During a session, NVML's latest reading stands."""
+        """Asks every source now. During a session, it uses NVML's latest reading."""
         await self._ask_polled()
         if self._nvml:
             await self._nvml.ask()
@@ -65,7 +65,7 @@ class Watcher:
     ) -> Tenancy:
         """Returns once a session on `devices` must yield, which under policy `probe` is never.
 
-        Every session runs beside this, since it is also what keeps our own workers from counting.
+        Run it during every session, since it also keeps our workers from counting as tenants.
         """
         wanted = {device.name for device in self._inventory.devices} & set(devices)
         polls = [asyncio.create_task(s.poll(period)) for s, (_, period) in self._polled.items()]
@@ -97,7 +97,7 @@ class Watcher:
             self._nvml.resume()
 
     def stuck(self) -> tuple[int, ...]:
-        """NVML readers that SIGKILL has not ended."""
+        """Returns the PIDs of NVML readers that SIGKILL has not ended."""
         return nvml.stuck()
 
     async def _ask_polled(self) -> None:

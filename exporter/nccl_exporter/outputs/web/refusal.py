@@ -7,7 +7,7 @@ from nccl_exporter.model.token_bucket import TokenBucket
 
 
 class Refusal(Exception):
-    """Becomes the status, and the body `{"error": message}`."""
+    """Is answered with `status` and the body `{"error": message}`."""
 
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)

@@ -92,7 +92,7 @@ class TlsSettings(Section):
         return any(_canonical(kind, name) in self.client_allowed_sans for kind, name in names)
 
     def context(self, directory: str) -> ssl.SSLContext | None:
-        """None if TLS is off. Raises ValueError or UsageError."""
+        """Returns None if TLS is off. Raises ValueError or UsageError."""
         if not self.model_fields_set:
             return None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -130,7 +130,7 @@ class TlsSettings(Section):
 
 
 def _canonical(kind: str, name: object) -> object:
-    """OpenSSL writes an IPv6 address in full and in capitals; people and Go do not."""
+    """Returns an IP address in its usual short form; OpenSSL writes IPv6 in full and capitals."""
     if kind == "IP Address":
         with contextlib.suppress(ValueError):
             return str(ipaddress.ip_address(str(name).strip()))
@@ -143,7 +143,7 @@ def _no_password() -> NoReturn:
 
 @contextlib.contextmanager
 def _in_memory(text: str) -> Iterator[str]:
-    """A path to the text in memory: ssl reads keys only from paths, and no disk may hold one."""
+    """Yields a path to the text in memory. ssl reads only paths, and a key must stay off disk."""
     # conda's builds of Python have no os.memfd_create.
     fd = ctypes.CDLL(None, use_errno=True).memfd_create(b"pem", _CLOSE_ON_EXEC)
     if fd < 0:
