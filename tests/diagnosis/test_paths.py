@@ -1,9 +1,14 @@
 """Wrong paths, from NCCL's log lines and a made-up sysfs tree."""
 
+from itertools import permutations
+
 import pytest
 
 from nccl_exporter.checks.table import run_checks
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
+from nccl_exporter.diagnosis.wiring import Wiring, wiring
+from nccl_exporter.model.checks import CheckReport
+from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.readings import Link, Path
 from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
 
@@ -13,7 +18,7 @@ SOCKETS = "NET/Socket : Using [0]eth0:10.0.0.1<0>"
 
 class Host:
     def __init__(self, sysfs):
-        self.sysfs, self.watch = sysfs, PathHistory()
+        self.sysfs, self.watch, self.wiring = sysfs, PathHistory(), Wiring()
 
     def port(self, nic, state="4: ACTIVE"):
         directory = self.sysfs / f"class/infiniband/{nic}/ports/1"
@@ -26,7 +31,7 @@ class Host:
             log.feed(f"here:71:71 [0] NCCL INFO {line}")
         sender = log.path(0, 1) if link.src_node == "here" else None
         path = join_halves(sender, log.path(0, 1) if link.dst_node == "here" else None)
-        self.watch.observe("here", devices, {link: path}, {}, {})
+        self.watch.observe("here", devices, {link: path}, {}, self.wiring)
         self.findings()
 
     def receive(self, via, using=IB, **options):
@@ -39,6 +44,7 @@ class Host:
 
     def findings(self, sockets_intended=False):
         found = self.watch.findings("here", "", run_checks(str(self.sysfs)), sockets_intended)
+        self.causes = [f.cause for f in found]
         return [(f.component, f.reason, f.device, f.nic) for f in found]
 
 
@@ -155,7 +161,9 @@ class Rails:
             k: Path("ib", f"mlx5_{n}:1", "", gpudirect[1])
             for k, n in zip(links, theirs, strict=True)
         }
-        self.host.watch.observe("here", "gpu0,gpu1", here, there, self.own)
+        self.host.watch.observe(
+            "here", "gpu0,gpu1", here, there, self.host.wiring._replace(nics=self.own)
+        )
         return self.host.findings()
 
 
@@ -184,11 +192,49 @@ def test_a_fleet_may_be_half_cabled_and_a_move_to_the_own_nic_is_no_finding(host
     assert rails((0, 1), theirs=(0, 0)) == []
 
 
-def test_a_node_without_gpudirect_is_one_finding_if_its_partner_has_it(host):
+def test_a_fleet_that_borrows_beside_active_ports_has_findings_from_the_start(host):
+    host.wiring = Wiring(active={"mlx5_0:1", "mlx5_1:1"})
+    assert Rails(host)((0, 0), theirs=(0, 0)) == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
+    assert host.causes == ["borrowed_nic"]
+
+
+@pytest.mark.parametrize("partner", [True, False])
+def test_a_node_without_gpudirect_is_one_finding_from_the_start(host, partner):
     rails = Rails(host)
-    assert rails((0, 1), gpudirect=(False, False)) == []
-    assert rails((0, 1), gpudirect=(False, True)) == [("node", "path_changed", "", "")]
+    assert rails((0, 1), gpudirect=(False, partner)) == [("node", "path_changed", "", "")]
+    assert host.causes == ["no_gpudirect"]
     assert rails((0, 1)) == []
+
+
+def test_no_gpudirect_is_no_finding_if_it_is_asked_for_or_not_on_offer(host):
+    assert Rails(host, tree=False)((0, 1), gpudirect=(False, True)) == []
+    assert Rails(host)((0, 1), gpudirect=(False, True)) != []
+    host.wiring = wiring(Inventory("nccl"), CheckReport(), {"NCCL_NET_GDR_LEVEL": "LOC"})
+    assert Rails(host)((0, 1), gpudirect=(False, True)) == []
+
+
+@pytest.mark.parametrize("gpus", [2, 4])
+@pytest.mark.parametrize(
+    ("distance", "conf", "causes"),
+    [
+        ("nvswitch", {}, ["no_p2p"]),
+        ("nvswitch", {"NCCL_P2P_DISABLE": "1"}, []),
+        ("host_bridge", {}, []),
+    ],
+)
+def test_shared_memory_beside_nvlink_is_one_finding_from_the_start(
+    host, gpus, distance, conf, causes
+):
+    pairs = list(permutations(range(gpus), 2))
+    distances = {(f"gpu{src}", f"gpu{dst}"): distance for src, dst in pairs}
+    host.wiring = wiring(Inventory("nccl", (), "", distances, nccl_conf=conf), CheckReport(), {})
+    for pair in pairs:
+        host.within(*pair, "SHM/direct/direct")
+    assert host.findings() == [("node", "path_changed", "", "")] * len(causes)
+    assert host.causes == causes
+    for pair in pairs:
+        host.within(*pair, "P2P/CUMEM/read")
+    assert host.findings() == []
 
 
 def test_a_roce_port_that_a_tenant_may_have_taken_is_not_down(host):
@@ -201,5 +247,5 @@ def test_a_roce_port_that_a_tenant_may_have_taken_is_not_down(host):
 def test_a_path_that_names_more_of_the_same_nics_is_no_change(host):
     link = Link("there", "gpu1", "here", "gpu1", "nccl")
     for nic in ("rdmap86s0", "rdmap85s0:1+rdmap86s0:1"):
-        host.watch.observe("here", "gpu1", {link: Path("efa", "", nic)}, {}, {})
+        host.watch.observe("here", "gpu1", {link: Path("efa", "", nic)}, {}, Wiring())
         assert host.findings() == []

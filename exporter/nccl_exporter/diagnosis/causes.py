@@ -1,10 +1,145 @@
-"""Gives each finding its start, its cause and its action."""
+"""Joins what probes and checks found into one finding for each part.
 
+Each gets its start, its cause, its action, and the names that a technician finds the part by.
+"""
+
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from nccl_exporter.diagnosis.failed_checks import FailedCheck, identity
+from nccl_exporter.diagnosis.intra_node import MOST
+from nccl_exporter.diagnosis.sentences import rail
 from nccl_exporter.model.causes import UNKNOWN, action_for
-from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.checks import CheckReport
+from nccl_exporter.model.findings import SHARED, Finding
+
+#: A part that stops working is renamed, by the first of these. Any other reason that joins a
+#: finding leaves its labels alone, since new labels would be a second alert.
+_GRAVE = ("gpu_missing", "port_down", "nvlink_down", "corrupt", "unreachable")
+#: Fewer parts than this that fail alike are named one by one, and not as their node.
+_MANY = 3
+
+
+@dataclass(slots=True)
+class _Part:
+    """A part that fails checks. `finding` is what they say, and `probed` what probes add."""
+
+    finding: Finding
+    checks: list[FailedCheck]
+    probed: list[Finding] = field(default_factory=list)
+
+    def explains(self, finding: Finding, devices: int) -> bool:
+        """Whether the traffic behind a probe's finding goes through this part."""
+        if finding.component in SHARED:
+            return False
+        if finding.component == "node":
+            # With one rail or GPU named, a node that is slow all over has another fault as well.
+            mine = {device for check in self.checks for device in check.devices}
+            return self.finding.component == "node" or 0 < MOST * devices <= len(mine)
+        within = finding.component == "device" or finding.peer_node == finding.node
+        ends = {finding.device, finding.peer_device} if within else {finding.device}
+        return any(
+            ("node" if within else "pair") in check.scopes
+            and (check.part == "node" or ends & {*check.devices} or check.name == finding.nic)
+            for check in self.checks
+        )
+
+
+def join(
+    node: str,
+    zone: str,
+    probed: Sequence[Finding],
+    failed: Sequence[FailedCheck],
+    report: CheckReport,
+    before: Sequence[Finding],
+) -> list[Finding]:
+    """Returns one finding for each part. `before` is what was published until now."""
+    parts, alone = _parts(node, zone, failed, report), []
+    for finding in probed:
+        if part := next((p for p in parts if p.explains(finding, len(report.gpus))), None):
+            part.probed.append(finding)
+        else:
+            alone.append(_identified(finding, report))
+    return [*(_joined(part, before) for part in parts), *alone]
+
+
+def _parts(node: str, zone: str, failed: Sequence[FailedCheck], report: CheckReport) -> list[_Part]:
+    """Groups the checks by their part, which is the node if most of its like fail the same way."""
+    watched = {"port": len(report.nics), "gpu": len(report.gpus), "node": 1}
+    alike = Counter((check.part, check.cause) for check in failed)
+    groups: dict[str, list[FailedCheck]] = {}
+    for check in sorted(failed, key=lambda check: _gravity(check.reason)):
+        many = alike[check.part, check.cause] >= max(_MANY, MOST * watched[check.part])
+        groups.setdefault("" if many else check.name, []).append(check)
+    parts = []
+    for name, checks in groups.items():
+        first = checks[0]
+        finding = Finding(node, zone, "node", first.reason, cause=first.cause)
+        if name:
+            device = first.devices[0] if first.devices else ""
+            finding = replace(finding, component="device", device=device)
+            if first.part == "port":
+                finding = replace(finding, component="nic", nic=name)
+        parts.append(_Part(replace(finding, evidence=f"{node} {_seen(checks)}"), checks))
+    return parts
+
+
+def _seen(checks: Sequence[FailedCheck]) -> str:
+    """Such as "port mlx5_3:1 (0000:5e:00.0, GUID ...), which rail 3 needs, is down"."""
+    first = checks[0]
+    words = [f"port {first.name}" if first.part == "port" else first.name]
+    words.append(first.identity and f"({first.identity})")
+    subject = " ".join(filter(None, words))
+    if first.part == "port" and first.devices:
+        subject += f", which {rail(first.devices[0])} needs,"
+    saw = ", and ".join(check.saw for check in checks if check.name == first.name)
+    others = dict.fromkeys(check.name for check in checks if check.name not in (first.name, ""))
+    also = f"; checks also fail on {', '.join(others)}" if others else ""
+    return f"{subject} {saw}{also}".strip()
+
+
+def _gravity(reason: str) -> int:
+    return _GRAVE.index(reason) if reason in _GRAVE else len(_GRAVE)
+
+
+def _joined(part: _Part, before: Sequence[Finding]) -> Finding:
+    checked = part.finding
+    if not part.probed:
+        return checked
+    probed = min(part.probed, key=lambda each: (_gravity(each.reason), each not in before))
+    same_part = (probed.component, probed.device) == (checked.component, checked.device)
+    renamed = probed if same_part and probed in before else replace(checked, reason=probed.reason)
+    labels = min((renamed, checked), key=lambda each: (_gravity(each.reason), each not in before))
+    # The figures on a check's reason are read as bytes a second.
+    figures = checked if probed.reason == "high_latency" != labels.reason else probed
+    seen = _seen(part.checks)
+    subject = "Its" if part.checks[0].name else "It"
+    return replace(
+        labels,
+        measured=figures.measured,
+        expected=figures.expected,
+        evidence=f"{probed.evidence}. {subject} {seen}",
+        cause=checked.cause,
+    )
+
+
+def _identified(finding: Finding, report: CheckReport) -> Finding:
+    """Adds its NICs' or its GPU's identity to the evidence, after the part's name."""
+    if finding.component == "nic":
+        cards = {each.partition(":")[0] for each in re.split("[+,]", finding.nic)}
+        nics = [nic for nic in report.nics if nic.name.partition(":")[0] in cards]
+        name = rail(finding.device)
+        known = "; ".join(f"{nic.name}, {identity(nic)}".rstrip(", ") for nic in nics)
+    elif finding.component == "device":
+        name, gpu = finding.device, finding.device.partition(".")[0]
+        known = "".join(identity(each) for each in report.gpus if each.name == gpu)
+    else:
+        return finding
+    start = f"{finding.node} {name}"
+    evidence = finding.evidence.replace(start, f"{start} ({known})", 1)
+    return replace(finding, evidence=evidence) if known else finding
 
 
 def complete(found: Sequence[Finding], before: Sequence[Finding], now: float) -> list[Finding]:
@@ -24,7 +159,9 @@ def complete(found: Sequence[Finding], before: Sequence[Finding], now: float) ->
 
 def _start(finding: Finding, ended: Iterable[Finding], now: float) -> float:
     """A finding that takes the place of others on the same part is as old as the oldest."""
-    return min((each.since for each in ended if _overlap(each, finding)), default=now)
+    start = min((each.since for each in ended if _overlap(each, finding)), default=now)
+    # Of a link's two directions only the older one pages, so they must not tie.
+    return start - 0.01 if finding.peer_device > finding.device else start
 
 
 def _overlap(a: Finding, b: Finding) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import rail
+from nccl_exporter.diagnosis.wiring import Wiring
 from nccl_exporter.model.checks import CheckResult
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.readings import Link, Path
@@ -32,8 +33,12 @@ class HalfPath:
         return f"{self.transport}{through}{' with GPUDirect' if self.gpudirect else ''}"
 
     @property
+    def nics(self) -> list[str]:
+        return self.nic.replace(",", "+").split("+")
+
+    @property
     def cards(self) -> set[str]:
-        return _cards(self.nic.replace(",", "+").split("+"))
+        return _cards(self.nics)
 
 
 def _cards(nics: Iterable[str]) -> set[str]:
@@ -75,6 +80,43 @@ def _is_worse(path: HalfPath, usual: HalfPath, own: set[str], others: set[str]) 
     return (bool(lost) and not back_on_own) or usual.gpudirect > path.gpudirect
 
 
+def _offered(
+    node: str,
+    link: Link,
+    ours: Mapping[Link, HalfPath],
+    theirs: Mapping[Link, HalfPath],
+    wiring: Wiring,
+) -> HalfPath | None:
+    """Returns a better path that the hardware offers, which is expected from the first round."""
+    path, other = ours[link], theirs.get(link)
+    if path.transport != "p2p" and (path.source, path.device) in wiring.nvlinks:
+        return replace(path, transport="p2p", nic="", gpudirect=False)
+    nics = wiring.nics.get(path.device, ())
+    if not nics or path.source or path.transport not in ("ib", "roce"):
+        return None
+    if _cards(nics) & path.cards:
+        # NCCL itself chooses to send without GPUDirect from some GPUs, but never to receive so.
+        expected = link.dst_node == node or (other is not None and other.gpudirect)
+        return replace(path, gpudirect=True) if expected and not path.gpudirect else None
+    if _cards(nics) & _used_by_others(path, ours.values()):
+        return None
+    cabled = [nic for nic in nics if nic in wiring.active]
+    # A port that is down was perhaps never cabled, unless the partner has a NIC for this rail.
+    if not cabled and other and not other.cards & _used_by_others(other, theirs.values()):
+        # Of an adapter's two ports, the one that the partner uses is the cabled one.
+        cabled = [nic for nic in nics if _cards([nic]) <= other.cards] or list(nics)
+    return replace(path, nic="+".join(cabled)) if cabled else None
+
+
+def _cause(usual: HalfPath, path: HalfPath) -> str:
+    """Returns the key of `CAUSES` for taking `path` in place of `usual`, or "" if there is none."""
+    if _RANK[path.transport] < _RANK[usual.transport]:
+        return "no_p2p" if path.source else "no_rdma"
+    if usual.cards - path.cards:
+        return "borrowed_nic"
+    return "no_gpudirect" if usual.gpudirect > path.gpudirect else ""
+
+
 @dataclass(slots=True)
 class PathHistory:
     #: By link end and the session's devices, since NCCL's choice of NIC depends on who takes part.
@@ -89,7 +131,7 @@ class PathHistory:
         devices: str,
         paths: Mapping[Link, Path],
         partners: Mapping[Link, Path],
-        own_nics: Mapping[str, Sequence[str]],
+        wiring: Wiring,
     ) -> None:
         """Takes this node's halves of a session's paths, and its partner's halves."""
         ours = _halves(node, paths)
@@ -97,18 +139,13 @@ class PathHistory:
         theirs = _halves(peer, partners)
         for link, path in ours.items():
             end = f"{path.device} {path.source or link.dst_node == node}"
-            key, nics = f"{end} {devices}", own_nics.get(path.device, ())
-            own, others = _cards(nics), _used_by_others(path, ours.values())
-            # What the PCIe tree offers is expected from the start, unless the partner goes without
-            # it too: then the fleet may be cabled, or set up, that way on purpose.
-            if own and path.transport in ("ib", "roce") and (other := theirs.get(link)):
-                borrows = not own & (path.cards | others)
-                if borrows and not other.cards & _used_by_others(other, theirs.values()):
-                    # Of an adapter's two ports, the one that the partner uses is the cabled one.
-                    cabled = [nic for nic in nics if _cards([nic]) <= other.cards] or nics
-                    self.usual[key] = replace(path, nic="+".join(cabled))
-                elif own & path.cards and other.gpudirect > path.gpudirect:
-                    self.usual[key] = replace(path, gpudirect=True)
+            key, own = f"{end} {devices}", _cards(wiring.nics.get(path.device, ()))
+            others = _used_by_others(path, ours.values())
+            if offered := _offered(node, link, ours, theirs, wiring):
+                self.usual[key] = offered
+            if key in self.usual and _cause(self.usual[key], path) in wiring.intended:
+                self.usual[key] = path
+                self.changed.pop(end, None)
             if end in self.changed and not _is_worse(path, self.changed[end][0], own, others):
                 del self.changed[end]
             if key in self.usual and _is_worse(path, self.usual[key], own, others):
@@ -118,6 +155,14 @@ class PathHistory:
             if not path.source:
                 rest = [device for device in self.on_sockets if device != path.device]
                 self.on_sockets = rest + [path.device] * (path.transport == "socket")
+
+    def users(self) -> dict[str, list[str]]:
+        """Returns the devices whose usual path goes through each RDMA NIC."""
+        users: dict[str, set[str]] = {}
+        for path in self.usual.values():
+            for nic in path.nics if path.transport in _RDMA else ():
+                users.setdefault(nic, set()).add(path.device)
+        return {nic: sorted(devices) for nic, devices in users.items()}
 
     def forget_rails(self) -> None:
         self.usual = {key: path for key, path in self.usual.items() if path.source}
@@ -159,48 +204,56 @@ class PathHistory:
         ]
         if self.on_sockets and active and not sockets_intended:
             evidence = f"{node} sends over TCP sockets although its RDMA port {active[0]} is active"
-            found.append(Finding(node, zone, "node", "transport_fallback", evidence=evidence))
+            found.append(
+                Finding(
+                    node, zone, "node", "transport_fallback", evidence=evidence, cause="no_rdma"
+                )
+            )
             rails = {
                 device: pair for device, pair in rails.items() if device not in self.on_sockets
             }
-        found += _within(node, zone, [pair for pair in self.changed.values() if pair[0].source])
+        inner = {(path.source, path.device) for path in self.usual.values() if path.source}
+        found += _within(node, zone, [p for p in self.changed.values() if p[0].source], len(inner))
         changes = [
             Finding(
                 *(node, zone, "nic", "path_changed", device, usual.nic),
                 evidence=f"{node} {rail(device)} uses {now}, in place of {usual}",
+                cause=_cause(usual, now),
             )
             for device, (usual, now) in rails.items()
         ]
         if len(changes) >= max(2, MOST * len({device for device, _ in used})):
             evidence = f"{changes[0].evidence}, and {len(changes) - 1} more rails are alike"
-            changes = [Finding(node, zone, "node", "path_changed", evidence=evidence)]
+            changes = [replace(changes[0], component="node", device="", nic="", evidence=evidence)]
         return found + changes
 
 
 def _failed(checks: Sequence[CheckResult], nic: str) -> list[CheckResult]:
     """The checks that `nic` fails. A plugin may name only a device, which is well if a port is."""
+    checks = [each for each in checks if each.reason == "port_down"]
     own = [each for each in checks if nic in (each.name, each.name.partition(":")[0])]
     passed = {each.reason for each in own if each.verdict == "good"}
     return [each for each in own if each.verdict == "bad" and each.reason not in passed]
 
 
-def _within(node: str, zone: str, changes: list[tuple[HalfPath, HalfPath]]) -> list[Finding]:
-    """One finding for changed links within a node: the link, their common device, or the node."""
+def _within(
+    node: str, zone: str, changes: list[tuple[HalfPath, HalfPath]], links: int
+) -> list[Finding]:
+    """One finding for the changed ones of a node's `links`: a link, a device, or the node."""
     if not changes:
         return []
     usual, now = changes[0]
     common = set.intersection(*({path.device, path.source} for path, _ in changes))
-    what = f"uses {now} on {len(changes)} of the links within the node, and used {usual} before"
-    if len(common) == 2:
-        finding = Finding(
-            *(node, zone, "link", "path_changed", now.device, "", node, now.source),
-            evidence=f"{node} {now.source} to {now.device} uses {now}, and used {usual} before",
-        )
-    elif common:
+    what = f"uses {now} on {len(changes)} of the links within the node, in place of {usual}"
+    finding = Finding(
+        node, zone, "node", "path_changed", evidence=f"{node} {what}", cause=_cause(usual, now)
+    )
+    if len(common) == 1:
         device = common.pop()
-        finding = Finding(
-            node, zone, "device", "path_changed", device, evidence=f"{node} {device} {what}"
-        )
-    else:
-        finding = Finding(node, zone, "node", "path_changed", evidence=f"{node} {what}")
+        evidence = f"{node} {device} {what}"
+        return [replace(finding, component="device", device=device, evidence=evidence)]
+    if common and not len(changes) == links > 1:
+        evidence = f"{node} {now.source} to {now.device} uses {now}, in place of {usual}"
+        finding = replace(finding, component="link", device=now.device, evidence=evidence)
+        return [replace(finding, peer_node=node, peer_device=now.source)]
     return [finding]

@@ -1,6 +1,5 @@
 """The causes of findings, and what to do about each. Both are fixed sets of label values."""
 
-
 from nccl_exporter.model.findings import Finding
 
 UNKNOWN = "unknown"

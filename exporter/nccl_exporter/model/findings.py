@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from nccl_exporter.model.sessions import Scope
+
 Component = Literal["device", "nic", "node", "link", "switch", "zone", "fleet"]
 #: The parts that many nodes share. Draining a node mends none of them.
 SHARED: tuple[Component, ...] = ("switch", "zone", "fleet")
@@ -20,6 +22,8 @@ class Reason(NamedTuple):
     explains: tuple[str, ...] = ()
     #: The first `PROTOCOL` that knows it. Peers on an earlier one are not told of it.
     protocol: int = 1
+    #: For one that a check shows on a GPU or on the node: the sessions that it affects.
+    scopes: tuple[Scope, ...] = ("node", "pair")
 
 
 _SYMPTOMS = ("slow", "high_latency", "unreachable")
@@ -34,13 +38,13 @@ REASONS = {
     "transport_fallback": Reason(),
     "intermittent": Reason(explains=_SYMPTOMS, protocol=2),
     "below_nameplate": Reason(explains=("high_latency",), protocol=2),
-    "port_rate_low": Reason(explains=("slow",), protocol=2),
-    "port_flapping": Reason(explains=_SYMPTOMS, protocol=2),
-    "port_errors": Reason(explains=_SYMPTOMS, protocol=2),
-    "pcie_degraded": Reason(explains=("slow",), protocol=2),
-    "nvlink_down": Reason(explains=_SYMPTOMS, protocol=2),
-    "nvlink_errors": Reason(explains=_SYMPTOMS, protocol=2),
-    "gpu_missing": Reason(explains=_SYMPTOMS, protocol=2),
+    "port_rate_low": Reason(protocol=2),
+    "port_flapping": Reason(protocol=2),
+    "port_errors": Reason(protocol=2),
+    "pcie_degraded": Reason(protocol=2),
+    "nvlink_down": Reason(protocol=2, scopes=("node",)),
+    "nvlink_errors": Reason(protocol=2, scopes=("node",)),
+    "gpu_missing": Reason(protocol=2),
 }
 
 

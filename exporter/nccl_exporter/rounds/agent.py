@@ -4,8 +4,9 @@ from collections import Counter
 from random import Random
 
 from nccl_exporter.config.schema import HOST_PROBE, Config
-from nccl_exporter.diagnosis.causes import complete
+from nccl_exporter.diagnosis.causes import complete, join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
+from nccl_exporter.diagnosis.failed_checks import FailedChecks
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
@@ -29,7 +30,8 @@ class Agent:
         self.results = Results(self.node)
         self.budget = Budget(config.schedule.budget, runtime.now())
         self.diagnosis = Diagnosis(self.node, config.zone, config.schedule.interval)
-        #: What is published: the diagnosis's findings, each with its start, cause and action.
+        self.failed_checks = FailedChecks()
+        #: What is published: the findings of probes and of checks, joined.
         self.findings: tuple[Finding, ...] = ()
         self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
         #: When the last routine node session ended, and whether it failed.
@@ -120,12 +122,17 @@ class Agent:
         diagnosis.localization.peers = peers = self.roster.zones()
         # Before the first lookup, nobody knows that there is no third node.
         diagnosis.localization.has_third = len(peers) > 1 or self.roster.known() != 1
+        report, now, failed = runtime.checks(), runtime.now(), self.failed_checks
+        failed.update(report, self.devices, diagnosis.paths.users(), now)
         intended = self.config.health.sockets_intended
         busy = set(self.devices).difference(runtime.access().devices)
         diagnosis.update_findings(
             len(self.devices), runtime.checks().results, intended, runtime.now(), busy
         )
-        self.findings = tuple(complete(diagnosis.findings, self.findings, runtime.now()))
+        zone, before = self.config.zone, self.findings
+        probed = [each for each in diagnosis.findings if each.reason != "port_down"]
+        found = join(self.node, zone, probed, failed.standing, report, before)
+        self.findings = tuple(complete(found, before, now))
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from nccl_exporter.diagnosis.baselines import Conditions
+from nccl_exporter.diagnosis.wiring import wiring
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.sessions import Outcome, Plan
@@ -94,9 +95,10 @@ def _learn(
             outcome.measurements, _conditions(agent, plan, paths, reports), now
         )
         if agent.config.ranks_per_gpu == 1:
-            own_nics = {device.name: device.nics for device in agent.inventory.devices}
-            diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, own_nics)
+            offered = wiring(agent.inventory, agent.runtime.checks(), agent.config.env)
+            diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, offered)
         if plan.backend != HOST:
+            agent.failed_checks.note_session(plan.scope, devices)
             attribute_failure(agent, plan, outcome, reports.values(), links)
 
     names, present = {probe.name for probe in plan.probes}, {"", *devices}

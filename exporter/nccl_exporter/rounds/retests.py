@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import chain
 
-from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
+from nccl_exporter.diagnosis.retest import Purpose, RetestRequest, merge
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.node_session import node_session
@@ -38,7 +38,9 @@ def next_retest(agent: Agent, alone: bool = False) -> RetestRequest | None:
     """The most urgent request that may be tried now. With `alone`, none that needs a peer."""
     now = agent.runtime.now()
     can_measure = bool(agent.runtime.access().devices) and agent.budget.left(now) > 0
-    for request in agent.diagnosis.retests(now):
+    usable = set(agent.runtime.access().devices) - agent.diagnosis.dead_devices(agent.node)
+    checked = agent.failed_checks.retests(agent.probes, usable, tuple(agent.roster.contacts))
+    for request in merge([*agent.diagnosis.retests(now), *checked]):
         if request.purpose is Purpose.RECHECK and not _may_recheck(agent, now):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)

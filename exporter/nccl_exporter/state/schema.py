@@ -92,6 +92,17 @@ class StoredFault:
 
 
 @dataclass
+class StoredCheck:
+    reason: str
+    part: str
+    name: str
+    cause: str
+    saw: str
+    devices: tuple[str, ...]
+    identity: str
+
+
+@dataclass
 class StoredPath:
     device: str
     source: str
@@ -144,6 +155,7 @@ class StoredState:
     paths: StoredPaths = field(default_factory=StoredPaths)
     nics: dict[str, str] = field(default_factory=dict)
     contacts: list[StoredContact] = field(default_factory=list)
+    failed_checks: list[StoredCheck] = field(default_factory=list)
     #: The published findings. Release 0.1.0 stored none.
     findings: list[StoredFinding] | None = None
 

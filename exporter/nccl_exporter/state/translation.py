@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from nccl_exporter.diagnosis.baseline import Baseline
 from nccl_exporter.diagnosis.causes import complete
+from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.inter_node import LocatedFault
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
@@ -71,6 +72,7 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
         state.paths.changed[end] = _store(schema.StoredPath, usual), _store(schema.StoredPath, now)
     state.paths.on_sockets, state.nics = paths.on_sockets, diagnosis.nics
     state.contacts = [_store(schema.StoredContact, each) for each in agent.roster.contacts.values()]
+    state.failed_checks = [_store(schema.StoredCheck, c) for c in agent.failed_checks.standing]
     state.findings = [_store(schema.StoredFinding, each) for each in agent.findings]
     return schema.FORMAT.dump_json(state)
 
@@ -100,6 +102,7 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     )
     diagnosis.nics = state.nics
     agent.roster.contacts = {each.node: _load(Contact, each) for each in state.contacts}
+    agent.failed_checks.standing = [_load(FailedCheck, each) for each in state.failed_checks]
     agent.findings = tuple(_load_findings(agent, state))
 
 

@@ -1,0 +1,113 @@
+"""The checks that are failing, each with the part that a probe would name."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
+from nccl_exporter.model.checks import CheckReport, CheckResult, GpuInfo, Nic
+from nccl_exporter.model.findings import REASONS
+from nccl_exporter.model.sessions import Probe, Scope
+
+
+@dataclass(frozen=True, slots=True)
+class FailedCheck:
+    """A bad `CheckResult`, with what is needed to publish it while the check cannot be read."""
+
+    reason: str
+    part: str
+    name: str
+    cause: str
+    saw: str = field(compare=False)
+    #: The devices that use the part. The first one labels its finding.
+    devices: tuple[str, ...] = field(compare=False)
+    #: What a technician finds the part by.
+    identity: str = field(compare=False)
+
+    @property
+    def scopes(self) -> tuple[Scope, ...]:
+        """The sessions whose traffic goes through the fault."""
+        return ("pair",) if self.part == "port" else REASONS[self.reason].scopes
+
+    def may_stand(self, result: CheckResult) -> bool:
+        """Whether `result` is of this check, and says neither good nor bad."""
+        same = result[:4] == (self.reason, self.part, self.name, "unknown")
+        return same and result.cause in ("", self.cause)
+
+
+def identity(part: Nic | GpuInfo) -> str:
+    """Returns a NIC's PCI address and GUID or MAC, or a GPU's PCI address, UUID and serial."""
+    if isinstance(part, Nic):
+        return ", ".join(filter(None, (part.pci_address, part.address)))
+    serial = part.serial and f"serial {part.serial}"
+    return ", ".join(filter(None, (part.pci_address, part.uuid, serial)))
+
+
+def _describe(
+    result: CheckResult,
+    report: CheckReport,
+    devices: Sequence[str],
+    users: Mapping[str, Sequence[str]],
+) -> FailedCheck:
+    parts: tuple[Nic | GpuInfo, ...] = (*report.nics, *report.gpus)
+    part = next((each for each in parts if each.name == result.name), None)
+    using = [device for device in devices if device.partition(".")[0] == result.name]
+    if result.part == "port":
+        # A plugin may name a NIC without its port.
+        seen = users.get(result.name) or users.get(result.name.partition(":")[0], ())
+        using = list(part.gpus if isinstance(part, Nic) and part.gpus else seen)
+    elif result.part == "gpu":
+        using = using or [result.name]
+    found_by = identity(part) if part else ""
+    return FailedCheck(*result[:3], result.cause, result.saw, tuple(using), found_by)
+
+
+@dataclass(slots=True)
+class FailedChecks:
+    standing: list[FailedCheck] = field(default_factory=list)
+    #: The checks that failed or cleared since their part was last probed, with the time.
+    _unprobed: dict[tuple[FailedCheck, Scope], float] = field(default_factory=dict)
+
+    def update(
+        self,
+        report: CheckReport,
+        devices: Sequence[str],
+        users: Mapping[str, Sequence[str]],
+        now: float,
+    ) -> None:
+        """`users` has the devices that were seen to use each NIC."""
+        if not report.ran:
+            return
+        before = self.standing
+        failing = [
+            _describe(result, report, devices, users)
+            for result in report.results
+            if result.verdict == "bad"
+        ]
+        unread = [
+            check
+            for check in before
+            if check not in failing and any(map(check.may_stand, report.results))
+        ]
+        # The oldest comes first, so that a later check does not rename its finding.
+        self.standing = sorted(failing + unread, key=lambda check: [*before, check].index(check))
+        for check in set(before) ^ set(self.standing):
+            self._unprobed |= {(check, scope): now for scope in check.scopes}
+
+    def note_session(self, scope: Scope, devices: Collection[str]) -> None:
+        """Takes a session that has run, whatever its result."""
+        self._unprobed = {
+            (check, wanted): since
+            for (check, wanted), since in self._unprobed.items()
+            if wanted != scope or not set(check.devices[:1]) <= set(devices)
+        }
+
+    def retests(
+        self, probes: Mapping[Scope, Sequence[Probe]], usable: set[str], peers: tuple[str, ...]
+    ) -> Iterator[RetestRequest]:
+        """Asks for one session through each part whose check has failed or cleared."""
+        for (check, scope), since in self._unprobed.items():
+            names = frozenset(probe.name for probe in probes[scope])
+            partners = peers if scope == "pair" else ()
+            devices = frozenset(check.devices[:1])
+            if names and devices <= usable and (partners or scope == "node"):
+                yield RetestRequest(Purpose.CONFIRM, partners, since, devices, names)
