@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware.kubernetes_api import ApiError, call
 from nccl_exporter.hardware.zone import ZoneReader
+from nccl_exporter.model.causes import published
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.outputs import kubernetes
 from nccl_exporter.outputs.kubernetes import NodeReporter
@@ -126,6 +128,34 @@ def test_a_finding_gives_one_event_and_one_more_when_it_clears(cluster, account)
     ]
     assert "NCCLNodeDegraded" in cluster.kubectl("describe", "node/gpu-a")
     assert "NCCLDegraded" not in conditions(cluster)
+
+
+def test_a_cause_that_is_found_later_is_published_but_is_no_second_warning(cluster, account):
+    reporter = NodeReporter("gpu-a", Kubernetes(node_condition=True, events=True), account)
+    for cause, action in [("unknown", "test_gpu"), *[("pcie_width", "reseat_card")] * 2]:
+        finding = replace(SLOW_GPU, evidence="It is slow", since=60, cause=cause, action=action)
+        assert publish(reporter, "degraded", published(finding, 0)) == []
+    found, raised = events(cluster)
+    assert raised[:2] == ("Warning", "NCCLNodeDegraded")
+    assert "Cause: unknown. Action: test_gpu." in raised[2]
+    message = (
+        "device gpu-a/gpu3: slow (12 GB/s, expected 48 GB/s). Cause: pcie_width."
+        " Action: reseat_card. It is slow, since 1970-01-01 00:01 UTC."
+        " Drain the node and reseat the card."
+    )
+    assert found == ("Normal", "NCCLCauseFound", message)
+    assert conditions(cluster)["NCCLDegraded"]["message"] == message
+
+
+def test_a_shared_part_gives_an_event_that_does_not_blame_the_node(cluster, account):
+    reporter = NodeReporter("gpu-a", Kubernetes(node_condition=True, events=True), account)
+    switch = Finding("gpu-a", "rack-12", "switch", "slow", "gpu3")
+    assert publish(reporter, "healthy", switch, Finding("gpu-a", "", "fleet", "slow")) == []
+    assert events(cluster) == [
+        ("Warning", "NCCLFleetDegraded", "fleet: slow"),
+        ("Warning", "NCCLSwitchDegraded", "switch rack-12/gpu3: slow"),
+    ]
+    assert conditions(cluster)["NCCLDegraded"]["status"] == "False"
 
 
 def test_a_flood_of_findings_is_sent_a_few_at_a_time(cluster, account):

@@ -13,6 +13,7 @@ import structlog
 
 from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, ApiError, call
+from nccl_exporter.model.causes import UNKNOWN
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.status import NodeStatus
 
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 
 
 class NodeReporter:
-    """It never touches the Node's spec, so it cannot cordon or taint."""
+    """Writes the condition and the Events. It leaves the Node's spec alone, so it cannot cordon."""
 
     def __init__(
         self,
@@ -43,9 +44,10 @@ class NodeReporter:
         self._account = account
         self._clock = clock
         self._path = f"/api/v1/nodes/{quote(node, safe='')}"
-        self._written: tuple[Status, frozenset[Finding]] | None = None
+        self._written: tuple[Status, dict[Finding, str]] | None = None
         self._heartbeat_at = 0.0
-        self._announced: dict[Finding, None] = {}
+        #: The findings that have had their Event, each with the cause that it named.
+        self._announced: dict[Finding, str] = {}
         self._retry_at: dict[str, float] = {}
         self._waits: dict[str, float] = {}
         self._lock = asyncio.Lock()
@@ -71,7 +73,7 @@ class NodeReporter:
 
     async def _write_condition(self, node: NodeStatus) -> None:
         own = [finding for finding in node.findings if finding.names_node]
-        state = (node.status, frozenset(own))
+        state = (node.status, {finding: finding.cause for finding in own})
         if state == self._written and self._clock() < self._heartbeat_at:
             return
         # A write that times out may still have landed, so nothing is known until one succeeds.
@@ -90,28 +92,43 @@ class NodeReporter:
         self._heartbeat_at = self._clock() + _spread(HEARTBEAT)
 
     async def _write_events(self, node: NodeStatus) -> None:
-        standing = dict.fromkeys(sorted(node.findings, key=lambda finding: not finding.names_node))
-        changed = [finding for finding in standing if finding not in self._announced]
+        standing = sorted(node.findings, key=lambda finding: not finding.names_node)
+        changed = [finding for finding in standing if self._is_news(finding)]
         changed += [finding for finding in self._announced if finding not in standing]
         for finding in changed[:EVENTS_PER_CALL]:
             event = self._event(finding, cleared=finding not in standing)
             await call(self._account, "POST", "/api/v1/namespaces/default/events", event)
             if finding in standing:
-                self._announced[finding] = None
+                self._announced[finding] = finding.cause
             else:
                 del self._announced[finding]
+
+    def _is_news(self, finding: Finding) -> bool:
+        """Whether it has had no Event, or none with the cause that is now known."""
+        announced = self._announced.get(finding)
+        return announced is None or finding.cause not in (announced, UNKNOWN)
 
     def _event(self, finding: Finding, cleared: bool) -> dict[str, Any]:
         # A tool that acts on the reason must tell a culprit from a node that only saw a fault.
         part = "Node" if finding.names_node else finding.component.capitalize()
+        kind, reason, message = "Warning", f"NCCL{part}Degraded", _describe(finding)
+        if cleared:
+            kind, reason, message = (
+                "Normal",
+                f"NCCL{part}Recovered",
+                f"Cleared: {_headline(finding)}",
+            )
+        elif finding in self._announced:
+            # Tools page on warnings, and this is still the same fault.
+            kind, reason = "Normal", "NCCLCauseFound"
         now = _now()
         return {
             "metadata": {"generateName": "nccl-exporter-"},
             # The kubelet's Events give the name as the UID, and `kubectl describe` finds those.
             "involvedObject": {"kind": "Node", "name": self._node, "uid": self._node},
-            "type": "Normal" if cleared else "Warning",
-            "reason": f"NCCL{part}{'Recovered' if cleared else 'Degraded'}",
-            "message": _clip(f"Cleared: {_headline(finding)}" if cleared else _describe(finding)),
+            "type": kind,
+            "reason": reason,
+            "message": _clip(message),
             "source": {"component": "nccl-exporter", "host": self._node},
             "firstTimestamp": now,
             "lastTimestamp": now,
@@ -137,17 +154,23 @@ def _headline(finding: Finding) -> str:
     name = {
         "link": f"{there} -> {here}",
         "nic": f"{finding.node}/{finding.nic or finding.device}",
+        "switch": "/".join(filter(None, (finding.zone, finding.device))),
         "zone": finding.zone,
+        "fleet": "",
     }.get(finding.component, here)
-    return f"{finding.component} {name}: {finding.reason.replace('_', ' ')}"
+    return f"{finding.component} {name}".rstrip() + f": {finding.reason.replace('_', ' ')}"
 
 
 def _describe(finding: Finding) -> str:
+    """Puts the long evidence last, where clipping takes least."""
+    text = _headline(finding)
     if finding.measured is not None and finding.expected is not None:
         unit, scale = ("us", 1e6) if finding.reason == "high_latency" else ("GB/s", 1e-9)
         measured, expected = finding.measured * scale, finding.expected * scale
-        return f"{_headline(finding)} ({measured:.4g} {unit}, expected {expected:.4g} {unit})"
-    return f"{_headline(finding)} ({finding.evidence})" if finding.evidence else _headline(finding)
+        text += f" ({measured:.4g} {unit}, expected {expected:.4g} {unit})"
+    if finding.cause:
+        text += f". Cause: {finding.cause}. Action: {finding.action}"
+    return f"{text}. {finding.evidence}" if finding.evidence else text
 
 
 def _clip(message: str) -> str:
