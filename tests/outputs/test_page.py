@@ -5,10 +5,12 @@ API's answer.
 """
 
 import re
+from dataclasses import asdict, replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from nccl_exporter.model.findings import Finding
 from tests.support.daemon import Daemon
 from tests.support.lab import Lab
 from tests.support.tools import need, wait_for
@@ -205,6 +207,22 @@ def test_each_problem_is_one_line(page, daemon):
     expect(page.locator("#notices .notice:not(.calm)")).to_have_text(
         [f"The exporter cannot measure ({name}): {detail}" for name, detail in problems.items()]
     )
+
+
+def test_a_finding_has_its_start_cause_and_action_and_reads_on_a_phone(page, daemon):
+    sentence = "Rail gpu3 is slow in all of zone a, since 14:02. " * 3
+    switch = Finding("gpu-1", "a", "switch", "slow", "gpu3", measured=12e9, expected=48e9)
+    switch = replace(switch, evidence=sentence, since=1e9, cause="unknown", action="check_switch")
+    status = {**daemon.json("/api/v1/status"), "zone": "a", "congested": True}
+    status["findings"] = [asdict(switch)]
+    page.set_viewport_size({"width": 400, "height": 800})
+    page.route("**/api/v1/status", lambda route: route.fulfill(json=status))
+    page.goto(daemon.url)
+    cells = ["a/gpu3", "switch", "slow", "12.0 GB/s", "48.0 GB/s", re.compile("2001")]
+    expect(page.locator("#findings td")).to_have_text([*cells, "unknown", "check switch", sentence])
+    box = page.locator(".evidence p").bounding_box()
+    assert box["x"] + box["width"] <= 400
+    expect(page.locator("#notices")).to_contain_text("zone a is congested")
 
 
 def test_a_form_in_a_browser_on_the_node_cannot_pause_it(page, daemon):

@@ -20,6 +20,7 @@ export function notices(status) {
     status.problem && !repeated && notice(`Cannot probe: ${status.problem}`, "notice"),
     ...problems.map(([name, detail]) => notice(`The exporter cannot measure (${name}): ${detail}`, "notice")),
     status.state_problem && notice(`Results and baselines are not stored: ${status.state_problem}`, "notice"),
+    status.congested && notice(`The uplink of zone ${status.zone} is congested. That is no fault of this node.`),
     status.paused && notice("Paused. Nothing is probed until nccl-exporter resume."),
     status.busy && notice(`Busy (${status.busy_reason}). Findings stand until a new measurement clears them.`),
   ].filter(Boolean);
@@ -44,7 +45,8 @@ export function facts(status) {
 
 function culprit(finding) {
   const end = (...parts) => parts.filter(Boolean).join("/");
-  if (finding.component === "zone") return finding.zone;
+  const shared = { switch: end(finding.zone, finding.device), zone: finding.zone, fleet: "all nodes" };
+  if (finding.component in shared) return shared[finding.component];
   const own = end(finding.node, finding.device) + (finding.nic ? ` (${finding.nic})` : "");
   return finding.component === "link" ? `${end(finding.peer_node, finding.peer_device)} → ${own}` : own;
 }
@@ -57,10 +59,16 @@ export function findings(status) {
     const unit = finding.reason === "high_latency" ? seconds : rate;
     const [measured, expected] = [finding.measured, finding.expected].map((v) => (v === null ? "" : unit(v)));
     const name = element("strong", {}, culprit(finding));
-    return [name, finding.component, words(finding.reason), measured, expected, finding.evidence];
+    const remedy = [moment(finding.since), words(finding.cause), words(finding.action)];
+    return [name, finding.component, words(finding.reason), measured, expected, ...remedy];
   });
-  const heads = ["At fault", "Component", "Reason", "Measured", "Expected", "Evidence"];
-  return [table(heads, rows), ...status.changes.map((change) => note(`Before this: ${change}`))];
+  const heads = ["At fault", "Component", "Reason", "Measured", "Expected", "Since", "Cause", "Action"];
+  const list = table(heads, rows);
+  [...list.tBodies[0].rows].forEach((row, i) => {
+    const evidence = element("td", { colSpan: heads.length }, element("p", {}, status.findings[i].evidence));
+    row.after(element("tr", { className: "evidence" }, evidence));
+  });
+  return [list, ...status.changes.map((change) => note(`Before this: ${change}`))];
 }
 
 export function sessions(list, opened) {
