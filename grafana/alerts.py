@@ -1,4 +1,4 @@
-"""Every alert, once. rules.py writes them for Prometheus and for Grafana.
+"""Defines the alerts. rules.py writes them for Prometheus and for Grafana.
 
 The queries drop `instance`, `pod` and the like, so a restarted pod raises no new alert.
 """
@@ -6,26 +6,15 @@ The queries drop `instance`, `pod` and the like, so a restarted pod raises no ne
 from dataclasses import dataclass
 from typing import Literal
 
-from grafana import twins
-from grafana.promql import FINDING, JOB, copy_label, swap_labels
+from grafana import culprits
+from grafana.culprits import SHARED_PART, renamed
+from grafana.promql import FINDING, JOB, copy_label, held
 from nccl_exporter.model.problems import PROBLEMS
 
-#: One fault can show in several ways: a dead port changes a path, and that path is slow. Only the
-#: reason that comes first here pages. A test holds that every one of `REASONS` is here.
-GRAVITY = (
-    "corrupt",
-    "port_down",
-    "unreachable",
-    "transport_fallback",
-    "path_changed",
-    "slow",
-    "high_latency",
-)
-
-#: A finding counts for this long after its last scrape, which bridges a restart of the exporter.
-HOLD = "5m"
-#: Longer than HOLD, so a link's finding that a retest soon pins on one end never pages.
+#: Longer than `HOLD`, so a link's finding that a retest soon pins on one end never pages.
 SETTLED = "10m"
+#: Over one default interval, so that the whole fleet has reported before any node pages.
+FLEET_REPORTED = "25m"
 
 PART = (
     '{{ if eq $labels.component "link" }}link {{ $labels.peer_node }}'
@@ -40,12 +29,25 @@ MEANING = "".join(
     f'{{{{ if eq $labels.problem "{name}" }}}}{meaning}{{{{ end }}}}'
     for name, meaning in PROBLEMS.items()
 )
+REASON = "{{ $labels.reason }}"
+SWITCH = "rail {{ $labels.device }}{{ with $labels.zone }} in zone {{ . }}{{ end }}"
+MEASURED, EXPECTED = "{{ humanize $measured.Value }}", "{{ humanize $expected.Value }}"
+_UNIT = '{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}'
+# `gt` would hold for NaN.
+READINGS = (
+    "{{ if lt 0.0 $expected.Value }}"
+    f" Measured {MEASURED}{_UNIT}, expected {EXPECTED}{_UNIT}."
+    "{{ end }}"
+)
 
 
 @dataclass(frozen=True)
 class Alert:
-    """In the texts, <count> is the query's value. <measured> and <expected> are the evidence of the
-    findings that have the alert's values for the labels in `evidence_by`.
+    """The texts are Go templates, in which <count> is the query's value.
+
+    An alert on findings lists its labels in `evidence_by`. Its description may use $measured and
+    $expected, and gains the start, cause and action of the findings that have those labels and
+    match `evidence_of`. These are never labels, so a change in them raises no new alert.
     """
 
     name: str
@@ -55,43 +57,11 @@ class Alert:
     summary: str
     description: str
     evidence_by: tuple[str, ...] = ()
-
-
-def held(matchers: str, metric: str = "nccl_finding") -> str:
-    return f"last_over_time({metric}{{{matchers}}}[{HOLD}])"
-
-
-def _on_node(reasons: tuple[str, ...]) -> str:
-    return held(f'component=~"device|nic|node",reason=~"{"|".join(reasons)}"')
-
-
-def _swapped(findings: str, label: str, *, to: str) -> str:
-    return copy_label(f"group by ({label}) ({findings})", label, to=to)
-
-
-def _culprits(reason: str) -> str:
-    """The findings with this reason that no other finding explains."""
-    graver = GRAVITY[: GRAVITY.index(reason)]
-    ends = _on_node((*graver, reason))
-    parts = [_on_node((reason,))]
-    bad_links = held(f'component="link",reason="{reason}"')
-    links = [
-        bad_links,
-        f"unless on (node) {ends}",
-        f"unless on (peer_node) {_swapped(ends, 'node', to='peer_node')}",
-        twins.unless_second_direction(bad_links),
-    ]
-    if graver:
-        parts.append(f"unless on (node) {_on_node(graver)}")
-        same_link = held(f'component="link",reason=~"{"|".join(graver)}"')
-        links.append(f"unless on (node, peer_node) {same_link}")
-        links.append(f"unless on (node, peer_node) {swap_labels(same_link, 'node', 'peer_node')}")
-    body = "\n  ".join([*parts, "or", *links])
-    return f"group by ({', '.join(FINDING)}) (\n  {body}\n)"
+    evidence_of: str = ""
 
 
 def _nodes(*lines: str, fleet: str = "nccl_node_info", by: str = "") -> str:
-    """One alert for each node, or one for all where 4 nodes or the whole fleet are affected.
+    """Returns a series for each node, or one for all if 4 nodes or the whole fleet are affected.
 
     Each value of the label `by` is counted by itself.
     """
@@ -111,7 +81,7 @@ def _runs(results: str) -> str:
 
 
 def _down(matcher: str) -> str:
-    """The pods of a rollout must not count, or they would make one dead node look like many."""
+    """Returns the targets that stay down. A rollout's pods would make one dead node look many."""
     up = f"up{{{JOB},{matcher}}}"
     return f"({up} == 0 and {up} offset 10m == 0)"
 
@@ -145,99 +115,158 @@ _FIRST_PROBLEM = "\n  or on (node) ".join(
         _DIFFERS,
     )
 )
-_BROKEN = held('reason=~"corrupt|port_down|unreachable"')
+#: The findings that make probes fail.
+_BROKEN = culprits.findings(".+", culprits.graver("transport_fallback"))
 _UNEXPLAINED = (
     f"unless on (node) {_BROKEN}",
-    f"unless on (node) {_swapped(_BROKEN, 'peer_node', to='node')}",
+    f"unless on (node) {renamed(_BROKEN, 'peer_node', to='node')}",
     f"unless on (node) ({_FIRST_PROBLEM})",
     f"unless on (node) {_NO_DEVICES}",
     "unless on (node) nccl_exporter_stuck_processes > 0",
 )
 _FAILING = f"({_runs('error|timeout')} >= 2 unless {_runs('success')} > 0)"
 _SOURCE_FAILING = 'increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0'
-_ZONES = held('component="zone"')
-_ONE_UPLINK = twins.unless_second_zone(_ZONES, held('zone!=""', "nccl_node_info"))
+_FLEET = held('component="fleet"')
+_FALLBACK = f'component=~"{culprits.ON_NODE}",reason="transport_fallback"'
 
 ALERTS = (
     Alert(
         "NcclBandwidthDegraded",
         "warning",
-        _culprits("slow"),
+        culprits.on_nodes("slow"),
         SETTLED,
         f"Slow: {PART}",
-        f"Measured <measured>B/s on {PART}, expected <expected>B/s.",
+        f"Measured {MEASURED}B/s on {PART}, expected {EXPECTED}B/s.",
         FINDING,
     ),
     Alert(
         "NcclLatencyHigh",
         "warning",
-        _culprits("high_latency"),
+        culprits.on_nodes("high_latency"),
         SETTLED,
         f"High latency: {PART}",
-        f"Measured <measured>s on {PART}, expected <expected>s.",
+        f"Measured {MEASURED}s on {PART}, expected {EXPECTED}s.",
         FINDING,
+    ),
+    Alert(
+        "NcclIntermittentFault",
+        "warning",
+        culprits.on_nodes("intermittent"),
+        SETTLED,
+        f"Intermittent: {PART}",
+        f"A fault keeps coming back to {PART}, although retests pass.",
+        FINDING,
+    ),
+    Alert(
+        "NcclBelowNameplate",
+        "warning",
+        # A busy node may never learn that its finding has become the fleet's.
+        f"{culprits.on_nodes('below_nameplate')}\nunless on (reason) {_FLEET}",
+        FLEET_REPORTED,
+        f"Below its nameplate: {PART}",
+        f"Traffic of {PART} is far slower than its hardware is rated for.{READINGS}",
+        FINDING,
+    ),
+    Alert(
+        "NcclSwitchDegraded",
+        "warning",
+        culprits.shared("switch"),
+        SETTLED,
+        f"Switch of {SWITCH}: {REASON}",
+        f"Many nodes are affected on {SWITCH}, and not on their other rails.{READINGS}",
+        SHARED_PART,
     ),
     Alert(
         "NcclZoneDegraded",
         "warning",
-        f"group by (zone, component, reason) (\n  {_ZONES}\n  {_ONE_UPLINK}\n)",
+        culprits.uplinks(),
         SETTLED,
-        "Uplink of zone {{ $labels.zone }}: {{ $labels.reason }}",
-        "Only traffic between zone {{ $labels.zone }} and other zones is affected."
-        '{{ if eq $labels.reason "slow" }} Measured <measured>B/s, expected <expected>B/s.'
-        '{{ else if eq $labels.reason "high_latency" }} Measured <measured>s, expected <expected>s.'
-        "{{ end }}",
-        ("zone", "component", "reason"),
+        "Uplink of zone {{ $labels.zone }}: " + REASON,
+        "Only traffic between zone {{ $labels.zone }} and other zones is affected." + READINGS,
+        SHARED_PART,
+    ),
+    Alert(
+        "NcclFleetDegraded",
+        "warning",
+        culprits.shared("fleet"),
+        SETTLED,
+        f"The whole fleet: {REASON}",
+        f"All nodes are affected alike.{READINGS}",
+        SHARED_PART,
     ),
     Alert(
         "NcclLinkDown",
         "critical",
-        _culprits("unreachable"),
+        culprits.on_nodes("unreachable"),
         SETTLED,
         f"Down: {PART}",
         f"No data gets through {PART}, although the exporters answer.",
+        FINDING,
     ),
     Alert(
         "NcclDataCorrupt",
         "critical",
-        _culprits("corrupt"),
+        culprits.on_nodes("corrupt"),
         SETTLED,
         f"Corrupt data: {PART}",
         f"Data that passed through {PART} arrived wrong. Jobs that use it may be wrong too.",
+        FINDING,
     ),
     Alert(
         "NcclPortDown",
         "critical",
-        _culprits("port_down"),
+        culprits.on_nodes("port_down"),
         SETTLED,
         f"Port down: {PART}",
         f"An RDMA port that was in use is down on {PART}. NCCL borrows another NIC.",
+        FINDING,
+    ),
+    Alert(
+        "NcclGpuDown",
+        "critical",
+        culprits.on_nodes(*culprits.GPU_DOWN),
+        SETTLED,
+        f"{REASON}: {PART}",
+        f"A GPU has left the bus or lost an NVLink: {PART}.",
+        FINDING,
+    ),
+    Alert(
+        "NcclHardwareDegraded",
+        "warning",
+        culprits.on_nodes(*culprits.HARDWARE),
+        SETTLED,
+        f"{REASON}: {PART}",
+        f"A passive check found a fault on {PART}.{READINGS}",
+        FINDING,
     ),
     Alert(
         "NcclPathChanged",
         "warning",
-        _culprits("path_changed"),
+        culprits.on_nodes("path_changed"),
         SETTLED,
         f"Path changed: {PART}",
         f"Traffic of {PART} takes another NIC than before, or has lost GPUDirect or P2P.",
+        FINDING,
     ),
     Alert(
         "NcclTransportFallback",
         "warning",
         _nodes(
-            held('reason="transport_fallback"'),
-            f"unless on (node) {_on_node(GRAVITY[: GRAVITY.index('transport_fallback')])}",
+            held(_FALLBACK),
+            "unless on (node) "
+            + culprits.findings(culprits.ON_NODE, culprits.graver("transport_fallback")),
         ),
-        # Over one default interval, so that the whole fleet has reported before any node pages.
-        "25m",
+        FLEET_REPORTED,
         f"NCCL uses sockets on {NODES}",
         f"NCCL sends over TCP sockets on {NODES}, although an RDMA port is active.",
+        ("node",),
+        _FALLBACK,
     ),
     Alert(
         "NcclExporterProblem",
         "warning",
         _nodes(f"({_FIRST_PROBLEM})", _UNLESS_PAUSED, by="problem"),
-        "25m",
+        FLEET_REPORTED,
         f"The exporter cannot measure on {NODES}: {{{{ $labels.problem }}}}",
         f"On {NODES}, {MEANING}. This says nothing about the links.",
     ),

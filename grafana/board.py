@@ -26,7 +26,7 @@ def board(
     variables: Sequence[Builder[model.VariableModel]],
     panels: Sequence[Builder[model.Panel]],
 ) -> model.Dashboard:
-    """Panels flow from left to right in a grid of 24 columns."""
+    """Returns a dashboard whose panels flow from left to right in a grid of 24 columns."""
     source = build.DatasourceVariable("datasource").label("Data source").type("prometheus")
     # Without this, Grafana takes the first by name.
     source.current(model.VariableOption(True, "default", "default"))
@@ -65,18 +65,18 @@ def several(choice: build.QueryVariable) -> build.QueryVariable:
 
 
 def backend() -> build.QueryVariable:
-    """Sorted so that nccl is the default, where busy nodes are also probed with gloo."""
+    """Returns the variable Backend, sorted so that nccl is the default beside gloo and host."""
     choice = variable("backend", "Backend", "label_values(nccl_link_up, backend)")
     return choice.sort(model.VariableSort.ALPHABETICAL_DESC)
 
 
 def cell(column: str) -> str:
-    """In a link: what the clicked row has in this column, named as it is shown."""
+    """Returns the variable for a link that holds the clicked row's value in this column."""
     return f'__data.fields["{column}"]'
 
 
 def go_to(name: Name, **variables: str) -> build.DashboardLink:
-    """A link to a dashboard. Each value names a Grafana variable, such as `__field.name`."""
+    """Returns a link to a dashboard. Each value names a Grafana variable, such as `__field.name`."""
     values = {"datasource": "datasource", "backend": "backend", **variables}
     query = "&".join(f"var-{key}=${{{value}:percentencode}}" for key, value in values.items())
     return _link(f"Open this {name}").url(f"/d/nccl-{name}?{query}&${{__url_time_range}}")

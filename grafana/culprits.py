@@ -16,6 +16,9 @@ HARDWARE = tuple(reason for reason in REASONS if reason not in _GRAVE + _MILD)
 #: reason that comes first here pages.
 GRAVITY = (*_GRAVE, *HARDWARE, *_MILD)
 
+#: Congestion can slow an uplink for a while, so such a finding pages only once it is this old.
+CONGESTION_SECONDS = 3000
+
 ON_NODE = "device|nic|node"
 #: The labels of an alert on a part that many nodes report.
 SHARED_PART = ("zone", "component", "device", "reason")
@@ -73,11 +76,7 @@ def _unless_on_switch(links: str, reasons: Reasons) -> str:
 def on_nodes(*reasons: str) -> str:
     """Returns the findings on nodes and links that no other explains. `reasons` are of one rank."""
     above = graver(reasons[0])
-    explaining = [
-        name
-        for name in GRAVITY
-        if name in (*above, *reasons) or not set(reasons).isdisjoint(REASONS[name].explains)
-    ]
+    explaining = (*above, *reasons)
     ends = findings(ON_NODE, explaining)
     parts = [_gravest(ON_NODE, reasons, "node, device, nic")]
     links = [
@@ -103,9 +102,11 @@ def shared(component: str) -> str:
 
 
 def uplinks() -> str:
-    """Returns `shared("zone")`. Two zones alone share one uplink, so the later one is dropped."""
+    """Returns the zones that are not merely congested. Two zones alone share one uplink."""
     since = _since('component="zone"', "zone, reason")
     later = f"{since} > on (reason) group_left () min by (reason) {since}"
     members = held('zone!=""', "nccl_node_info")
     two = f"count(group by (zone) ({members})) == 2"
-    return f"{shared('zone')}\nunless on (zone, reason) ({later} and on () {two})"
+    slowed = held('component="zone",reason!~"unreachable|corrupt"', SINCE)
+    young = f"time() - min by (zone, reason) ({slowed}) < {CONGESTION_SECONDS}"
+    return "\nunless on (zone, reason) ".join((shared("zone"), f"({later} and on () {two})", young))

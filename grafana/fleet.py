@@ -4,7 +4,7 @@ No screen holds a matrix of 500 nodes. The variable `shown` picks the nodes that
 and the queries over single links read only theirs.
 """
 
-from grafana_foundation_sdk.builders import stat, table
+from grafana_foundation_sdk.builders import stat, table, timeseries
 from grafana_foundation_sdk.models import dashboard as model
 
 from grafana import promql, tables
@@ -12,6 +12,7 @@ from grafana.board import backend, board, cell, go_to, several, variable
 from grafana.panels import BAD, GOOD, GREY, NEUTRAL, POOR, graph, number, steps, words
 from grafana.promql import JOB, SELF, SILENT, chosen, constant, copy_label
 from grafana.tables import Column
+from nccl_exporter.model.findings import SHARED
 
 SHOWN = 18
 WORST_LINKS = 50
@@ -37,11 +38,11 @@ def _age(matcher: str = "") -> str:
 
 
 def _ranking() -> str:
-    """Culprits, the ends of slow links that no culprit explains, silent nodes, victims, the rest.
+    """Ranks culprits first, then the ends of other slow links, silent nodes, victims and the rest.
 
     Ranked by their links alone, the 16 victims of one bad NIC would crowd out every other fault.
     """
-    culprits = 'group by (node) (nccl_finding{component!~"link|zone"})'
+    culprits = f'group by (node) (nccl_finding{{component!~"link|{"|".join(SHARED)}"}})'
     sends, receives = (copy_label(culprits, "node", to=end) for end in ("src_node", "dst_node"))
     links = (
         f"({promql.or_failed(promql.share())}"
@@ -93,6 +94,29 @@ def _matrix(title: str, description: str, values: str, *, shares: bool) -> table
         row_link=go_to("node", node="__value.raw"),
         shares=shares,
     ).height(21)
+
+
+def _between_zones() -> timeseries.Panel:
+    # One rail and few points keep a day of 500 nodes within Prometheus's limit on samples.
+    rail = 'dst_device=~"[cg]pu0"'
+    recent = f"{promql.age(rail)} < 2 * scalar(max(nccl_schedule_interval_seconds))"
+    zones = 'topk by (node) (1, group by (node, zone) (nccl_node_info{zone!=""}))'
+    receivers, senders = (copy_label(zones, "node", to=end) for end in ("dst_node", "src_node"))
+    links = (
+        f"({promql.share(rail)} and {recent}) * on (dst_node) group_left (zone) {receivers}"
+        f" and on (zone) nccl_node_info{{{chosen('zone')}}}"
+    )
+    crossing = f"{links} unless on (src_node, zone) {senders} and on (src_node) {senders}"
+    return (
+        graph(
+            "Bandwidth from other zones",
+            "As a share of expected: the median of the first rail's recent readings into a zone.",
+            "percentunit",
+            {"{{zone}}": f"quantile by (zone) (0.5, {crossing})"},
+        )
+        .max_data_points(150)
+        .no_value("No links between zones")
+    )
 
 
 def _worst_links() -> table.Panel:
@@ -167,7 +191,7 @@ def build_dashboard() -> model.Dashboard:
             _count("Healthy nodes", "Nodes that were measured and are normal.", _status("healthy")),
             _count("Busy nodes", "Nodes with a tenant on their GPUs.", f"{BUSY} == 1"),
             number("Oldest result", "Of each node's newest result.", f"max({_age()})", "s"),
-            tables.findings(chosen("zone")).height(6),
+            tables.findings(chosen("zone"), 'component="fleet"').height(6),
             tables.problems(_in_zone("nccl_exporter_problem")).height(4),
             _matrix(
                 "Share of expected bandwidth",
@@ -181,6 +205,15 @@ def build_dashboard() -> model.Dashboard:
                 promql.or_failed(f"{promql.bandwidth(*ends)} / 1e9", *ends),
                 shares=False,
             ),
+            graph(
+                "Congested zones",
+                "The share of a zone's nodes that find its uplink congested. This never pages.",
+                "percentunit",
+                {"{{zone}}": f"avg by (zone) (nccl_zone_congested{{{chosen('zone')}}})"},
+            )
+            .max(1)
+            .no_value("No zones"),
+            _between_zones(),
             _worst_links(),
             _nodes().span(12).height(10),
             graph(

@@ -29,7 +29,8 @@ def _now() -> table.Panel:
     )
 
     def column(title: str, forth: str, back: str, properties: tables.Properties) -> Column:
-        return Column(title, f"{rows} * on ({LINK}) group_left () ({forth} or {back})", properties)
+        values = f"{rows} * on ({LINK}) group_left () ({forth} or {back})"
+        return Column(title, f"{values} or {rows} * NaN", properties)
 
     def shares(ends: tuple[str, ...]) -> str:
         return promql.or_failed(promql.share(*ends), *ends)
@@ -51,6 +52,7 @@ def _now() -> table.Panel:
             column("Of expected", shares(FORTH), shares(BACK), tables.SHARE),
             column("Bandwidth", promql.bandwidth(*FORTH), promql.bandwidth(*BACK), tables.RATE),
             column("Expected", promql.expected(*FORTH), promql.expected(*BACK), tables.RATE),
+            column("Nameplate", promql.nameplate(*FORTH), promql.nameplate(*BACK), tables.RATE),
             column("Age", promql.age(*FORTH), promql.age(*BACK), tables.SECONDS),
         ],
         sort="Of expected",
@@ -59,7 +61,11 @@ def _now() -> table.Panel:
 
 
 def _bandwidth(title: str, ends: tuple[str, ...]) -> timeseries.Panel:
-    lines = {DEVICES: promql.bandwidth(*ends), f"{DEVICES} expected": promql.expected(*ends)}
+    lines = {
+        DEVICES: promql.bandwidth(*ends),
+        f"{DEVICES} expected": promql.expected(*ends),
+        f"{DEVICES} nameplate": promql.nameplate(*ends),
+    }
     return graph(title, "One way. A gap is a failed attempt or an expired result.", "Bps", lines)
 
 

@@ -42,7 +42,7 @@ def _devices(title: str, values: str, *, shares: bool) -> table.Panel:
 
 
 def _by_rail(expr: str, device: str) -> str:
-    """The median over partners, so that one partner's fault does not show as this node's."""
+    """Takes the median over partners, so that one partner's fault does not show as this node's."""
     return f"quantile by (rail) (0.5, {copy_label(expr, device, to='rail')})"
 
 

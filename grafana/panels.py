@@ -53,11 +53,14 @@ def number(title: str, description: str, expr: str, unit: str = "none") -> stat.
 
 
 def graph(title: str, description: str, unit: str, lines: Mapping[str, str]) -> timeseries.Panel:
-    """`lines` maps legends to queries. A line whose legend ends in "expected" is dashed."""
-    dashed = [
-        model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [8, 8]}),
-        model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": GREY}),
-    ]
+    """`lines` maps legends to queries. Those that end in "expected" or "nameplate" are grey."""
+
+    def grey(*dash: int) -> list[model.DynamicConfigValue]:
+        return [
+            model.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": dash}),
+            model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": GREY}),
+        ]
+
     panel = (
         timeseries.Panel()
         .title(title)
@@ -77,7 +80,8 @@ def graph(title: str, description: str, unit: str, lines: Mapping[str, str]) -> 
             .placement(style.LegendPlacement.BOTTOM)
         )
         .tooltip(common.VizTooltipOptions().mode(style.TooltipDisplayMode.MULTI))
-        .override_by_regexp("/expected$/", dashed)
+        .override_by_regexp("/expected$/", grey(8, 8))
+        .override_by_regexp("/nameplate$/", grey(2, 4))
         .span(12)
         .height(8)
     )

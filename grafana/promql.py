@@ -5,6 +5,10 @@ JOB = 'job="nccl-exporter"'
 
 LINK = "src_node, src_device, dst_node, dst_device"
 FINDING = ("node", "zone", "component", "device", "nic", "peer_node", "peer_device", "reason")
+SINCE, CAUSE = "nccl_finding_since_timestamp_seconds", "nccl_finding_cause_info"
+
+#: In alerts, a finding counts for this long after its last scrape, which bridges a restart.
+HOLD = "5m"
 
 #: Values that no reading can have. Panels show them as words.
 SELF, FAILED, SILENT = -1, -2, -3
@@ -19,12 +23,16 @@ def chosen(label: str, variable: str = "") -> str:
     return f"{label}=~`${{{variable or label}:regex}}`"
 
 
+def held(matchers: str, metric: str = "nccl_finding") -> str:
+    return f"last_over_time({metric}{{{matchers}}}[{HOLD}])"
+
+
 def copy_label(expr: str, label: str, *, to: str) -> str:
     return f'label_replace({expr}, "{to}", "$1", "{label}", "(.*)")'
 
 
 def swap_labels(expr: str, one: str, other: str) -> str:
-    """Leaves the extra label `was` behind."""
+    """Exchanges the values of two labels. The result also has the scratch label `was`."""
     kept = copy_label(expr, one, to="was")
     return copy_label(copy_label(kept, other, to=one), "was", to=other)
 
@@ -34,23 +42,27 @@ def constant(expr: str, value: float) -> str:
 
 
 def links(name: str, *matchers: str) -> str:
-    """A link metric of the chosen backend."""
+    """Selects a link metric of the chosen backend."""
     return f"nccl_link_{name}{{{','.join([chosen('backend'), *matchers])}}}"
 
 
 def bandwidth(*matchers: str) -> str:
-    """Each link at its best size. A very slow link has only its pilot's reading."""
+    """Returns each link at its best size. A very slow link has only its pilot's reading."""
     return f"max by ({LINK}) ({links('bandwidth_bytes_per_second', *matchers)})"
 
 
 def expected(*matchers: str) -> str:
-    """What each link should reach at the sizes at which it has a reading."""
+    """Returns what each link should reach at the sizes at which it has a reading."""
     reference = links("expected_bandwidth_bytes_per_second", *matchers)
     return f"max by ({LINK}) ({reference} and {links('bandwidth_bytes_per_second', *matchers)})"
 
 
+def nameplate(*matchers: str) -> str:
+    return f"max by ({LINK}) ({links('nameplate_bytes_per_second', *matchers)})"
+
+
 def share(*matchers: str) -> str:
-    """Each link's bandwidth divided by what is expected, at its worst size."""
+    """Returns each link's bandwidth divided by what is expected, at its worst size."""
     reference = links("expected_bandwidth_bytes_per_second", *matchers)
     return f"min by ({LINK}) ({links('bandwidth_bytes_per_second', *matchers)} / {reference})"
 

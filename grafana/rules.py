@@ -1,49 +1,68 @@
-"""The alerts as a Prometheus rule file, and as a Grafana provisioning file."""
+"""Writes the alerts as a Prometheus rule file, and as a Grafana provisioning file."""
 
 import json
 import re
-from collections.abc import Callable
 from typing import Any
 
-from grafana.alerts import ALERTS, Alert, held
+from grafana.alerts import ALERTS, Alert
+from grafana.promql import CAUSE, SINCE, held
+from nccl_exporter.model.causes import ACTIONS, UNKNOWN
 
 GROUP = "nccl-exporter"
 #: The chart replaces this with an address.
 RUNBOOKS = "docs/runbooks.md"
-EVIDENCE = ("measured", "expected")
+#: Ends the description of each alert on findings. It is empty for an exporter too old to tell.
+REMEDY = (
+    "{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}"
+    "{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}"
+    "{{ with $cause.Labels.action }} Action: {{ . }}."
+    + "".join(f'{{{{ if eq . "{name}" }}}} {text}{{{{ end }}}}' for name, text in ACTIONS.items())
+    + "{{ end }}"
+)
 
 
-def _evidence(alert: Alert, name: str, matchers: str = "") -> str:
-    return f"avg by ({', '.join(alert.evidence_by)}) ({held(matchers, f'nccl_finding_{name}')})"
+def _evidence(alert: Alert, matchers: str, by: str) -> dict[str, str]:
+    """Returns a query for each variable that the description uses, with a series for each `by`."""
+    if not alert.evidence_by:
+        return {}
+    # A cause that has changed is still among the held series, so the current one goes first.
+    known = f'{CAUSE}{{cause!="{UNKNOWN}",{matchers}}}'
+    labels = f"{by}, cause, action".lstrip(", ")
+    causes = f"count by ({labels}) ({known} or on ({by}) {held(matchers, CAUSE)})"
+    queries = {
+        "measured": f"avg by ({by}) ({held(matchers, 'nccl_finding_measured')})",
+        "expected": f"avg by ({by}) ({held(matchers, 'nccl_finding_expected')})",
+        "since": f"floor(min by ({by}) ({held(matchers, SINCE)}))",
+        "cause": f"topk by ({by}) (1, {causes})",
+    }
+    used = alert.description + REMEDY
+    return {name: query for name, query in queries.items() if f"${name}" in used}
 
 
-def _annotations(alert: Alert, value: Callable[[str], str]) -> dict[str, str]:
-    def fill(text: str) -> str:
-        return re.sub("<(count|measured|expected)>", lambda match: value(match[1]), text)
-
+def _annotations(alert: Alert, count: str, variables: str) -> dict[str, str]:
+    description = variables + alert.description + REMEDY if alert.evidence_by else alert.description
     return {
-        "summary": fill(alert.summary),
-        "description": fill(alert.description),
+        "summary": alert.summary.replace("<count>", count),
+        "description": description.replace("<count>", count),
         "runbook_url": f"{RUNBOOKS}#{alert.name.lower()}",
     }
 
 
 def _prometheus_rule(alert: Alert) -> dict[str, Any]:
-    def value(name: str) -> str:
-        if name == "count":
-            return "{{ $value }}"
-        # %q keeps a node's name inside its string, whatever it holds.
-        query = _evidence(alert, name, ",".join(f"{label}=%q" for label in alert.evidence_by))
-        labels = " ".join(f"$labels.{label}" for label in alert.evidence_by)
-        lookup = f"with printf {json.dumps(query)} {labels} | query"
-        return "{{ " + lookup + " }}{{ . | first | value | humanize }}{{ else }}NaN{{ end }}"
-
+    # $part matches the alert's labels. %q keeps a name inside its string, whatever it holds.
+    variables = (
+        '{{ $part := "" }}'
+        '{{ range $k, $v := $labels }}{{ $part = printf "%s%s=%q," $part $k $v }}{{ end }}'
+    )
+    for name, query in _evidence(alert, f"%[1]s{alert.evidence_of}", by="").items():
+        text = json.dumps(f"{query} or on () vector(NaN)")
+        variables += f"{{{{ ${name} := printf {text} $part | query | first }}}}"
     return {
         "alert": alert.name,
         "expr": alert.expr,
         "for": alert.pending,
         "labels": {"severity": alert.severity},
-        "annotations": _annotations(alert, value),
+        "annotations": _annotations(alert, "{{ $value }}", variables),
     }
 
 
@@ -57,14 +76,13 @@ def _query(name: str, expr: str) -> dict[str, Any]:
 
 
 def _grafana_rule(alert: Alert) -> dict[str, Any]:
-    def value(name: str) -> str:
-        return "{{ " + ("" if name == "count" else "humanize ") + f"$values.{name}.Value" + " }}"
-
-    queries = [_query("count", alert.expr)]
-    if alert.evidence_by:
-        # One empty query would put the whole rule in the state "no data", and so silence it.
-        unknown = f"group by ({', '.join(alert.evidence_by)}) ({held('')}) * NaN"
-        queries += [_query(name, f"{_evidence(alert, name)}\nor {unknown}") for name in EVIDENCE]
+    by = ", ".join(alert.evidence_by)
+    queries, variables = [_query("count", alert.expr)], ""
+    # One empty query would put the whole rule in the state "no data", and so silence it.
+    unknown = f"group by ({by}) ({held(alert.evidence_of)}) * NaN"
+    for name, query in _evidence(alert, alert.evidence_of, by).items():
+        queries.append(_query(name, f"{query}\nor on ({by}) {unknown}"))
+        variables += f"{{{{ ${name} := $values.{name} }}}}"
     firing = {
         "refId": "firing",
         "datasourceUid": "__expr__",
@@ -87,7 +105,7 @@ def _grafana_rule(alert: Alert) -> dict[str, Any]:
         # Each rule in the state Error pages with its own severity and text, so only one may.
         "execErrState": "Error" if alert.name == "NcclExporterDown" else "KeepLast",
         "labels": {"severity": alert.severity},
-        "annotations": _annotations(alert, value),
+        "annotations": _annotations(alert, "{{ $values.count.Value }}", variables),
     }
 
 

@@ -11,7 +11,9 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.board import DATASOURCE, cell, go_to
 from grafana.panels import BAD, GOOD, GREY, NEUTRAL, POOR, query, steps, words
-from grafana.promql import FAILED, FINDING, SELF, SILENT, copy_label
+from grafana.promql import CAUSE, FAILED, SELF, SILENT, SINCE, copy_label
+from nccl_exporter.model.causes import UNKNOWN
+from nccl_exporter.model.findings import SHARED
 from nccl_exporter.model.problems import PROBLEMS
 
 Properties = Mapping[str, object]
@@ -35,6 +37,7 @@ SHARE_STEPS = steps(BAD, {0.6: POOR, 0.9: GOOD})
 
 RATE: Properties = {"unit": "Bps"}
 SECONDS: Properties = {"unit": "s"}
+MOMENT: Properties = {"unit": "time:MMM D, HH:mm", "custom.width": 110}
 SHARE: Properties = {
     "unit": "percentunit",
     "decimals": 0,
@@ -84,7 +87,7 @@ def listing(
     sort: str,
     links: Mapping[str, DashboardLink] | None = None,
 ) -> table.Panel:
-    """Labels, under these headings, and then two or more columns of values, joined by label."""
+    """Returns a table of labels under these headings, and two or more columns joined by label."""
     values = {f"Value #{chr(ord('A') + i)}": column.title for i, column in enumerate(columns)}
     headings = {**labels, **values}
     panel = (
@@ -102,44 +105,66 @@ def listing(
     return panel
 
 
+def _joined(expr: str, label: str, other: str) -> str:
+    """Appends another label's value to a label's, so that the two share a column."""
+    both = f'label_join({expr}, "{label}", " ", "{label}", "{other}")'
+    return f'label_replace({both}, "{label}", "$1", "{label}", " *(.*?) *")'
+
+
 def findings(*matchers: str) -> table.Panel:
-    """The findings that match any of the matchers."""
-    by = ", ".join(FINDING)
+    """Lists the findings that match any of the matchers. A shared part has one row."""
+    by = "node, zone, component, device, peer_node, reason"
 
     def select(metric: str, extra: str = "") -> str:
         either = " or ".join(f"{metric}{{{matcher}{extra}}}" for matcher in matchers)
-        return f"max by ({by}) ({either})"
+        # The label `reporter` keeps the series apart until they are aggregated.
+        kept = copy_label(f"({either})", "node", to="reporter")
+        shared = f'label_replace({kept}, "node", "", "component", "{"|".join(SHARED)}")'
+        return _joined(_joined(shared, "device", "nic"), "peer_node", "peer_device")
 
-    def evidence(title: str, name: str, reason: str, properties: Properties) -> Column:
-        value = select(f"nccl_finding_{name}", f',reason="{reason}"')
-        return Column(title, f"{value} or {select('nccl_finding')} * NaN", properties)
+    known = select(CAUSE, f',cause!="{UNKNOWN}"')
+    causes = f"{known} or on ({by}) {select(CAUSE)} or on ({by}) {select('nccl_finding')}"
+    rows = f"topk by ({by}) (1, group by ({by}, cause, action) ({causes}))"
 
-    return listing(
+    def column(title: str, values: str, properties: Properties) -> Column:
+        expr = f"{rows} * on ({by}) group_left () {values} or {rows} * NaN"
+        return Column(title, expr, properties)
+
+    def reading(name: str, matcher: str) -> str:
+        return f"avg by ({by}) ({select(f'nccl_finding_{name}', f',{matcher}')})"
+
+    rates, delays = 'reason!="high_latency"', 'reason="high_latency"'
+    panel = listing(
         "Findings",
-        "The parts at fault, each confirmed by retests. A link runs from the peer to the node.",
+        "The parts at fault. A link runs from the peer to the node. A switch, a zone and the fleet"
+        " are listed once, with the mean of what their nodes read.",
         {
             "node": "Node",
             "reason": "Reason",
             "component": "Part",
             "device": "Device",
-            "nic": "NIC",
             "peer_node": "Peer",
-            "peer_device": "Peer device",
             "zone": "Zone",
+            "cause": "Cause",
+            "action": "Action",
         },
         [
-            evidence("Bandwidth", "measured", "slow", RATE),
-            evidence("Expected", "expected", "slow", RATE),
-            evidence("Latency", "measured", "high_latency", SECONDS),
-            evidence("Expected latency", "expected", "high_latency", SECONDS),
+            column("Since", f"(1000 * min by ({by}) ({select(SINCE)}))", MOMENT),
+            column("Bandwidth", reading("measured", rates), RATE),
+            column("Expected", reading("expected", rates), RATE),
+            column("Latency", reading("measured", delays), SECONDS),
+            column("Expected latency", reading("expected", delays), SECONDS),
         ],
         sort="Node",
         links={"Node": go_to("node", node=cell("Node"))},
-    ).no_value("No findings")
+    )
+    for heading, width in {"Reason": 130, "Part": 65, "Cause": 140, "Action": 140}.items():
+        panel.override_by_name(heading, _set({"custom.width": width}))
+    return panel.no_value("No findings")
 
 
 def problems(expr: str) -> table.Panel:
-    """The problems that hold among these series of `nccl_exporter_problem`."""
+    """Lists the problems that hold among these series of `nccl_exporter_problem`."""
     holding = copy_label(f"group by (node, problem) ({expr} == 1)", "problem", to="meaning")
     headings = {"node": "Node", "problem": "Problem", "meaning": "Meaning"}
     meanings = model.ValueMap({k: model.ValueMappingResult(text) for k, text in PROBLEMS.items()})
@@ -157,7 +182,7 @@ def problems(expr: str) -> table.Panel:
 
 
 def diagonal(members: str, label: str, row: str, column: str) -> str:
-    """A made-up cell for each member, so that one without readings keeps its row and column.
+    """Makes up a cell for each member, so that one without readings keeps its row and column.
 
     Only these cells have an `order`, so they sort first and set the order of both axes. It is the
     name with its last number padded, which puts node-2 before node-10.
@@ -180,7 +205,7 @@ def matrix(
     row_link: DashboardLink | None = None,
     shares: bool,
 ) -> table.Panel:
-    """Shares of what is expected, or else bandwidths in GB/s."""
+    """Returns a matrix of shares of what is expected, or else of bandwidths in GB/s."""
     corner = f"{row}\\{column}"
     names: Properties = {
         "displayName": heading,

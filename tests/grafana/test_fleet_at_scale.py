@@ -1,9 +1,12 @@
 """The fleet dashboard over 500 simulated nodes, in a real Prometheus and Grafana's own panels."""
 
+import re
+
 import pytest
 
 from nccl_exporter.model.problems import PROBLEMS
 from tests.grafana.simulated import Fleet
+from tests.grafana.viewer import dashboard
 
 SHARES, RATES = "Share of expected bandwidth", "Bandwidth in GB/s"
 ODD = 'a "b" \\c.d&e=(f|'
@@ -40,7 +43,10 @@ def test_what_is_wrong_comes_first(board):
     assert counts == ["1", "1", "0", "498"]
     (finding,) = board.rows("Findings")
     shown = [finding[column].text for column in ("Node", "Device", "Bandwidth", "Expected")]
-    assert shown == ["gpu-node-100", "gpu1", "23.4 GB/s", "46.8 GB/s"]
+    assert shown == ["gpu-node-100", "gpu1 mlx5_1", "23.4 GB/s", "46.8 GB/s"]
+    assert (finding["Cause"].text, finding["Action"].text) == ("pcie_width", "reseat_card")
+    assert re.fullmatch(r"\w{3} \d+, \d\d:\d\d", finding["Since"].text)
+    assert all(cell.visible for cell in finding.values())
     first = [(row["Node"].text, row["Status"].text) for row in board.rows("Nodes")[:2]]
     assert first == [("gpu-node-100", "degraded"), ("gpu-node-70", "silent")]
     worst = board.rows("Worst links")
@@ -111,3 +117,29 @@ def test_clicks_lead_from_fleet_to_node_to_link_whatever_the_name(
         readings = grafana.follow(cell, prometheus, end=fleet.end).rows("Latest readings")
         worst = [readings[0][column].text for column in ("From", "To", "Of expected")]
         assert (len(readings), worst) == (4, [ODD, "gpu-node-2", "80%"])
+        assert readings[0]["Nameplate"].text == "50 GB/s"
+
+
+def test_a_switch_is_one_row_and_congestion_shows_for_its_zone(grafana, tmp_path):
+    fleet = Fleet([f"gpu-{number}" for number in range(128)], rails=2)
+    fleet.slow_switch("rack-3", "gpu1", 0.5)
+    fleet.congest("rack-1", 0.6)
+    with fleet.serve(tmp_path) as prometheus:
+        board = grafana.open("fleet", prometheus, end=fleet.end)
+        (row,) = board.rows("Findings")
+        shown = [row[column].text for column in ("Node", "Part", "Zone", "Device", "Action")]
+        assert shown == ["", "switch", "rack-3", "gpu1", "check_switch"]
+        assert board.text("Degraded nodes") == "0"
+
+        def drawn(title):
+            (panel,) = [each for each in dashboard("fleet")["panels"] if each["title"] == title]
+            query = panel["targets"][0]["expr"].replace("${zone:regex}", ".*")
+            query = query.replace("${backend:regex}", "nccl")
+            found = prometheus.api("query", query=query, time=fleet.end)["result"]
+            assert "rack-1" in board.text(title)
+            return {each["metric"]["zone"]: float(each["value"][1]) for each in found}
+
+        assert drawn("Congested zones") == {"rack-0": 0, "rack-1": 1, "rack-2": 0, "rack-3": 0}
+        shares = drawn("Bandwidth from other zones")
+        assert shares.pop("rack-1") == pytest.approx(0.6)
+        assert min(shares.values()) > 0.75

@@ -7,7 +7,9 @@ import warnings
 import pytest
 import yaml
 
-from grafana.alerts import ALERTS, GRAVITY
+from grafana.alerts import ALERTS
+from grafana.culprits import GRAVITY
+from nccl_exporter.model.causes import CAUSES
 from nccl_exporter.model.findings import REASONS
 from nccl_exporter.model.problems import PROBLEMS
 from tests.support.tools import ROOT
@@ -41,6 +43,12 @@ def test_every_alert_has_a_runbook_and_every_runbook_an_alert():
 def test_every_reason_of_a_finding_has_a_rank_and_an_alert():
     assert sorted(GRAVITY) == sorted(REASONS)
     assert all(any(f'reason="{reason}"' in alert.expr for alert in ALERTS) for reason in REASONS)
+
+
+def test_the_runbooks_have_a_remedy_for_every_cause():
+    section = (ROOT / "docs/runbooks.md").read_text().split("## Causes")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| (`.+?`) \| .+ \|$", section, re.M)
+    assert sorted(re.findall(r"\w+", " ".join(rows[1:]))) == sorted(CAUSES)
 
 
 def test_the_runbook_has_a_remedy_for_every_problem():

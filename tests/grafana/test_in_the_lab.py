@@ -25,6 +25,7 @@ from tests.support.prometheus import Alertmanager, Prometheus
 from tests.support.tools import wait_for
 
 NO_PROBLEMS = ["Exporter problems: A"]
+NO_ZONES = ["Congested zones: A", "Bandwidth from other zones: A"]
 HOST_COPIES = [f"{title}: {ref}" for title in ("Host to device", "Device to host") for ref in "AB"]
 
 
@@ -44,7 +45,12 @@ def grafana_alerts(prometheus):
         instances = {}
         for query in rule["data"][:-1]:
             for each in prometheus.query(query["model"]["expr"]):
+                # Grafana gives an instance the values whose labels include its own.
+                remedy = {
+                    k: each["metric"].pop(k) for k in ("cause", "action") if k in each["metric"]
+                }
                 values = instances.setdefault(str(each["metric"]), {"labels": each["metric"]})
+                values["remedy"] = remedy or values.get("remedy")
                 values[query["refId"]] = float(each["value"][1])
         if counted := [values for values in instances.values() if values.get("count", 0) > 0]:
             firing[rule["title"]] = counted
@@ -92,7 +98,11 @@ def test_a_slow_rail_pages_once_shows_everywhere_and_resolves(tmp_path, grafana)
         culprit = {"node": "node-3", "component": "nic", "device": "cpu1", "reason": "slow"}
         assert alert["labels"].items() >= {**culprit, "alertname": "NcclBandwidthDegraded"}.items()
         text = alert["annotations"]["description"]
-        values = re.fullmatch(r"Measured (.+)MB/s on node-3 rail cpu1.*, expected (.+)MB/s\.", text)
+        values = re.fullmatch(
+            r"Measured (.+)MB/s on node-3 rail cpu1.*, expected (.+)MB/s\. Since .+ UTC\."
+            r" Cause: unknown\. Action: check_cable\. Check the cable.+",
+            text,
+        )
         measured, expected = (float(value) * 1e6 for value in values.groups())
         assert measured < 1.1 * true_rate(15) < expected < 1.1 * true_rate(60)
 
@@ -100,6 +110,9 @@ def test_a_slow_rail_pages_once_shows_everywhere_and_resolves(tmp_path, grafana)
         assert title == "NcclBandwidthDegraded"
         assert instance["labels"].items() >= culprit.items()
         assert instance["measured"] < 1.1 * true_rate(15) < instance["expected"]
+        assert instance["remedy"] == {"cause": "unknown", "action": "check_cable"}
+        (since,) = lab["node-3"].samples("nccl_finding_since_timestamp_seconds")
+        assert instance["since"] == pytest.approx(since.value, abs=2)
 
         busy.touch()
         assert lab["node-3"].post("/api/v1/probe")["skipped"] == "busy_file"
@@ -123,7 +136,7 @@ def check_dashboards(grafana, prometheus):
 
     end = wait_for(settled, "a scrape of every node")
     fleet = grafana.open("fleet", prometheus, end=end)
-    assert fleet.empty == NO_PROBLEMS
+    assert fleet.empty == NO_PROBLEMS + NO_ZONES
     assert (fleet.text("Degraded nodes"), fleet.text("Busy nodes")) == ("1", "1")
     shares = fleet.matrix("Share of expected bandwidth")
     slow = {
@@ -142,7 +155,8 @@ def check_dashboards(grafana, prometheus):
     assert list(node.matrix("Devices: GB/s")) == ["cpu0", "cpu1"]
 
     link = grafana.follow(next(iter(slow.values())), prometheus, end=end)
-    assert link.empty == []
+    # The lab's links have no nameplate, which is each graph's third query.
+    assert link.empty == ["$src_node → $dst_node: C", "$dst_node → $src_node: C"]
     worst = link.rows("Latest readings")[0]
     assert (worst["To device"].text, worst["Transport"].text) == ("cpu1", "socket")
 

@@ -4,13 +4,16 @@ Each story gives series, one value a minute, and all the alerts that fire at som
 """
 
 import json
+import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import yaml
 
 from grafana.alerts import ALERTS
+from grafana.culprits import HARDWARE
+from nccl_exporter.model.causes import ACTIONS, CAUSES
 from nccl_exporter.model.problems import PROBLEMS
 from tests.support.tools import ROOT, need
 
@@ -26,11 +29,20 @@ def series(name, values=ALWAYS, **labels):
     return {"series": f"{name}{{{pairs}}}", "values": values}
 
 
-def finding(values=ALWAYS, evidence=None, **labels):
+def finding(values=ALWAYS, evidence=None, since=None, **labels):
+    """Without `since`, it is a finding of an exporter that is too old to have that metric."""
     found = [series("nccl_finding", values, **labels)]
+    if since:
+        times = re.sub(r"\b1x", f"{since}x", values)
+        found.append(series("nccl_finding_since_timestamp_seconds", times, **labels))
     for name, value in zip(("measured", "expected"), evidence or (), strict=False):
         found.append(series(f"nccl_finding_{name}", f"{value}x300", **labels))
     return found
+
+
+def caused(cause, values=ALWAYS, **labels):
+    action = CAUSES.get(cause, "check_cable")
+    return series("nccl_finding_cause_info", values, cause=cause, action=action, **labels)
 
 
 def runs(node, result, scope="node"):
@@ -54,6 +66,15 @@ class Page:
     summary: str
     description: str
 
+    def since(self, seconds):
+        text = f" Since 1970-01-01 00:{seconds // 60:02}:{seconds % 60:02} +0000 UTC."
+        return replace(self, description=self.description + text)
+
+    def cause(self, name):
+        action = CAUSES.get(name, "check_cable")
+        text = f" Cause: {name}. Action: {action}. {ACTIONS[action]}"
+        return replace(self, description=self.description + text)
+
     def expectation(self):
         severity = "critical" if self.name in CRITICAL else "warning"
         return {
@@ -66,7 +87,7 @@ class Page:
         }
 
 
-CRITICAL = {"NcclLinkDown", "NcclDataCorrupt", "NcclPortDown", "NcclWorkerStuck"}
+CRITICAL = {"NcclLinkDown", "NcclDataCorrupt", "NcclPortDown", "NcclGpuDown", "NcclWorkerStuck"}
 RAIL = {"node": "gpu-1", "zone": "a", "component": "nic", "device": "gpu3", "nic": "mlx5_3"}
 LINK = {"node": "gpu-2", "component": "link", "device": "gpu3"}
 LINK |= {"peer_node": "gpu-1", "peer_device": "gpu3"}
@@ -203,20 +224,19 @@ def uplink(zone):
 
 
 def cut_off(**zones):
-    """Two nodes in each zone, with these values of a finding against it."""
+    """Two nodes in each zone, with these values and this start of a finding against it."""
     return [
         each
-        for zone, values in zones.items()
+        for zone, (values, since) in zones.items()
         for node in (f"{zone}-1", f"{zone}-2")
         for each in (
             series("nccl_node_info", node=node, zone=zone),
-            *finding(values, node=node, **uplink(zone).labels),
+            *finding(values, since=since, node=node, **uplink(zone).labels),
         )
     ]
 
 
 FORTH, BACK = link("gpu-1/gpu3", "gpu-2/gpu3"), link("gpu-2/gpu3", "gpu-1/gpu3")
-#: The ends of links, the earlier by name first.
 ENDS = [
     ("gpu-1/gpu3", "gpu-2/gpu3"),
     ("gpu-1/gpu4", "gpu-2/gpu4"),
@@ -228,7 +248,83 @@ ENDS = [
     ("ip-10-0-1-5.us-west-2.compute.internal/gpu0", "ip-10-0-2-5.us-west-2.compute.internal/gpu0"),
     ("inside/gpu0", "inside/gpu7"),
 ]
-ALIKE = ("east-and-a-long-tail/gpu0", "west-and-a-long-tail/gpu0")
+GPU = {"component": "device", "device": "gpu3"}
+SWITCH = {"zone": "a", "component": "switch", "device": "gpu3", "reason": "slow"}
+FLEET = {"component": "fleet", "reason": "slow"}
+ZONE = {"zone": "a", "component": "zone", "reason": "slow"}
+READINGS = " Measured 11.9GB/s, expected 46.8GB/s."
+SLOW_SWITCH = Page(
+    "NcclSwitchDegraded",
+    SWITCH,
+    "Switch of rail gpu3 in zone a: slow",
+    "Many nodes are affected on rail gpu3 in zone a, and not on their other rails." + READINGS,
+)
+SLOW_ZONE = Page(
+    "NcclZoneDegraded",
+    ZONE,
+    "Uplink of zone a: slow",
+    "Only traffic between zone a and other zones is affected." + READINGS,
+)
+
+
+def by_all(labels, values=ALWAYS, evidence=SLOW, since=None):
+    """The same finding from every node."""
+    return [each for n in NODES for each in finding(values, evidence, since, node=n, **labels)]
+
+
+def whole_fleet(reason):
+    return Page(
+        "NcclFleetDegraded",
+        {**FLEET, "reason": reason},
+        f"The whole fleet: {reason}",
+        "All nodes are affected alike." + READINGS,
+    )
+
+
+def slow_link(source, destination, zone):
+    labels = {**link(source, destination).labels, "zone": zone, "reason": "slow"}
+    name = f"link {source} -> {destination}"
+    text = f"Measured 11.9GB/s on {name}, expected 46.8GB/s."
+    return Page("NcclBandwidthDegraded", labels, f"Slow: {name}", text)
+
+
+def checked(reason, node="gpu-1", readings=""):
+    return Page(
+        "NcclHardwareDegraded",
+        {**RAIL, "node": node, "reason": reason},
+        f"{reason}: {node} rail gpu3 (mlx5_3)",
+        f"A passive check found a fault on {node} rail gpu3 (mlx5_3).{readings}",
+    )
+
+
+def gpu_down(reason):
+    return Page(
+        "NcclGpuDown",
+        {**GPU, "node": reason, "reason": reason},
+        f"{reason}: {reason} gpu3",
+        f"A GPU has left the bus or lost an NVLink: {reason} gpu3.",
+    )
+
+
+ON_SWITCH = [slow_link("a-1/gpu3", "b-1/gpu3", "b"), slow_link("b-2/gpu3", "a-2/gpu3", "a")]
+OFF_SWITCH = [
+    slow_link("a-1/gpu4", "a-2/gpu4", "a"),
+    slow_link("b-1/gpu3", "b-2/gpu3", "b"),
+    slow_link("a-1/gpu0", "a-1/gpu3", "a"),
+]
+GPUS_DOWN = [gpu_down("gpu_missing"), gpu_down("nvlink_down")]
+INTERMITTENT = Page(
+    "NcclIntermittentFault",
+    {**RAIL, "reason": "intermittent"},
+    "Intermittent: gpu-1 rail gpu3 (mlx5_3)",
+    "A fault keeps coming back to gpu-1 rail gpu3 (mlx5_3), although retests pass.",
+)
+UNDER_RATED = Page(
+    "NcclBelowNameplate",
+    {**RAIL, "reason": "below_nameplate"},
+    "Below its nameplate: gpu-1 rail gpu3 (mlx5_3)",
+    "Traffic of gpu-1 rail gpu3 (mlx5_3) is far slower than its hardware is rated for." + READINGS,
+)
 
 STORIES = {
     "a healthy fleet pages nobody": (
@@ -269,35 +365,154 @@ STORIES = {
         [
             each
             for ends in ENDS
-            for way in (ends, ends[::-1])
-            for each in finding(**link(*way).labels)
+            for way, since in ((ends, 1.25), (ends[::-1], 1.24))
+            for each in finding(since=since, **link(*way).labels)
         ],
-        {11: [link(later, earlier) for earlier, later in ENDS]},
+        {11: [link(*ends[::-1]).since(1) for ends in ENDS]},
     ),
-    "both directions page where nothing tells them apart": (
-        [*finding(**link(*ALIKE).labels), *finding(**link(*ALIKE[::-1]).labels)],
-        {11: [link(*ALIKE), link(*ALIKE[::-1])]},
+    "both directions page where neither exporter tells when it began": (
+        [*finding(**FORTH.labels), *finding(**BACK.labels)],
+        {11: [FORTH, BACK]},
+    ),
+    "one direction pages where one exporter tells when it began": (
+        [*finding(**FORTH.labels), *finding(since=1, **BACK.labels)],
+        {11: [FORTH]},
     ),
     "the direction that failed first keeps the page over a restart, until it recovers": (
         [
-            *finding("1x30 stale", **FORTH.labels),
-            *finding("_x34 1x16 stale", **FORTH.labels, instance="new"),
-            *finding("_x12 1x100", **BACK.labels),
+            *finding("1x30 stale", since=1, **FORTH.labels),
+            *finding("_x34 1x16 stale", since=1, **FORTH.labels, instance="new"),
+            *finding("_x12 1x100", since=720, **BACK.labels),
         ],
-        {11: [FORTH], 25: [FORTH], 33: [FORTH], 49: [FORTH], 70: [BACK]},
+        {**{minute: [FORTH.since(1)] for minute in (11, 25, 33, 49)}, 70: [BACK.since(720)]},
     ),
     "a link that is dead one way does not also page for being slow the other way": (
         [*finding(**BACK.labels), *finding(evidence=SLOW, **SLOW_LINK.labels)],
         {11: [BACK]},
     ),
-    "the uplink between two zones pages once": (cut_off(b=ALWAYS, a=ALWAYS), {11: [uplink("a")]}),
+    "the uplink between two zones pages once": (
+        cut_off(b=(ALWAYS, 2), a=(ALWAYS, 1)),
+        {11: [uplink("a").since(1)]},
+    ),
     "the zone that reported the uplink first keeps the page": (
-        cut_off(a="_x12 1x100", b=ALWAYS),
-        {11: [uplink("b")], 30: [uplink("b")]},
+        cut_off(a=("_x12 1x100", 720), b=(ALWAYS, 1)),
+        {11: [uplink("b").since(1)], 30: [uplink("b").since(1)]},
     ),
     "two zones of three have an uplink each": (
-        cut_off(a=ALWAYS, b=ALWAYS, c="_"),
-        {11: [uplink("a"), uplink("b")]},
+        cut_off(a=(ALWAYS, 1), b=(ALWAYS, 2), c=("_", None)),
+        {11: [uplink("a").since(1), uplink("b").since(2)]},
+    ),
+    "congestion pages nobody, however often it comes": (
+        [
+            *(series("nccl_zone_congested", node=node, zone="a") for node in NODES),
+            *by_all(ZONE, "1x40 stale", since=1),
+            *by_all({**ZONE, "instance": "again"}, "_x50 1x30 stale", since=3000),
+        ],
+        {minute: [] for minute in range(15, 90, 10)},
+    ),
+    "an uplink that stays slow pages after an hour": (
+        by_all(ZONE, since=1),
+        {55: [], 62: [SLOW_ZONE.since(1)]},
+    ),
+    "a switch pages once, and explains the links on it alone": (
+        [
+            *(series("nccl_node_info", node=f"{z}-{i}", zone=z) for z in "ab" for i in (1, 2)),
+            *by_all(SWITCH),
+            *finding(node="gpu-1", **{**SWITCH, "reason": "high_latency"}, instance="other"),
+            *(each for p in ON_SWITCH + OFF_SWITCH for each in finding(evidence=SLOW, **p.labels)),
+            *finding(**DEAD_LINK.labels, zone="a"),
+        ],
+        {
+            11: [
+                SLOW_SWITCH,
+                *OFF_SWITCH,
+                replace(DEAD_LINK, labels=DEAD_LINK.labels | {"zone": "a"}),
+            ]
+        },
+    ),
+    "a switch of a fleet without zones": (
+        [
+            *by_all({**SWITCH, "zone": "", "reason": "unreachable"}, evidence=None),
+            *finding(**DEAD_LINK.labels),
+        ],
+        {
+            11: [
+                Page(
+                    "NcclSwitchDegraded",
+                    {"component": "switch", "device": "gpu3", "reason": "unreachable"},
+                    "Switch of rail gpu3: unreachable",
+                    "Many nodes are affected on rail gpu3, and not on their other rails.",
+                )
+            ]
+        },
+    ),
+    "a slower fleet pages once with the cause that some know, and hides links but no culprit": (
+        [
+            *by_all(FLEET, since=1),
+            *(caused("unknown", node=node, **FLEET) for node in NODES[1:]),
+            caused("software_change", node="gpu-1", **FLEET),
+            *finding(evidence=SLOW, **OFF_SWITCH[0].labels),
+            *finding(evidence=SLOW, **SLOW_RAIL.labels),
+        ],
+        {11: [whole_fleet("slow").since(1).cause("software_change"), SLOW_RAIL]},
+    ),
+    "a fleet under its nameplate pages once, and hides no slow link": (
+        [
+            *by_all({**FLEET, "reason": "below_nameplate"}, "_x15 1x100"),
+            *finding(evidence=SLOW, **UNDER_RATED.labels),
+            *finding(evidence=SLOW, **OFF_SWITCH[0].labels),
+        ],
+        {14: OFF_SWITCH[:1], 40: [whole_fleet("below_nameplate"), OFF_SWITCH[0]]},
+    ),
+    "a rail under its nameplate": (
+        finding(evidence=SLOW, **UNDER_RATED.labels),
+        {20: [], 26: [UNDER_RATED]},
+    ),
+    "an intermittent rail pages once, and its victim does not": (
+        [*finding(**INTERMITTENT.labels), *finding(evidence=SLOW, **SLOW_LINK.labels)],
+        {11: [INTERMITTENT], 60: [INTERMITTENT]},
+    ),
+    "a cause that changes renews the text, and the alert goes on without a gap": (
+        [
+            *finding(evidence=SLOW, since=1, **SLOW_RAIL.labels),
+            caused("unknown", "1x14 stale", **SLOW_RAIL.labels),
+            caused("port_rate_low", "_x15 1x4 stale", **SLOW_RAIL.labels),
+            caused("mtu", "_x20 1x30", **SLOW_RAIL.labels),
+        ],
+        {
+            minute: [SLOW_RAIL.since(1).cause(cause)]
+            for minute, cause in {11: "unknown", 15: "port_rate_low", 20: "mtu"}.items()
+        },
+    ),
+    "each check pages for its part, and resolves": (
+        [
+            each
+            for page in [*(checked(reason, reason) for reason in HARDWARE), *GPUS_DOWN]
+            for each in finding("1x20 stale", **page.labels)
+        ],
+        {9: [], 11: [*(checked(reason, reason) for reason in HARDWARE), *GPUS_DOWN], 27: []},
+    ),
+    "signals that agree on a part page once": (
+        [
+            *finding(evidence=SLOW, **checked("port_errors").labels),
+            *finding(**checked("pcie_degraded").labels),
+            *finding(evidence=SLOW, **SLOW_RAIL.labels),
+            *finding(evidence=SLOW, **UNDER_RATED.labels),
+            *finding(evidence=SLOW, **SLOW_LINK.labels),
+        ],
+        {30: [checked("port_errors", readings=READINGS)]},
+    ),
+    "a missing GPU pages once, though probes fail": (
+        [*finding(**GPUS_DOWN[0].labels), runs("gpu_missing", "error")],
+        {90: GPUS_DOWN[:1]},
+    ),
+    "a fallback has its start and its cause": (
+        [
+            *finding(since=1, **GPU_1, component="node", reason="transport_fallback"),
+            caused("no_rdma", **GPU_1, component="node", reason="transport_fallback"),
+            caused("mtu", **SLOW_RAIL.labels),
+        ],
+        {30: [fallback(GPU_1, "gpu-1").since(1).cause("no_rdma")]},
     ),
     "a name with quotes stays text": (
         [*finding(evidence=SLOW, **ODD), *finding(evidence=(1, 2), **SLOW_RAIL.labels)[1:]],

@@ -35,6 +35,10 @@ class Cell(NamedTuple):
     visible: bool
 
 
+def dashboard(name):
+    return json.loads((GENERATED / f"dashboards/{name}.json").read_text())
+
+
 def _color(css):
     red, green, blue, *alpha = map(float, re.findall(r"[\d.]+", css))
     return None if alpha == [0] else (int(red), int(green), int(blue))
@@ -77,9 +81,9 @@ class Viewer:
         self._directory = directory
 
     def open(self, name, prometheus, *, end=None, seconds=300, mode="dark", width=1440, **chosen):
-        dashboard = json.loads((GENERATED / f"dashboards/{name}.json").read_text())
+        board = dashboard(name)
         # A table that is off the screen is not drawn.
-        rows = max(panel["gridPos"]["y"] + panel["gridPos"]["h"] for panel in dashboard["panels"])
+        rows = max(panel["gridPos"]["y"] + panel["gridPos"]["h"] for panel in board["panels"])
         page = self._browser.new_page(viewport={"width": width, "height": 48 + 38 * rows})
         page.set_default_timeout(120_000)
         errors = []
@@ -89,7 +93,7 @@ class Viewer:
         drawn = page.evaluate(
             "options => draw(options)",
             {
-                "dashboard": dashboard,
+                "dashboard": board,
                 "prometheus": prometheus.url,
                 "chosen": chosen,
                 "end": end or time.time(),

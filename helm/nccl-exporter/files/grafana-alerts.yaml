@@ -19,19 +19,18 @@ groups:
         refId: count
         expr: |-
           group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
-            last_over_time(nccl_finding{component=~"device|nic|node",reason=~"slow"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed"}[5m])
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="slow"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m])
             or
-            last_over_time(nccl_finding{component="link",reason="slow"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow"}[5m])
-            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow"}[5m])), "peer_node", "$1", "node", "(.*)")
-            unless on (node, device, peer_node, peer_device, reason) (
-              ((label_replace(label_replace(label_replace(label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="slow"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="slow"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="slow"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="slow"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"))
-              < on (ends, reason) group_left () label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="slow"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="slow"}[5m]))), "ends", "/", "peer_node", "peer_device", "node", "device")
-            )
-            unless on (node, peer_node) last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed"}[5m])
-            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"slow"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"slow"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"slow"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"slow"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"slow"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"slow"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
           )
         instant: true
         range: false
@@ -44,7 +43,7 @@ groups:
         refId: measured
         expr: |-
           avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_measured{}[5m]))
-          or group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: expected
@@ -56,7 +55,31 @@ groups:
         refId: expected
         expr: |-
           avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_expected{}[5m]))
-          or group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -80,7 +103,7 @@ groups:
       severity: warning
     annotations:
       summary: 'Slow: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
-      description: Measured {{ humanize $values.measured.Value }}B/s on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, expected {{ humanize $values.expected.Value }}B/s.
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}Measured {{ humanize $measured.Value }}B/s on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, expected {{ humanize $expected.Value }}B/s.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#ncclbandwidthdegraded
   - uid: nccl-latency-high
     title: NcclLatencyHigh
@@ -95,19 +118,18 @@ groups:
         refId: count
         expr: |-
           group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
-            last_over_time(nccl_finding{component=~"device|nic|node",reason=~"high_latency"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow"}[5m])
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="high_latency"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m])
             or
-            last_over_time(nccl_finding{component="link",reason="high_latency"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow|high_latency"}[5m])
-            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow|high_latency"}[5m])), "peer_node", "$1", "node", "(.*)")
-            unless on (node, device, peer_node, peer_device, reason) (
-              ((label_replace(label_replace(label_replace(label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="high_latency"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="high_latency"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="high_latency"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="high_latency"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"))
-              < on (ends, reason) group_left () label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="high_latency"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="high_latency"}[5m]))), "ends", "/", "peer_node", "peer_device", "node", "device")
-            )
-            unless on (node, peer_node) last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow"}[5m])
-            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed|slow"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"high_latency"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"high_latency"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"high_latency"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"high_latency"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"high_latency"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"high_latency"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
           )
         instant: true
         range: false
@@ -120,7 +142,7 @@ groups:
         refId: measured
         expr: |-
           avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_measured{}[5m]))
-          or group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: expected
@@ -132,7 +154,31 @@ groups:
         refId: expected
         expr: |-
           avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_expected{}[5m]))
-          or group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -156,8 +202,284 @@ groups:
       severity: warning
     annotations:
       summary: 'High latency: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
-      description: Measured {{ humanize $values.measured.Value }}s on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, expected {{ humanize $values.expected.Value }}s.
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}Measured {{ humanize $measured.Value }}s on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, expected {{ humanize $expected.Value }}s.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#nccllatencyhigh
+  - uid: nccl-intermittent-fault
+    title: NcclIntermittentFault
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="intermittent"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])
+            or
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"intermittent"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"intermittent"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"intermittent"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"intermittent"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"intermittent"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"intermittent"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+          )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Intermittent: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}A fault keeps coming back to {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, although retests pass.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
+      runbook_url: docs/runbooks.md#ncclintermittentfault
+  - uid: nccl-below-nameplate
+    title: NcclBelowNameplate
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="below_nameplate"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m])
+            or
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"below_nameplate"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency|below_nameplate"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"below_nameplate"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency|below_nameplate"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency|below_nameplate"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency|below_nameplate"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency|below_nameplate"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"below_nameplate"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"below_nameplate"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"below_nameplate"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"below_nameplate"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors|intermittent|slow|high_latency"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+          )
+          unless on (reason) last_over_time(nccl_finding{component="fleet"}[5m])
+        instant: true
+        range: false
+    - refId: measured
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: measured
+        expr: |-
+          avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_measured{}[5m]))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: expected
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: expected
+        expr: |-
+          avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_expected{}[5m]))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 25m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Below its nameplate: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}Traffic of {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }} is far slower than its hardware is rated for.{{ if lt 0.0 $expected.Value }} Measured {{ humanize $measured.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}, expected {{ humanize $expected.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}.{{ end }}{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
+      runbook_url: docs/runbooks.md#ncclbelownameplate
+  - uid: nccl-switch-degraded
+    title: NcclSwitchDegraded
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          group by (zone, component, device, reason) (last_over_time(nccl_finding{component=~"switch",reason="corrupt"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="gpu_missing"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="nvlink_down"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="port_down"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="unreachable"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="transport_fallback"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="path_changed"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="port_rate_low"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="port_flapping"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="port_errors"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="pcie_degraded"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="nvlink_errors"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="intermittent"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="slow"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="high_latency"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"switch",reason="below_nameplate"}[5m]))
+        instant: true
+        range: false
+    - refId: measured
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: measured
+        expr: |-
+          avg by (zone, component, device, reason) (last_over_time(nccl_finding_measured{}[5m]))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: expected
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: expected
+        expr: |-
+          avg by (zone, component, device, reason) (last_over_time(nccl_finding_expected{}[5m]))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (zone, component, device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (zone, component, device, reason) (1, count by (zone, component, device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (zone, component, device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Switch of rail {{ $labels.device }}{{ with $labels.zone }} in zone {{ . }}{{ end }}: {{ $labels.reason }}'
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}Many nodes are affected on rail {{ $labels.device }}{{ with $labels.zone }} in zone {{ . }}{{ end }}, and not on their other rails.{{ if lt 0.0 $expected.Value }} Measured {{ humanize $measured.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}, expected {{ humanize $expected.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}.{{ end }}{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
+      runbook_url: docs/runbooks.md#ncclswitchdegraded
   - uid: nccl-zone-degraded
     title: NcclZoneDegraded
     condition: firing
@@ -170,14 +492,24 @@ groups:
       model:
         refId: count
         expr: |-
-          group by (zone, component, reason) (
-            last_over_time(nccl_finding{component="zone"}[5m])
-            unless on (zone, reason) ((
-              ((label_replace(label_replace(label_replace(label_join(group by (zone, peer_zone, reason) (group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m])) * on (reason) group_left (peer_zone) label_replace(topk by (reason) (1, group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "peer_zone", "$1", "zone", "(.*)") or label_replace(label_replace(label_replace(group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m])) * on (reason) group_left (peer_zone) label_replace(topk by (reason) (1, group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "peer_zone", "$1", "zone", "(.*)"), "was", "$1", "zone", "(.*)"), "zone", "$1", "peer_zone", "(.*)"), "peer_zone", "$1", "was", "(.*)")) * on (zone, reason) group_left () (count_over_time(group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))[1d:5m]) and group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "ends", "/", "zone", "device", "peer_zone", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join(group by (zone, peer_zone, reason) (group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m])) * on (reason) group_left (peer_zone) label_replace(topk by (reason) (1, group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "peer_zone", "$1", "zone", "(.*)") or label_replace(label_replace(label_replace(group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m])) * on (reason) group_left (peer_zone) label_replace(topk by (reason) (1, group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "peer_zone", "$1", "zone", "(.*)"), "was", "$1", "zone", "(.*)"), "zone", "$1", "peer_zone", "(.*)"), "peer_zone", "$1", "was", "(.*)")) * on (zone, reason) group_left () (count_over_time(group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))[1d:5m]) and group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "ends", "/", "zone", "device", "peer_zone", "peer_device"))
-              < on (ends, reason) group_left () label_join(group by (zone, peer_zone, reason) (group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m])) * on (reason) group_left (peer_zone) label_replace(topk by (reason) (1, group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "peer_zone", "$1", "zone", "(.*)") or label_replace(label_replace(label_replace(group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m])) * on (reason) group_left (peer_zone) label_replace(topk by (reason) (1, group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "peer_zone", "$1", "zone", "(.*)"), "was", "$1", "zone", "(.*)"), "zone", "$1", "peer_zone", "(.*)"), "peer_zone", "$1", "was", "(.*)")) * on (zone, reason) group_left () (count_over_time(group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))[1d:5m]) and group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))), "ends", "/", "peer_zone", "peer_device", "zone", "device")
-            ) and on () count(group by (zone) (last_over_time(nccl_node_info{zone!=""}[5m]))) == 2)
-          )
+          group by (zone, component, device, reason) (last_over_time(nccl_finding{component=~"zone",reason="corrupt"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="gpu_missing"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="nvlink_down"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="port_down"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="unreachable"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="transport_fallback"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="path_changed"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="port_rate_low"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="port_flapping"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="port_errors"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="pcie_degraded"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="nvlink_errors"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="intermittent"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="slow"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="high_latency"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"zone",reason="below_nameplate"}[5m]))
+          unless on (zone, reason) ((min by (zone, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="zone"}[5m])) or 0 * group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))) > on (reason) group_left () min by (reason) (min by (zone, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="zone"}[5m])) or 0 * group by (zone, reason) (last_over_time(nccl_finding{component="zone"}[5m]))) and on () count(group by (zone) (last_over_time(nccl_node_info{zone!=""}[5m]))) == 2)
+          unless on (zone, reason) time() - min by (zone, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="zone",reason!~"unreachable|corrupt"}[5m])) < 3000
         instant: true
         range: false
     - refId: measured
@@ -188,8 +520,8 @@ groups:
       model:
         refId: measured
         expr: |-
-          avg by (zone, component, reason) (last_over_time(nccl_finding_measured{}[5m]))
-          or group by (zone, component, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+          avg by (zone, component, device, reason) (last_over_time(nccl_finding_measured{}[5m]))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: expected
@@ -200,8 +532,32 @@ groups:
       model:
         refId: expected
         expr: |-
-          avg by (zone, component, reason) (last_over_time(nccl_finding_expected{}[5m]))
-          or group by (zone, component, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+          avg by (zone, component, device, reason) (last_over_time(nccl_finding_expected{}[5m]))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (zone, component, device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (zone, component, device, reason) (1, count by (zone, component, device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (zone, component, device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -225,8 +581,109 @@ groups:
       severity: warning
     annotations:
       summary: 'Uplink of zone {{ $labels.zone }}: {{ $labels.reason }}'
-      description: Only traffic between zone {{ $labels.zone }} and other zones is affected.{{ if eq $labels.reason "slow" }} Measured {{ humanize $values.measured.Value }}B/s, expected {{ humanize $values.expected.Value }}B/s.{{ else if eq $labels.reason "high_latency" }} Measured {{ humanize $values.measured.Value }}s, expected {{ humanize $values.expected.Value }}s.{{ end }}
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}Only traffic between zone {{ $labels.zone }} and other zones is affected.{{ if lt 0.0 $expected.Value }} Measured {{ humanize $measured.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}, expected {{ humanize $expected.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}.{{ end }}{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#ncclzonedegraded
+  - uid: nccl-fleet-degraded
+    title: NcclFleetDegraded
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          group by (zone, component, device, reason) (last_over_time(nccl_finding{component=~"fleet",reason="corrupt"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="gpu_missing"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="nvlink_down"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="port_down"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="unreachable"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="transport_fallback"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="path_changed"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="port_rate_low"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="port_flapping"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="port_errors"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="pcie_degraded"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="nvlink_errors"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="intermittent"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="slow"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="high_latency"}[5m])
+            or on (zone, device) last_over_time(nccl_finding{component=~"fleet",reason="below_nameplate"}[5m]))
+        instant: true
+        range: false
+    - refId: measured
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: measured
+        expr: |-
+          avg by (zone, component, device, reason) (last_over_time(nccl_finding_measured{}[5m]))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: expected
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: expected
+        expr: |-
+          avg by (zone, component, device, reason) (last_over_time(nccl_finding_expected{}[5m]))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (zone, component, device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (zone, component, device, reason) (1, count by (zone, component, device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (zone, component, device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (zone, component, device, reason) group by (zone, component, device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The whole fleet: {{ $labels.reason }}'
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}All nodes are affected alike.{{ if lt 0.0 $expected.Value }} Measured {{ humanize $measured.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}, expected {{ humanize $expected.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}.{{ end }}{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
+      runbook_url: docs/runbooks.md#ncclfleetdegraded
   - uid: nccl-link-down
     title: NcclLinkDown
     condition: firing
@@ -240,20 +697,43 @@ groups:
         refId: count
         expr: |-
           group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
-            last_over_time(nccl_finding{component=~"device|nic|node",reason=~"unreachable"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down"}[5m])
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="unreachable"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m])
             or
-            last_over_time(nccl_finding{component="link",reason="unreachable"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable"}[5m])
-            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable"}[5m])), "peer_node", "$1", "node", "(.*)")
-            unless on (node, device, peer_node, peer_device, reason) (
-              ((label_replace(label_replace(label_replace(label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="unreachable"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="unreachable"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="unreachable"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="unreachable"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"))
-              < on (ends, reason) group_left () label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="unreachable"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="unreachable"}[5m]))), "ends", "/", "peer_node", "peer_device", "node", "device")
-            )
-            unless on (node, peer_node) last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down"}[5m])
-            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"unreachable"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"unreachable"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"unreachable"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"unreachable"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"unreachable"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"unreachable"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
           )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -277,7 +757,7 @@ groups:
       severity: critical
     annotations:
       summary: 'Down: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
-      description: No data gets through {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, although the exporters answer.
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}No data gets through {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}, although the exporters answer.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#nccllinkdown
   - uid: nccl-data-corrupt
     title: NcclDataCorrupt
@@ -292,17 +772,40 @@ groups:
         refId: count
         expr: |-
           group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
-            last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt"}[5m])
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="corrupt"}[5m]))
             or
-            last_over_time(nccl_finding{component="link",reason="corrupt"}[5m])
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"corrupt"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"corrupt"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt"}[5m])
             unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt"}[5m])
             unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt"}[5m])), "peer_node", "$1", "node", "(.*)")
-            unless on (node, device, peer_node, peer_device, reason) (
-              ((label_replace(label_replace(label_replace(label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="corrupt"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="corrupt"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="corrupt"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="corrupt"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"))
-              < on (ends, reason) group_left () label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="corrupt"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="corrupt"}[5m]))), "ends", "/", "peer_node", "peer_device", "node", "device")
-            )
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"corrupt"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"corrupt"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"corrupt"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"corrupt"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
           )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -326,7 +829,7 @@ groups:
       severity: critical
     annotations:
       summary: 'Corrupt data: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
-      description: Data that passed through {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }} arrived wrong. Jobs that use it may be wrong too.
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}Data that passed through {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }} arrived wrong. Jobs that use it may be wrong too.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#nccldatacorrupt
   - uid: nccl-port-down
     title: NcclPortDown
@@ -341,20 +844,43 @@ groups:
         refId: count
         expr: |-
           group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
-            last_over_time(nccl_finding{component=~"device|nic|node",reason=~"port_down"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt"}[5m])
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="port_down"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down"}[5m])
             or
-            last_over_time(nccl_finding{component="link",reason="port_down"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down"}[5m])
-            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down"}[5m])), "peer_node", "$1", "node", "(.*)")
-            unless on (node, device, peer_node, peer_device, reason) (
-              ((label_replace(label_replace(label_replace(label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="port_down"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="port_down"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="port_down"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="port_down"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"))
-              < on (ends, reason) group_left () label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="port_down"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="port_down"}[5m]))), "ends", "/", "peer_node", "peer_device", "node", "device")
-            )
-            unless on (node, peer_node) last_over_time(nccl_finding{component="link",reason=~"corrupt"}[5m])
-            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component="link",reason=~"corrupt"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"port_down"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"port_down"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"port_down"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"port_down"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"port_down"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"port_down"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
           )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -378,8 +904,187 @@ groups:
       severity: critical
     annotations:
       summary: 'Port down: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
-      description: An RDMA port that was in use is down on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}. NCCL borrows another NIC.
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}An RDMA port that was in use is down on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}. NCCL borrows another NIC.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#ncclportdown
+  - uid: nccl-gpu-down
+    title: NcclGpuDown
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="gpu_missing"}[5m])
+            or on (node, device, nic) last_over_time(nccl_finding{component=~"device|nic|node",reason="nvlink_down"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt"}[5m])
+            or
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"gpu_missing|nvlink_down"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"gpu_missing|nvlink_down"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"gpu_missing|nvlink_down"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"gpu_missing|nvlink_down"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"gpu_missing|nvlink_down"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"gpu_missing|nvlink_down"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+          )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.reason }}: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}A GPU has left the bus or lost an NVLink: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
+      runbook_url: docs/runbooks.md#ncclgpudown
+  - uid: nccl-hardware-degraded
+    title: NcclHardwareDegraded
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="port_rate_low"}[5m])
+            or on (node, device, nic) last_over_time(nccl_finding{component=~"device|nic|node",reason="port_flapping"}[5m])
+            or on (node, device, nic) last_over_time(nccl_finding{component=~"device|nic|node",reason="port_errors"}[5m])
+            or on (node, device, nic) last_over_time(nccl_finding{component=~"device|nic|node",reason="pcie_degraded"}[5m])
+            or on (node, device, nic) last_over_time(nccl_finding{component=~"device|nic|node",reason="nvlink_errors"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m])
+            or
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed|port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"port_rate_low|port_flapping|port_errors|pcie_degraded|nvlink_errors"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+          )
+        instant: true
+        range: false
+    - refId: measured
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: measured
+        expr: |-
+          avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_measured{}[5m]))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: expected
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: expected
+        expr: |-
+          avg by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_expected{}[5m]))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.reason }}: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
+      description: '{{ $measured := $values.measured }}{{ $expected := $values.expected }}{{ $since := $values.since }}{{ $cause := $values.cause }}A passive check found a fault on {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}.{{ if lt 0.0 $expected.Value }} Measured {{ humanize $measured.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}, expected {{ humanize $expected.Value }}{{ if eq $labels.reason "high_latency" }}s{{ else }}B/s{{ end }}.{{ end }}{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
+      runbook_url: docs/runbooks.md#ncclhardwaredegraded
   - uid: nccl-path-changed
     title: NcclPathChanged
     condition: firing
@@ -393,20 +1098,43 @@ groups:
         refId: count
         expr: |-
           group by (node, zone, component, device, nic, peer_node, peer_device, reason) (
-            last_over_time(nccl_finding{component=~"device|nic|node",reason=~"path_changed"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback"}[5m])
+            (last_over_time(nccl_finding{component=~"device|nic|node",reason="path_changed"}[5m]))
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback"}[5m])
             or
-            last_over_time(nccl_finding{component="link",reason="path_changed"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed"}[5m])
-            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable|transport_fallback|path_changed"}[5m])), "peer_node", "$1", "node", "(.*)")
-            unless on (node, device, peer_node, peer_device, reason) (
-              ((label_replace(label_replace(label_replace(label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="path_changed"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="path_changed"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"), "padded", "----------------$1$2/----------------$3$4", "ends", `([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)/([^/]*?)(?:\.[a-z][^/]*\.[^/]*)?/([^/]*)`), "pairs", "$1$17$2$18$3$19$4$20$5$21$6$22$7$23$8$24$9$25$10$26$11$27$12$28$13$29$14$30$15$31$16$32", "padded", `.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)/.*(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)(.)`), "later", "yes", "pairs", `(?i)(?:00|11|22|33|44|55|66|77|88|99|aa|bb|cc|dd|ee|ff|gg|hh|ii|jj|kk|ll|mm|nn|oo|pp|qq|rr|ss|tt|uu|vv|ww|xx|yy|zz|__|\W\W)*(?:1[0-0]|2[0-1]|3[0-2]|4[0-3]|5[0-4]|6[0-5]|7[0-6]|8[0-7]|9[0-8]|a[0-9]|b[\da-a]|c[\da-b]|d[\da-c]|e[\da-d]|f[\da-e]|g[\da-f]|h[\da-g]|i[\da-h]|j[\da-i]|k[\da-j]|l[\da-k]|m[\da-l]|n[\da-m]|o[\da-n]|p[\da-o]|q[\da-p]|r[\da-q]|s[\da-r]|t[\da-s]|u[\da-t]|v[\da-u]|w[\da-v]|x[\da-w]|y[\da-x]|z[\da-y]|\w\W).*`) and on (later) label_replace(vector(1), "later", "yes", "", "")) - 0.5
-              or on (ends, reason) label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="path_changed"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="path_changed"}[5m]))), "ends", "/", "node", "device", "peer_node", "peer_device"))
-              < on (ends, reason) group_left () label_join((count_over_time(group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="path_changed"}[5m]))[1d:5m]) and group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason="path_changed"}[5m]))), "ends", "/", "peer_node", "peer_device", "node", "device")
-            )
-            unless on (node, peer_node) last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down|unreachable|transport_fallback"}[5m])
-            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component="link",reason=~"corrupt|port_down|unreachable|transport_fallback"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
+            group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"path_changed"}[5m]))
+            unless on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m]), "peer_device", "$1", "device", "(.*)")
+            unless ignoring (zone) ((group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{component=~"link",reason=~"path_changed"}[5m])) * on (peer_node) group_left (zone) label_replace(topk by (node) (1, group by (node, zone) (last_over_time(nccl_node_info{}[5m]))), "peer_node", "$1", "node", "(.*)")) and on (zone, device, peer_device) label_replace(last_over_time(nccl_finding{component=~"switch",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m]), "peer_device", "$1", "device", "(.*)"))
+            unless on () last_over_time(nccl_finding{component=~"fleet",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m])
+            unless on (peer_node) label_replace(group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback|path_changed"}[5m])), "peer_node", "$1", "node", "(.*)")
+            unless on (node, device, peer_node, peer_device, reason) ((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"path_changed"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"path_changed"}[5m]))) > on (node, device, peer_node, peer_device, reason) label_replace(label_replace(label_replace(label_replace(label_replace(label_replace((min by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{component="link",reason=~"path_changed"}[5m])) or 0 * group by (node, device, peer_node, peer_device, reason) (last_over_time(nccl_finding{component="link",reason=~"path_changed"}[5m]))), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)"), "was", "$1", "device", "(.*)"), "device", "$1", "peer_device", "(.*)"), "peer_device", "$1", "was", "(.*)"))
+            unless on (node, peer_node) last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback"}[5m])
+            unless on (node, peer_node) label_replace(label_replace(label_replace(last_over_time(nccl_finding{component=~"link",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable|transport_fallback"}[5m]), "was", "$1", "node", "(.*)"), "node", "$1", "peer_node", "(.*)"), "peer_node", "$1", "was", "(.*)")
           )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding_since_timestamp_seconds{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node, zone, component, device, nic, peer_node, peer_device, reason) (1, count by (node, zone, component, device, nic, peer_node, peer_device, reason, cause, action) (nccl_finding_cause_info{cause!="unknown",} or on (node, zone, component, device, nic, peer_node, peer_device, reason) last_over_time(nccl_finding_cause_info{}[5m])))
+          or on (node, zone, component, device, nic, peer_node, peer_device, reason) group by (node, zone, component, device, nic, peer_node, peer_device, reason) (last_over_time(nccl_finding{}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -430,7 +1158,7 @@ groups:
       severity: warning
     annotations:
       summary: 'Path changed: {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }}'
-      description: Traffic of {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }} takes another NIC than before, or has lost GPUDirect or P2P.
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}Traffic of {{ if eq $labels.component "link" }}link {{ $labels.peer_node }}{{ with $labels.peer_device }}/{{ . }}{{ end }} -> {{ $labels.node }}{{ with $labels.device }}/{{ . }}{{ end }}{{ else }}{{ $labels.node }}{{ with $labels.device }} {{ if eq $labels.component "nic" }}rail {{ end }}{{ . }}{{ end }}{{ with $labels.nic }} ({{ . }}){{ end }}{{ end }} takes another NIC than before, or has lost GPUDirect or P2P.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#ncclpathchanged
   - uid: nccl-transport-fallback
     title: NcclTransportFallback
@@ -445,14 +1173,38 @@ groups:
         refId: count
         expr: |-
           count by () (group by (node) (
-            last_over_time(nccl_finding{reason="transport_fallback"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable"}[5m])
+            last_over_time(nccl_finding{component=~"device|nic|node",reason="transport_fallback"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
           )) >= scalar(clamp(count(nccl_node_info), 2, 4))
           or on ()
           group by (node) (
-            last_over_time(nccl_finding{reason="transport_fallback"}[5m])
-            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|port_down|unreachable"}[5m])
+            last_over_time(nccl_finding{component=~"device|nic|node",reason="transport_fallback"}[5m])
+            unless on (node) last_over_time(nccl_finding{component=~"device|nic|node",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
           )
+        instant: true
+        range: false
+    - refId: since
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: since
+        expr: |-
+          floor(min by (node) (last_over_time(nccl_finding_since_timestamp_seconds{component=~"device|nic|node",reason="transport_fallback"}[5m])))
+          or on (node) group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason="transport_fallback"}[5m])) * NaN
+        instant: true
+        range: false
+    - refId: cause
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: cause
+        expr: |-
+          topk by (node) (1, count by (node, cause, action) (nccl_finding_cause_info{cause!="unknown",component=~"device|nic|node",reason="transport_fallback"} or on (node) last_over_time(nccl_finding_cause_info{component=~"device|nic|node",reason="transport_fallback"}[5m])))
+          or on (node) group by (node) (last_over_time(nccl_finding{component=~"device|nic|node",reason="transport_fallback"}[5m])) * NaN
         instant: true
         range: false
     - refId: firing
@@ -476,7 +1228,7 @@ groups:
       severity: warning
     annotations:
       summary: NCCL uses sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}
-      description: NCCL sends over TCP sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}, although an RDMA port is active.
+      description: '{{ $since := $values.since }}{{ $cause := $values.cause }}NCCL sends over TCP sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}, although an RDMA port is active.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#nccltransportfallback
   - uid: nccl-exporter-problem
     title: NcclExporterProblem
@@ -544,8 +1296,8 @@ groups:
         expr: |-
           count by () (group by (node) (
             (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
-            unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
-            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
+            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
@@ -556,8 +1308,8 @@ groups:
           or on ()
           group by (node) (
             (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
-            unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
-            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
+            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
@@ -745,8 +1497,8 @@ groups:
             unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
-            unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
-            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
+            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
@@ -762,8 +1514,8 @@ groups:
             unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
-            unless on (node) last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])
-            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{reason=~"corrupt|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
+            unless on (node) last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
+            unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="workers_fail"}[5m]) == 1
             or on (node) last_over_time(nccl_exporter_problem{problem="sessions_fail"}[5m]) == 1
