@@ -67,6 +67,12 @@ def test_a_dead_cable_is_an_error_of_the_network(pair):
     assert {(outcome.problem, outcome.failed_devices) for outcome in outcomes} == {("", ())}
 
 
+def test_both_nodes_name_the_rail_of_a_dead_cable(pair):
+    pair.lab.hardware[pair.nodes[1]].set("nic_drop", 1, index=1)
+    for outcome in session(pair, timeout=15.0):
+        assert (outcome.stalled_devices, outcome.small_messages_passed) == (("gpu1",), False)
+
+
 def test_an_interface_that_does_not_exist_stops_only_pair_sessions(pair):
     env = {"NCCL_SOCKET_IFNAME": "nope0"}
     for outcome in session(pair, env=env):

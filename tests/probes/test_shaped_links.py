@@ -1,12 +1,14 @@
 """Pair sessions over links of a known rate. A busy machine can lower a reading, never raise it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from nccl_exporter.model.readings import Link, Path
-from nccl_exporter.model.sessions import Probe
+from nccl_exporter.model.sessions import RETESTS, Probe
 from tests.support.lab import Lab, true_rate
 from tests.support.sessions import LabPair, readings
-from tests.support.tools import need
+from tests.support.tools import need, wait_for
 
 MIB = 1 << 20
 P2P = Probe("p2p", "p2p", (MIB,))
@@ -73,6 +75,45 @@ def test_a_cut_rail_is_a_failure_that_points_at_the_links(pair):
         assert outcome.result in ("timeout", "error")
         assert outcome.suspect_links
         assert outcome.measurements == ()
+        assert (outcome.stalled_devices, outcome.small_messages_passed) == ((), False)
+
+
+def stalls(outcomes):
+    assert all(outcome.suspect_links for outcome in outcomes), [o.error for o in outcomes]
+    return {(outcome.stalled_devices, outcome.small_messages_passed) for outcome in outcomes}
+
+
+@pytest.mark.parametrize("rail", [0, 1])
+def test_both_nodes_name_the_rail_that_drops_large_frames(pair, rail):
+    pair.lab.limit_mtu("node-2", rail=rail)
+    probes = [Probe("tiny", "p2p", (64,), 0.001), Probe("p2p", "p2p", (1 << 16,), 0.001)]
+    assert stalls(pair.session(probes, rails=(0, 1), timeout=4.0)) == {((f"cpu{rail}",), True)}
+
+
+def test_a_collective_that_hangs_on_large_frames_names_no_rail(pair):
+    pair.lab.limit_mtu("node-1")
+    probes = [Probe("all_reduce", "all_reduce", (MIB,))]
+    assert stalls(pair.session(probes, rails=(0, 1), timeout=3.0)) == {((), True)}
+
+
+def test_a_rail_that_is_cut_during_a_session_is_named_and_is_no_mtu_fault(pair):
+    before = pair.lab.rail_bytes("node-1", 0)
+    probes = [Probe("p2p", "p2p", (1 << 16,), 1.0)]
+    with ThreadPoolExecutor() as pool:
+        outcomes = pool.submit(pair.session, probes, rails=(0, 1), timeout=6.0)
+        wait_for(lambda: pair.lab.rail_bytes("node-1", 0) > before + (1 << 16), "traffic")
+        pair.lab.cut("node-2", rail=1)
+    assert stalls(outcomes.result()) == {(("cpu1",), False)}
+
+
+def test_ranks_exchange_long_lists_through_a_port_that_drops_large_frames(pair):
+    pair.lab.limit_mtu("node-2")
+    sizes = tuple(range(8, 136, 8))
+    thresholds = {f"bandwidth  {size} False": 1e12 for size in sizes}
+    probes = [Probe("p2p", "p2p", sizes, 0.0001)]
+    for outcome in pair.session(probes, thresholds=thresholds, timeout=30.0):
+        assert outcome.result == "success", outcome.error
+        assert len(readings(outcome, "bandwidth")) == 2 * len(sizes) * (1 + RETESTS)
 
 
 def test_a_dns_server_that_never_answers_is_never_asked(pair):

@@ -82,6 +82,7 @@ class Lab:
         self._daemons = {}
         self._overrides = {}
         self._losses = {}
+        self._mtus = {}
         self._dnsmasq = None
 
     def __enter__(self):
@@ -184,12 +185,25 @@ class Lab:
         """Drops a share of the packets between a node and its peers, on every network."""
         self._drop(node, [None, *self.network.rails], percent)
 
+    def limit_mtu(self, node, mtu=1200, rail=None):
+        """Has a node's switch ports drop larger frames without a word; the hosts stay at 1500.
+
+        Without `rail` that is every port, the management network's too.
+        """
+        rails = [None, *self.network.rails] if rail is None else [rail]
+        self._mtus.update({(self._hosts[node], each): mtu for each in rails})
+        self.network.set_segments(1)
+        self.network.set_losses(self._losses, self._mtus)
+
     def heal(self):
-        """Undoes `shape`, `cut`, `isolate` and `lose`."""
+        """Undoes `shape`, `cut`, `isolate`, `lose` and `limit_mtu`."""
         self._rates = dict.fromkeys(self._rates, self.mbit)
         self.network.set_rates(self._rates)
+        if self._mtus:
+            self.network.set_segments()
         self._losses.clear()
-        self.network.set_losses(self._losses)
+        self._mtus.clear()
+        self.network.set_losses(self._losses, self._mtus)
 
     # Daemons
 
@@ -247,7 +261,7 @@ class Lab:
 
     def _drop(self, node, rails, percent):
         self._losses.update({(self._hosts[node], rail): percent for rail in rails})
-        self.network.set_losses(self._losses)
+        self.network.set_losses(self._losses, self._mtus)
 
     def _config_of(self, node):
         static = [f"{self.address(peer)}:{PEER_PORT}" for peer in self.names]

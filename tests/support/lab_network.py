@@ -95,6 +95,10 @@ def _claim():
     return claimed
 
 
+def _port(host, rail):
+    return f"h{host}m" if rail is None else f"h{host}r{rail}"
+
+
 def _shaper(device):
     """Traffic in no class passes unshaped, and so do bare ACKs: they never queue behind data."""
     return [
@@ -175,19 +179,32 @@ class Network:
         lines = [_rate(f"h{dst}r{rail}", src, mbit) for (src, dst, rail), mbit in rates.items()]
         _batch("tc", self.switch, lines)
 
-    def set_losses(self, losses):
-        """Takes {(host, rail): percent}, where rail None is management, and replaces all losses.
+    def set_losses(self, losses, mtus):
+        """Replaces all losses. Takes {(host, rail): percent} and {(host, rail): the port's MTU}.
 
+        Rail None is management.
         Traffic with the test process is spared, so that a test can watch a host that is cut off.
         """
         rules = ['iifname "outside" accept', 'oifname "outside" accept']
         for (host, rail), percent in losses.items():
-            port = f"h{host}m" if rail is None else f"h{host}r{rail}"
+            port = _port(host, rail)
             share = f"numgen random mod 10000 < {round(percent * 100)}" if percent < 100 else ""
             rules += [f'{side} "{port}" {share} drop' for side in ("iifname", "oifname")]
+        for (host, rail), mtu in mtus.items():
+            port = _port(host, rail)
+            rules += [
+                f'{side} "{port}" meta length > {mtu} drop' for side in ("iifname", "oifname")
+            ]
         table = ["table bridge lab {", "chain losses {", "type filter hook forward priority 0"]
         script = "\n".join(["flush ruleset", *table, *rules, "}", "}", ""])
         _run("ip", "netns", "exec", self.switch, need("nft"), "-f", "-", script=script)
+
+    def set_segments(self, segments=SEGMENTS):
+        """Sets how many frames of a new connection may pass the switch as one packet."""
+        names = ["mgmt", *(f"rail{rail}" for rail in self.rails)]
+        lines = [f"link set {name} gso_max_segs {segments}" for name in names]
+        for host in self.hosts:
+            _batch("ip", self.namespace(host), lines)
 
     def sent_bytes(self, host, rail):
         counter = f"/sys/class/net/rail{rail}/statistics/tx_bytes"

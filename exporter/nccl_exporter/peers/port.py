@@ -7,7 +7,7 @@ from nccl_exporter.config.units import Address
 from nccl_exporter.peers.channel import ChannelError
 from nccl_exporter.peers.messages import Message
 from nccl_exporter.peers.signed_channel import CONNECT_SECONDS, SignedChannel
-from nccl_exporter.system.listening import bind
+from nccl_exporter.system.listening import bind, use_small_segments
 
 #: Callers that have not yet shown the token. Past this, the one that has waited longest goes.
 MAX_UNPROVEN = 128
@@ -26,6 +26,8 @@ class PeerPort:
         self.address = address
         everywhere = address.host == "::"
         self._sockets = bind(Address("", address.port) if everywhere else address, _SETTING)
+        for sock in self._sockets:
+            use_small_segments(sock)
         self.port: int = self._sockets[0].getsockname()[1]
         self._token, self._serve, self._refused = token, serve, refused
         self._unproven: dict[SignedChannel, None] = {}

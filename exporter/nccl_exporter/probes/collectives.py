@@ -62,6 +62,7 @@ class Collective(Operation):
         clock = self.rank.clock
         clock.begin(count, self.pace)
         self.rank.device_barrier()
+        self.rank.progress.sending(self.size, self.members)
         clock.mark()
         if self.rank.on_gpu:
             clock.wait([self.launch() for _ in range(count)])

@@ -69,6 +69,7 @@ class Transfer(Operation):
         # gloo announces each receive to its sender, which should happen off the clock.
         receives = [] if rank.on_gpu else rank.post(receives=self.receives * count)
         rank.clock.wait(ready)
+        rank.progress.sending(self.size, self.members)
         rank.clock.mark()
         go = rank.post(sends=[(rank.token[1:], self.peer)])
         if rank.on_gpu:
@@ -79,6 +80,7 @@ class Transfer(Operation):
         rank = self.rank
         ready = rank.post(sends=[(rank.token[:1], self.peer)])
         rank.clock.wait(ready + rank.post(receives=[(rank.token[1:], self.peer)]))
+        rank.progress.sending(self.size, self.members)
         rank.clock.mark()
         if rank.on_gpu:
             return self._in_order(count), []
@@ -150,8 +152,9 @@ def connect(rank: Rank, links: Sequence[tuple[int, int]]) -> None:
     if rank.on_gpu and peers:
         inbox = torch.zeros(len(peers), 4, device=rank.device)
         receives = [(inbox[i, :2], peer) for i, peer in enumerate(peers)]
-        rank.clock.wait(rank.post([(rank.token, peer) for peer in peers], receives))
-        torch.cuda.synchronize()
+        with rank.progress.step("connect"):
+            rank.clock.wait(rank.post([(rank.token, peer) for peer in peers], receives))
+            torch.cuda.synchronize()
 
 
 def _latency(rank: Rank, src: int, dst: int, allowance: float) -> float | None:
@@ -170,19 +173,24 @@ def readings(context: Context, probe: Probe) -> Iterator[Measurement]:
     connect(rank, links)
     for turn in rank.take_turns(links):
         src, dst = links[turn]
-        # Each node hears of a link once: from its receiver, or else from its sender.
-        reports = rank.index == dst or plan.scope == "pair"
-        series = Series("bandwidth", plan.backend, *plan.ranks[src], *plan.ranks[dst])
-        intact = True
-        for measurement in context.sweep(probe, series, partial(Transfer, rank, src, dst)):
-            intact &= measurement.value is not None
-            if reports:
-                yield measurement
-        if (src, dst) not in context.pinged:
-            context.pinged.add((src, dst))
-            latency = _latency(rank, src, dst, context.allowance) if intact else None
-            if reports:
-                yield Measurement(series._replace(quantity="latency"), latency, probe.name)
+        with rank.progress.step("turn"):
+            for measurement in _link_readings(context, probe, src, dst):
+                # Each node hears of a link once: from its receiver, or else from its sender.
+                if rank.index == dst or plan.scope == "pair":
+                    yield measurement
+
+
+def _link_readings(context: Context, probe: Probe, src: int, dst: int) -> Iterator[Measurement]:
+    rank, plan = context.rank, context.plan
+    series = Series("bandwidth", plan.backend, *plan.ranks[src], *plan.ranks[dst])
+    intact = True
+    for measurement in context.sweep(probe, series, partial(Transfer, rank, src, dst)):
+        intact &= measurement.value is not None
+        yield measurement
+    if (src, dst) not in context.pinged:
+        context.pinged.add((src, dst))
+        latency = _latency(rank, src, dst, context.allowance) if intact else None
+        yield Measurement(series._replace(quantity="latency"), latency, probe.name)
 
 
 def turns(plan: Plan, probe: Probe) -> int:

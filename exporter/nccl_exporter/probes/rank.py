@@ -18,6 +18,7 @@ from nccl_exporter.errors import UserError
 from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.probes.clock import CudaClock, HostClock
 from nccl_exporter.probes.memory import require_host_memory
+from nccl_exporter.probes.progress import Progress
 
 #: torch's timeouts cannot be relied on, so the supervisor keeps the deadlines.
 _FOREVER = timedelta(days=7)
@@ -88,6 +89,7 @@ class Rank:
         self.device = torch.device("cuda", job["gpu"]) if self.on_gpu else torch.device("cpu")
         self.pci_bus_id: str = job.get("pci_bus_id", "")
         self.clock = CudaClock() if self.on_gpu else HostClock()
+        self.progress = Progress()
         self._meetings: Counter[str] = Counter()
         self._memory: torch.Tensor | None = None
         self.store = open_store(job, listen_fd)

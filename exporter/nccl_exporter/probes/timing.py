@@ -72,6 +72,7 @@ class Operation(ABC):
         self.rank.share(None, self.members)
         seconds = self.run(1)
         reports = self.rank.share([seconds, self.intact()], self.members)
+        self.rank.progress.arrived()
         if wrong := [m for m, (_, intact) in zip(self.members, reports, strict=True) if not intact]:
             raise WrongDataError(wrong)
         self.pace = max(float(seconds) for seconds, _ in reports)

@@ -8,6 +8,7 @@ from nccl_exporter.model.readings import Endpoint, Measurement, Series
 from nccl_exporter.model.sessions import Plan, Probe
 from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.prober import PROBERS
+from nccl_exporter.probes.progress import Progress
 from nccl_exporter.probes.rank import Emit, Rank, reporting, versions
 
 __all__ = ["versions", "work"]
@@ -32,6 +33,8 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
     with reporting(emit):
         plan = _read_plan(job["plan"])
         rank = Rank(job, listen_fd, seed=plan.session)
+        if plan.scope == "pair":
+            rank.progress = Progress(emit, rank.on_gpu)
         # No GPU is touched for a partner that never comes.
         rank.share(None)
         emit("arrived")

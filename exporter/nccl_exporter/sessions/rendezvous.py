@@ -7,6 +7,7 @@ from typing import Self
 import psutil
 
 from nccl_exporter.sessions.forkserver import SessionError
+from nccl_exporter.system.listening import use_small_segments
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Rendezvous:
             listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
         except OSError as error:
             raise SessionError(f"cannot listen on {host}, port {port}: {error}", "") from error
+        use_small_segments(listener)
         return cls(host, listener.getsockname()[1], listener)
 
     @classmethod

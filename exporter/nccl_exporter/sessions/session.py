@@ -14,6 +14,7 @@ from nccl_exporter.sessions.environment import make_job, pair_interface, session
 from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.nccl_log import join_halves, whole_rails
 from nccl_exporter.sessions.rendezvous import Rendezvous
+from nccl_exporter.sessions.stalls import Stalls
 from nccl_exporter.sessions.workers import Event, Worker, Workers
 
 #: This long after both deadlines a worker ends itself, in case the daemon is stopped or frozen.
@@ -78,9 +79,11 @@ class _Session:
         self._interfaces: dict[int, str] = {}
         self._measurements: list[Measurement] = []
         self._completions: list[str] = []
+        self._stalls = Stalls()
         self._problem = ""
         self._now = asyncio.get_running_loop().time
-        #: When the session started, when all ranks had arrived, were up, began to retest, and left.
+        #: When the session started, when all ranks had arrived, were up and began to retest, when
+        #: it ended, and when the workers were gone.
         self._times: dict[str, float] = {}
 
     async def run(self, rendezvous: Rendezvous, interfaces: Sequence[str]) -> tuple[Result, str]:
@@ -103,7 +106,8 @@ class _Session:
         return "success", ""
 
     async def end(self, running: asyncio.Task[Any]) -> None:
-        self.forkserver.kill_workers()
+        self._workers.kill()
+        self._times["ended"] = self._now()
         await asyncio.wait([running])
         await self._workers.end()
         self._times["gone"] = self._now()
@@ -118,20 +122,34 @@ class _Session:
         suspect_links = result in BROKEN and "arrived" in times and not local
         # Until NCCL is up, its sockets only bootstrap, and may be on the wrong interface.
         by_sockets = "socket" in causes and (plan.backend == "gloo" or "up" in times)
+        network_error = suspect_links and ("network" in causes or by_sockets)
+        hung = network_error or (suspect_links and result == "timeout")
         return Outcome(
             result,
             tuple(self._measurements),
             tuple(p.name for p in plan.probes if self._completions.count(p.name) == ranks),
             self._paths(),
             suspect_links=suspect_links,
-            network_error=suspect_links and ("network" in causes or by_sockets),
+            network_error=network_error,
             failed_devices=tuple(w.name for w in examined if w.cause == "device" and not problem),
+            stalled_devices=self._stalled() if suspect_links and plan.scope == "pair" else (),
+            small_messages_passed=hung and bool(self._stalls.awaiting_large),
             problem=problem,
             error=(workers.error() or error) if result == "error" else error,
             log=workers.output() if result in BROKEN or self.verbose else "",
             seconds=times["gone"] - started,
             init_seconds=times["up"] - started if "up" in times else None,
         )
+
+    def _stalled(self) -> tuple[str, ...]:
+        plan, stalled = self.plan, self._stalls.devices(self._times["ended"])
+        # A gloo rank, or one that measures all pairs, also gets errors from other rails' peers.
+        own_rail = plan.backend == "nccl" and not any(probe.all_pairs for probe in plan.probes)
+        if own_rail and "up" in self._times:
+            for worker in self._workers.all:
+                if {"network", "socket"} & {worker.cause, *worker.log.causes}:
+                    stalled.add(worker.name)
+        return tuple(device for device in plan.devices_of(self.node) if device in stalled)
 
     def _jobs(self, rendezvous: Rendezvous, interfaces: Sequence[str]) -> list[dict[str, Any]]:
         plan, inventory, names = self.plan, self.inventory, self.plan.devices_of(self.node)
@@ -173,6 +191,8 @@ class _Session:
                 self.on_measurement(measurement)
         elif event["event"] == "completed":
             self._completions.append(event["probe"])
+        elif event["event"] in ("step", "first_large"):
+            self._stalls.note(worker.name, event, self._now())
         elif event["event"] in ("arrived", "retesting"):
             self._times.setdefault(event["event"], self._now())
         elif event["event"] == "up" and self._workers.reached("up", "done"):

@@ -103,6 +103,11 @@ class Workers:
                     await self._changed.wait()
         return True
 
+    def kill(self) -> None:
+        """Kills the workers at once. Their end no longer counts as a failure of theirs."""
+        self._ending = True
+        self._forkserver.kill_workers()
+
     async def end(self) -> None:
         self._ending = True
         try:

@@ -7,6 +7,17 @@ import socket
 from nccl_exporter.config.units import Address
 from nccl_exporter.errors import UserError
 
+#: The TCP payload that every IP network must carry in one piece.
+_SMALL_SEGMENT = 536
+
+
+def use_small_segments(listener: socket.socket) -> None:
+    """Lets its connections get through a switch port that silently drops full-sized frames.
+
+    The handshake tells the caller the limit, so it holds in both directions.
+    """
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SMALL_SEGMENT)
+
 
 def bind(address: Address, setting: str) -> list[socket.socket]:
     """Returns a socket for each of the host's addresses. Raises UserError, naming `setting`."""
