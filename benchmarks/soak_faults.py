@@ -30,7 +30,7 @@ class Faults:
         self.kinds = {
             "worker killed": lambda: self._signal("nccl-worker", signal.SIGKILL),
             "worker stopped": lambda: self._signal("nccl-worker", signal.SIGSTOP),
-            "template killed": lambda: self._signal("nccl-forkserver", signal.SIGKILL),
+            "forkserver killed": lambda: self._signal("nccl-forkserver", signal.SIGKILL),
             "daemon killed": self._restart,
             "peer replaced": self._replace,
             "partition": lambda: self._for_a_while(lambda node: lab.isolate(node), 12),

@@ -56,13 +56,10 @@ def nccl_lab(directory):
 
 
 def break_nccl(lab):
-    """Takes GPUDirect away, and slows one GPU's copies to and from the host."""
-    lab.hardware[NODE].set_gpudirect(False)
+    """Slows one GPU's copies to and from the host, and moves the other's rail to another NIC."""
     lab.hardware[NODE].set("pcie", lab.rates["pcie"] / 4, index=0)
-    return {
-        (NODE, "device", "slow", "gpu0", ""),
-        *((NODE, "nic", "path_changed", device, "") for device in ("gpu0", "gpu1")),
-    }
+    lab.reload(NODE, {"env": {"NCCL_IB_HCA": "mlx5_0"}})
+    return {(NODE, "device", "slow", "gpu0", ""), (NODE, "nic", "path_changed", "gpu1", "")}
 
 
 def record(lab, released, add_faults, fixture):

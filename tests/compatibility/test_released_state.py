@@ -77,11 +77,13 @@ def assert_serves_the_same(daemon, name):
     stored = {key: value for key, value in status.items() if key not in LIVE_KEYS}
     served = daemon.json("/api/v1/status")
     for finding in served["findings"]:
-        # Raised during the recording, which took minutes. Its sentence has gained an ending.
-        assert 0 < served_by_release(name)["time"] - finding["since"] < 600
+        # Raised during the recording, which took minutes and ended a little after its "time".
+        assert -60 < served_by_release(name)["time"] - finding["since"] < 600
+        # Its sentence has gained an ending, and that of a changed path is reworded.
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(finding["since"]))
         finding["evidence"], ending = finding["evidence"].split(f", since {when}. ")
         assert ending == ACTIONS[finding["action"]]
+        finding["evidence"] = re.sub("in place of (.*)", r"and used \1 before", finding["evidence"])
     assert_holds(served, stored, "status")
 
     released = stored_series((STATES / name / "metrics.txt").read_text())
