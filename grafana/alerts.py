@@ -312,6 +312,7 @@ ALERTS = (
             f"unless on (node) {_DECLINED}",
             f"unless on (node) {_FAILING}",
             f"unless on (node) {_SOURCE_FAILING}",
+            'unless on (node) increase(nccl_probe_skips_total{reason="checks_only"}[2h]) > 0',
             *_UNEXPLAINED,
         ),
         "2h",

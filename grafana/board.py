@@ -76,7 +76,7 @@ def cell(column: str) -> str:
 
 
 def go_to(name: Name, **variables: str) -> build.DashboardLink:
-    """Returns a link to a dashboard. Each value names a Grafana variable, such as `__field.name`."""
+    """Returns a link to a dashboard. Each value names a Grafana variable, like `__field.name`."""
     values = {"datasource": "datasource", "backend": "backend", **variables}
     query = "&".join(f"var-{key}=${{{value}:percentencode}}" for key, value in values.items())
     return _link(f"Open this {name}").url(f"/d/nccl-{name}?{query}&${{__url_time_range}}")

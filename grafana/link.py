@@ -64,7 +64,7 @@ def _bandwidth(title: str, ends: tuple[str, ...]) -> timeseries.Panel:
     lines = {
         DEVICES: promql.bandwidth(*ends),
         f"{DEVICES} expected": promql.expected(*ends),
-        f"{DEVICES} nameplate": promql.nameplate(*ends),
+        "nameplate": f"min({promql.nameplate(*ends)})",
     }
     return graph(title, "One way. A gap is a failed attempt or an expired result.", "Bps", lines)
 

@@ -160,6 +160,7 @@ def findings(*matchers: str) -> table.Panel:
     )
     for heading, width in {"Reason": 130, "Part": 65, "Cause": 140, "Action": 140}.items():
         panel.override_by_name(heading, _set({"custom.width": width}))
+    panel.override_by_name("Expected latency", _set({"custom.wrapHeaderText": True}))
     return panel.no_value("No findings")
 
 

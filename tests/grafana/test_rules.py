@@ -726,11 +726,13 @@ STORIES = {
     ),
     "a free node whose results grow old": (idle("gpu-1", "0x300"), {170: [], 190: [STALE]}),
     "a free node that never measured anything": (idle("gpu-1")[:2], {110: [], 130: [STALE]}),
-    "a node that was just freed, or is paused, is not stale": (
+    "a node that was just freed, is paused, or runs only checks is not stale": (
         [
             *idle("gpu-1", "0x300", busy="1x250 0x50"),
             *idle("gpu-2", "0x300"),
             series("nccl_exporter_paused", node="gpu-2"),
+            *idle("gpu-3")[:2],
+            series("nccl_probe_skips_total", RISING, node="gpu-3", reason="checks_only"),
         ],
         {280: []},
     ),

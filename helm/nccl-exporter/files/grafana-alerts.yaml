@@ -1497,6 +1497,7 @@ groups:
             unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
+            unless on (node) increase(nccl_probe_skips_total{reason="checks_only"}[2h]) > 0
             unless on (node) last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
             unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
@@ -1514,6 +1515,7 @@ groups:
             unless on (node) (increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[35m]) > 0 or increase(nccl_peer_declines_total{role="caller",reason=~"bad_token|bad_message|duplicate_name|.*_differs?"}[75m]) > 0 and on (node) increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0)
             unless on (node) (sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"error|timeout"}[1h])) >= 2 unless sum by (node, probe, scope) (increase(nccl_probe_runs_total{result=~"success"}[1h])) > 0)
             unless on (node) increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0
+            unless on (node) increase(nccl_probe_skips_total{reason="checks_only"}[2h]) > 0
             unless on (node) last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])
             unless on (node) label_replace(group by (peer_node) (last_over_time(nccl_finding{component=~".+",reason=~"corrupt|gpu_missing|nvlink_down|port_down|unreachable"}[5m])), "node", "$1", "peer_node", "(.*)")
             unless on (node) (last_over_time(nccl_exporter_problem{problem!~"workers_fail|sessions_fail|settings_differ"}[5m]) == 1
