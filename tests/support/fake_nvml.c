@@ -11,6 +11,8 @@ typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; c
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
 typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { unsigned gpu, memory; } Load;
+typedef struct { unsigned id, scope; long long time, latency; int type, status; u64 value; } Field;
+typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
 
 static char state[1 << 16];
 
@@ -79,11 +81,13 @@ NUMBER(nvmlDeviceGetMinorNumber, "minor")
 NUMBER(nvmlDeviceGetNumaNodeId, "numa_node")
 NUMBER(nvmlDeviceGetComputeMode, "compute_mode")
 NUMBER(nvmlDeviceGetMaxPcieLinkGeneration, "pcie_generation")
+NUMBER(nvmlDeviceGetCurrPcieLinkGeneration, "trained_generation")
 NUMBER(nvmlDeviceGetMaxPcieLinkWidth, "pcie_width")
 NUMBER_OF(nvmlDeviceGetNvLinkState, unsigned, "link_up")
 NUMBER_OF(nvmlDeviceGetNvLinkRemoteDeviceType, unsigned, "link_type")
 NUMBER_OF(nvmlDeviceGetTopologyCommonAncestor, long, "ancestor")
 TEXT(nvmlDeviceGetUUID, "uuid")
+TEXT(nvmlDeviceGetSerial, "serial")
 TEXT(nvmlDeviceGetName, "model")
 PROCESSES(nvmlDeviceGetComputeRunningProcesses_v3, "process")
 PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps_client")
@@ -100,6 +104,25 @@ int nvmlDeviceGetUtilizationRates(long gpu, Load *out) { ENTER(gpu); return numb
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(long gpu, unsigned link, Pci *out) {
     ENTER(gpu);
     return text(gpu, "link_end", link, out->bus_id, sizeof out->bus_id);
+}
+
+int nvmlDeviceGetFieldValues(long gpu, int count, Field *fields) {
+    ENTER(gpu);
+    for (Field *field = fields; field < fields + count; field++) {
+        const char *value = find(gpu, "field", field->id * 100 + field->scope);
+        field->status = value ? OK : NOT_SUPPORTED;
+        field->type = 3;
+        field->value = value ? strtoull(value, NULL, 10) : 0;
+    }
+    return OK;
+}
+
+int nvmlDeviceGetGpuFabricInfo(long gpu, Fabric *out) {
+    ENTER(gpu);
+    unsigned state = 0;
+    number(gpu, "fabric_state", 0, &state);
+    out->state = state;
+    return number(gpu, "fabric_status", 0, &out->status);
 }
 
 int nvmlDeviceGetMigMode(long gpu, unsigned *current, unsigned *pending) {

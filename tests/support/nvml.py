@@ -28,7 +28,14 @@ class FakeGpu:
     minor: int
     model: str = "NVIDIA H100 80GB HBM3"
     pcie_generation: int = 5
+    trained_generation: int | None = None
     pcie_width: int = 16
+    serial: str | None = None
+    #: 3 is completed, and then the status is an NVML error code.
+    fabric_state: int = 0
+    fabric_status: int = 0
+    #: Values by NVML field, or by field and link.
+    fields: dict = field(default_factory=dict)
     compute_mode: int = 0
     mig: int = 0
     numa_node: int | None = None
@@ -114,6 +121,9 @@ class FakeNvml:
         yield "memory", 0, 4 * MIB + gpu.hidden + sum(gpu.processes.values())
         for item, (pid, size) in enumerate(gpu.processes.items()):
             yield "process", item, f"{pid} {size}"
+        for key, value in gpu.fields.items():
+            number, link = key if isinstance(key, tuple) else (key, 0)
+            yield "field", number * 100 + link, value
         for item, pid in enumerate(gpu.mps_clients):
             yield "mps_client", item, f"{pid} 0"
         for link, end in enumerate(gpu.nvlinks):

@@ -1,13 +1,20 @@
-"""Whether each RDMA port is active."""
+"""Whether an RDMA port is active."""
 
-from nccl_exporter.hardware import ports
-from nccl_exporter.model.checks import CheckResult
+from collections.abc import Sequence
+
+from nccl_exporter.checks.parts import GOOD, UNKNOWN, Signal, WatchedPort
 
 
-def check(sysfs: str) -> list[CheckResult]:
-    return [
-        CheckResult("port_down", "port", port.name, "good")
-        if port.active
-        else CheckResult("port_down", "port", port.name, "bad", "no_link", "is down")
-        for port in ports.read_ports(sysfs)
-    ]
+def check(port: WatchedPort, _: Sequence[WatchedPort]) -> Signal:
+    if not (status := port.status):
+        return UNKNOWN
+    if status.active:
+        return GOOD
+    if status.off_bus:
+        return Signal("bad", "nic_off_bus", "has left the PCI bus")
+    if status.waits_for_manager:
+        return Signal("bad", "no_subnet_manager", f"has a link, but stays in {status.state}")
+    # On Ethernet, a port without a cable reads as disabled too.
+    if status.physical == "Disabled" and port.info.link_layer == "InfiniBand":
+        return Signal("bad", "port_disabled", "is disabled")
+    return Signal("bad", "no_link", "is down")

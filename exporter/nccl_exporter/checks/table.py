@@ -1,15 +1,63 @@
 """The table of checks. A new check is one module here and one row."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, NamedTuple
 
-from nccl_exporter.checks import port_state
-from nccl_exporter.model.checks import CheckResult
+from nccl_exporter.checks import (
+    gpu_pcie_speed,
+    gpu_present,
+    nvlink_errors,
+    nvlink_fabric,
+    nvlink_state,
+    pcie_link,
+    pcie_replays,
+    port_errors,
+    port_flaps,
+    port_rate,
+    port_state,
+)
+from nccl_exporter.checks.parts import Signal
+from nccl_exporter.model.checks import Part
 
-#: Takes the root of sysfs, and leaves out what it cannot read. It runs in a thread, and may block.
-Check = Callable[[str], Iterable[CheckResult]]
-
-CHECKS: list[Check] = [port_state.check]
+Source = Literal["sysfs", "nvml"]
 
 
-def run_checks(sysfs: str) -> tuple[CheckResult, ...]:
-    return tuple(result for check in CHECKS for result in check(sysfs))
+class Check(NamedTuple):
+    reason: str
+    part: Part
+    source: Source
+    #: Takes a part and all the parts of its kind; for the node, None and the GPUs. It reads
+    #: nothing itself, and returns None where it does not apply.
+    judge: Callable[[Any, Sequence[Any]], Signal | None]
+    #: Errors come in bursts, so such a check must be quiet for longer to be good again.
+    counts_errors: bool = False
+    #: The signal is bad for a while when a GPU starts up, so it must be seen twice.
+    transient: bool = False
+    #: The counters that it needs, as paths below a port's directory.
+    files: Collection[str] = ()
+
+
+#: The keys are stored with a bad result.
+CHECKS = {
+    "port_state": Check("port_down", "port", "sysfs", port_state.check),
+    "port_rate": Check("port_rate_low", "port", "sysfs", port_rate.check),
+    "port_flaps": Check(
+        *("port_flapping", "port", "sysfs", port_flaps.check),
+        counts_errors=True,
+        files=port_flaps.LIMITS,
+    ),
+    "port_errors": Check(
+        *("port_errors", "port", "sysfs", port_errors.check),
+        counts_errors=True,
+        files=port_errors.PHYSICAL | port_errors.TRANSPORT,
+    ),
+    "nic_pcie": Check("pcie_degraded", "port", "sysfs", pcie_link.check),
+    "gpu_pcie": Check("pcie_degraded", "gpu", "sysfs", pcie_link.check),
+    "gpu_on_bus": Check("gpu_missing", "gpu", "sysfs", gpu_present.on_bus),
+    "gpu_in_driver": Check("gpu_missing", "gpu", "nvml", gpu_present.in_driver),
+    "gpu_pcie_speed": Check("pcie_degraded", "gpu", "nvml", gpu_pcie_speed.check, transient=True),
+    "pcie_replays": Check("pcie_degraded", "gpu", "nvml", pcie_replays.check, counts_errors=True),
+    "nvlink_state": Check("nvlink_down", "gpu", "nvml", nvlink_state.check, transient=True),
+    "nvlink_errors": Check("nvlink_errors", "gpu", "nvml", nvlink_errors.check, counts_errors=True),
+    "nvlink_fabric": Check("nvlink_down", "node", "nvml", nvlink_fabric.check, transient=True),
+}

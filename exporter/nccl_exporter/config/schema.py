@@ -107,9 +107,14 @@ class ScheduleConfig(Section):
     interval: Period = 900
     init_timeout: Period = 120
     timeout: Period = 30
-    budget: float = Field(0.02, gt=0, le=1)
+    budget: float = Field(0.02, ge=0, le=1)
     stale_after: Period = 86400
     keep_warm: Duration = 0
+
+
+class Watch(Section):
+    interval: Annotated[Duration, AfterValidator(lambda seconds: seconds and _period(seconds))] = 30
+    ports: tuple[Name, ...] = ()
 
 
 class Floor(Section):
@@ -197,6 +202,7 @@ class Config(Section):
     env: dict[Annotated[Text, AfterValidator(_variable)], Text] = {}
     state_dir: File = "~/.local/state/nccl-exporter"
     schedule: ScheduleConfig = ScheduleConfig()
+    watch: Watch = Watch()
     probes: dict[Name, ProbeConfig] = Field(
         {name: ProbeConfig(kind=name) for name, kind in KINDS.items() if kind.default},
         min_length=1,

@@ -22,6 +22,8 @@ log = structlog.get_logger()
 class Gate:
     def __init__(self, on_change: Callable[[], None], on_free: Callable[[], None]) -> None:
         self.paused = False
+        #: `schedule.budget` is 0.
+        self.checks_only = False
         #: Set while an operator waits for a round, who knows that the gap is there.
         self.requested = False
         #: How often a session was kept from a device, which tells the daemon that a round is owed.
@@ -31,6 +33,7 @@ class Gate:
         self._taken: set[str] = set()
         self._watched = Inventory("gloo")
         self._last = Tenancy(())
+        self._answered = False
         self._timer: asyncio.TimerHandle | None = None
         self._watching: asyncio.Task[None] | None = None
 
@@ -58,9 +61,17 @@ class Gate:
     def busy(self) -> bool:
         return bool(self._watched.devices) and not self.watcher.current.free
 
+    @property
+    def may_have_tenant(self) -> bool:
+        """Whether a tenant is here, has only just left, or could be here unseen."""
+        settling = any(at > time.monotonic() for at in self._settled_at.values())
+        return self.paused or not self._answered or bool(self._last.reason) or settling
+
     def access(self) -> Access:
         if self.paused:
             return Access((), "paused", host=False)
+        if self.checks_only:
+            return Access((), "checks_only", host=False)
         if not self._devices:
             failed = self._watched.devices and self.watcher.current.reason == "source_error"
             return Access((), "source_error" if failed else "no_devices", host=False)
@@ -97,7 +108,7 @@ class Gate:
         elif taken != self._taken or tenancy.reason != self._last.reason:
             event = "node is busy" if taken else "node is free"
             log.info(event, reason=tenancy.reason, detail=tenancy.detail, free=len(tenancy.free))
-        self._taken, self._last = taken, tenancy
+        self._taken, self._last, self._answered = taken, tenancy, True
         self._on_change()
 
 

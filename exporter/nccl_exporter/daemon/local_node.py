@@ -11,9 +11,11 @@ import structlog
 from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
+from nccl_exporter.daemon.node_checks import NodeChecks
 from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware.inventory import read_inventory
+from nccl_exporter.model.checks import CheckMemory
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.status import DaemonStatus, NodeStatus
 from nccl_exporter.outputs.findings import published
@@ -21,7 +23,7 @@ from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.pruning import drop_unmeasurable
 from nccl_exporter.rounds.status import node_status
 from nccl_exporter.state.file import StateFile
-from nccl_exporter.state.schema import StoredState
+from nccl_exporter.state.schema import StoredChecks, StoredState
 from nccl_exporter.state.translation import restore, store
 from nccl_exporter.system.offload import Offload
 
@@ -33,7 +35,13 @@ log = structlog.get_logger()
 
 
 class LocalNode:
-    def __init__(self, settings: Settings, on_free: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_free: Callable[[], None] = lambda: None,
+        on_checked: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_checked` follows each pass of the checks that changed a result."""
         config = settings.config
         self.state = StateFile(config.state_dir, config.node)
         stored = self.state.load() or StoredState(time.time(), time.time())
@@ -47,8 +55,11 @@ class LocalNode:
         self.gate = Gate(self.changed, on_free)
         self.gate.paused = stored.paused
         unread = Inventory("gloo" if config.backend == "gloo" else "nccl")
+        self._on_checked = on_checked
+        memory = CheckMemory(**vars(stored.checks))
+        self.checks = NodeChecks(memory, self.gate, self._used_ports, self._checked)
         self.runtime = LocalRuntime(
-            settings, unread, self.clock, self.gate, self.journal, self.changed
+            settings, unread, self.clock, self.gate, self.journal, self.checks, self.changed
         )
         self.agent = Agent(self.runtime, config, unread, random.Random())
         restore(self.agent, stored)
@@ -64,20 +75,34 @@ class LocalNode:
         inventory = known if self.gate.paused else await read_inventory(config)
         differs = not self._has_devices or inventory != known
         differs |= any(getattr(config, key) != getattr(before, key) for key in _SESSION_KEYS)
+        differs |= self.gate.checks_only != (config.schedule.budget == 0)
+        self.gate.checks_only = config.schedule.budget == 0
         runtime.forkserver.env = dict(config.env)
         if differs:
             await runtime.release()
         runtime.settings, runtime.inventory = settings, inventory
+        self.checks.configure(config, inventory)
         self.agent.configure(config, inventory, settings.digests(inventory))
         if differs:
             await self.gate.watch(config.busy, inventory)
             self._describe(inventory)
         self._has_devices = True
-        await runtime.run_checks()
         drop_unmeasurable(self.agent)
         self.expire()
+        await self.checks.read_sysfs()
+        if differs or config.watch != before.watch:
+            self.checks.restart()
         self.agent.update_findings()
         return differs
+
+    def _used_ports(self) -> set[str]:
+        paths = self.agent.diagnosis.paths.usual.values()
+        return {nic for path in paths for nic in path.nic.replace(",", "+").split("+")}
+
+    def _checked(self, store: bool) -> None:
+        self.agent.update_findings()
+        self.changed(store)
+        self._on_checked()
 
     def _describe(self, inventory: Inventory) -> None:
         if inventory.problem:
@@ -103,6 +128,7 @@ class LocalNode:
     async def save(self) -> None:
         self._unsaved.clear()
         head = StoredState(self.clock.now(), time.time(), self.gate.paused, self.journal.equipment)
+        head.checks = StoredChecks(**vars(self.checks.memory))
         self._document = store(self.agent, head)
         try:
             await self._disk.run(self._write)

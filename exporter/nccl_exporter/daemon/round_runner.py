@@ -58,7 +58,7 @@ class RoundRunner:
         self._wake.set()
 
     def check_retests(self) -> None:
-        """A peer's session may have left something to retest."""
+        """A peer's session, or a check, may have left something to retest."""
         self._wake.set()
 
     async def round_now(self) -> RoundResult:

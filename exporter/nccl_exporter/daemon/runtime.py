@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 
-from nccl_exporter.checks.table import run_checks
 from nccl_exporter.config.units import parse_address
 from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
+from nccl_exporter.daemon.node_checks import NodeChecks
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
 from nccl_exporter.model.checks import CheckReport
@@ -22,9 +22,6 @@ from nccl_exporter.rounds.runtime import Access
 from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
-from nccl_exporter.system.offload import Offload
-
-_SYSFS_WAIT = 1.0
 
 
 class LocalRuntime:
@@ -35,6 +32,7 @@ class LocalRuntime:
         clock: Clock,
         gate: Gate,
         journal: Journal,
+        checks: NodeChecks,
         on_change: Callable[[bool], None],
     ) -> None:
         """`on_change` is told whether the change is worth storing."""
@@ -43,8 +41,7 @@ class LocalRuntime:
         self._clock, self._gate, self._journal, self._on_change = clock, gate, journal, on_change
         self._users = self._releases = 0
         self._last_session = float("-inf")
-        self._sysfs = Offload(_SYSFS_WAIT)
-        self._checks = CheckReport()
+        self._checks = checks
         self._abort: asyncio.Future[Result] | None = None
         self._idle = asyncio.Event()
         self._idle.set()
@@ -70,25 +67,12 @@ class LocalRuntime:
         return Access((), "stuck", host=False) if self.forkserver.stuck() else self._gate.access()
 
     async def look(self) -> Access:
-        await self.run_checks()
+        await self._checks.read_sysfs()
         await self._gate.look()
         return self.access()
 
     def checks(self) -> CheckReport:
-        return self._checks
-
-    async def run_checks(self) -> None:
-        """Runs them in a thread, since a faulty NIC's firmware may never answer."""
-        sysfs = self.settings.config.health.sysfs
-
-        def read() -> None:
-            # An answer that comes too late for this call serves the next.
-            self._checks = CheckReport(run_checks(sysfs))
-
-        try:
-            await self._sysfs.run(read)
-        except TimeoutError:
-            self.warn("the RDMA ports give no answer, so their last state stands", sysfs=sysfs)
+        return self._checks.report
 
     def nic_model(self, nic: str) -> str:
         return ports.nic_model(self.settings.config.health.sysfs, nic) if nic else ""
@@ -128,6 +112,8 @@ class LocalRuntime:
     async def prepare(self) -> str:
         if self._gate.paused:
             return "paused"
+        if self._gate.checks_only:
+            return "schedule.budget is 0"
         releases = self._releases
         try:
             await self.forkserver.start(self.settings.config.schedule.init_timeout)

@@ -32,7 +32,7 @@ class Daemon:
     def __init__(self, settings: Settings, config_file: str | None) -> None:
         self._config_file = config_file
         self._rounds = RoundRunner(self._run_round)
-        self.node = LocalNode(settings, self._rounds.freed)
+        self.node = LocalNode(settings, self._rounds.freed, self._rounds.check_retests)
         self._agent = self.node.agent
         self._peering = Peering(
             self._agent,
@@ -66,7 +66,11 @@ class Daemon:
         self._ready = True
         try:
             async with asyncio.TaskGroup() as group:
-                jobs = [self._rounds.run(self.node), self.node.keep_saving()]
+                jobs = [
+                    self._rounds.run(self.node),
+                    self.node.keep_saving(),
+                    self.node.checks.run(),
+                ]
                 jobs += [self._keep_house(), self._report(), self._reload_on(hangup)]
                 tasks = [group.create_task(job) for job in jobs]
                 await stop.wait()
@@ -198,6 +202,7 @@ class Daemon:
             await node.runtime.release()
             # An inventory that is being read holds the driver too.
             async with self._changing:
+                await node.checks.release_driver()
                 await node.gate.watcher.suspend()
         await node.save()
         if stuck := node.runtime.forkserver.stuck():
@@ -211,12 +216,15 @@ class Daemon:
             if self.node.gate.paused:
                 self.node.gate.paused = False
                 self.node.gate.watcher.resume()
+                self.node.checks.restart()
                 self.node.changed(store=True)
                 self._rounds.round_soon()
                 log.info("resumed")
 
     async def reset(self) -> int:
         self.node.journal.equipment.changes.clear()
+        async with self._changing:
+            await self.node.checks.forget()
         count = self._agent.reset()
         await self.node.save()
         log.info("baselines reset", forgotten=count)

@@ -37,6 +37,7 @@ async def measure(
     async def run() -> None:
         # A session with no probe would leave the tenancy unread.
         await node.runtime.look()
+        await node.checks.read_nvml_once()
         if probe:
             await node_session(node.agent)
         if probe and not verbose:

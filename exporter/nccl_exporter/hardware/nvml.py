@@ -65,6 +65,27 @@ class Usage:
     processes: dict[int, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class GpuHealth:
+    """What the passive checks ask of a GPU. What it cannot report reads as zero or empty."""
+
+    uuid: str
+    model: str
+    pci_bus_id: str
+    serial: str
+    mig: bool
+    load: int
+    pcie_generation: int
+    max_pcie_generation: int
+    #: How many NVLinks are up. None if a link's state could not be read.
+    nvlinks: int | None
+    #: The distinct far ends, as in `Gpu.nvlinks`. Read only if the GPUs differ in `nvlinks`.
+    nvlink_ends: list[str]
+    #: "ready", or how far it has come. Empty for a GPU that joins no fabric.
+    fabric: str
+    counters: dict[str, int]
+
+
 class Nvml:
     """A running reader; see `open_nvml`."""
 
@@ -82,6 +103,11 @@ class Nvml:
     async def usage(self) -> list[Usage]:
         gpus = (await self._ask("usage"))["gpus"]
         return [Usage(**gpu | {"processes": dict(gpu.get("processes", ()))}) for gpu in gpus]
+
+    async def health(self) -> tuple[list[GpuHealth], int]:
+        """The GPUs that answer, and how many more the driver has lost."""
+        answer = await self._ask("health")
+        return [GpuHealth(**gpu) for gpu in answer["gpus"]], answer["lost"]
 
     async def _ask(self, request: str) -> dict[str, Any]:
         with suppress(BrokenPipeError):  # A reader that has exited may have left its reason.

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 LIBRARY = "libnvidia-ml.so.1"
 PR_SET_PDEATHSIG, SIGKILL = 1, 9
+#: NVML's field for each counter of a whole GPU.
+COUNTERS = {"pcie_replays": 94, "nvlink_replays": 52, "nvlink_recoveries": 59}
+#: Newer GPUs have these for each link instead.
+LINK_COUNTERS = {"nvlink_replays": 161, "nvlink_recoveries": 162}
 
 
 class NvmlReader:
@@ -98,6 +102,80 @@ class NvmlReader:
         # The far end is outside this machine, as in a VM. NCCL takes that for a switch too.
         return "" if kind == nvml.NVML_NVLINK_DEVICE_TYPE_GPU else "switch"
 
+    def health(self) -> "dict[str, Any]":
+        """Unlike the other requests, it leaves out a GPU that fails and answers for the rest."""
+        nvml, gpus, lost = self.nvml, [], 0
+        for index in range(nvml.nvmlDeviceGetCount()):
+            try:
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                gpus.append((handle, self.health_of(handle)))
+            except nvml.NVMLError as error:
+                lost += error.value == nvml.NVML_ERROR_GPU_IS_LOST
+        if len({gpu["nvlinks"] for _, gpu in gpus}) > 1:
+            for handle, gpu in gpus:
+                gpu["nvlink_ends"] = sorted(set(self.nvlinks(handle)))
+        return {"gpus": [gpu for _, gpu in gpus], "lost": lost}
+
+    def health_of(self, handle: "Any") -> "dict[str, Any]":
+        nvml, links = self.nvml, self.links_up(handle)
+        load = self.detail(nvml.nvmlDeviceGetUtilizationRates, handle)
+        return {
+            "uuid": nvml.nvmlDeviceGetUUID(handle),
+            "model": nvml.nvmlDeviceGetName(handle),
+            "pci_bus_id": nvml.nvmlDeviceGetPciInfo(handle).busId,
+            "serial": self.detail(nvml.nvmlDeviceGetSerial, handle) or "",
+            "mig": any(self.detail(nvml.nvmlDeviceGetMigMode, handle) or ()),
+            "load": load.gpu if load else 0,
+            "pcie_generation": self.detail(nvml.nvmlDeviceGetCurrPcieLinkGeneration, handle) or 0,
+            "max_pcie_generation": self.detail(nvml.nvmlDeviceGetMaxPcieLinkGeneration, handle)
+            or 0,
+            "nvlinks": None if links is None else len(links),
+            "nvlink_ends": [],
+            "fabric": self.fabric(handle),
+            "counters": self.counters(handle, links or []),
+        }
+
+    def links_up(self, handle: "Any") -> list[int] | None:
+        nvml, up = self.nvml, []
+        for link in range(nvml.NVML_NVLINK_MAX_LINKS):
+            try:
+                if nvml.nvmlDeviceGetNvLinkState(handle, link):
+                    up.append(link)
+            except nvml.NVMLError as error:
+                if error.value == nvml.NVML_ERROR_INVALID_ARGUMENT:  # It has no more links.
+                    break
+                if error.value != nvml.NVML_ERROR_NOT_SUPPORTED:
+                    return None
+        return up
+
+    def fabric(self, handle: "Any") -> str:
+        nvml = self.nvml
+        # The later calls need newer drivers, and only add fields.
+        info = nvml.c_nvmlGpuFabricInfo_t()
+        self.detail(nvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(info))
+        if info.state != nvml.NVML_GPU_FABRIC_STATE_COMPLETED:
+            return {1: "not started", 2: "in progress"}.get(info.state, "")
+        ready = info.status in (nvml.NVML_SUCCESS, nvml.NVML_ERROR_NOT_SUPPORTED)
+        return "ready" if ready else f"failed with NVML error {info.status}"
+
+    def counters(self, handle: "Any", links: list[int]) -> dict[str, int]:
+        found = {}
+        for name, field in COUNTERS.items():
+            values = self.fields(handle, [field])
+            if not values and links and name in LINK_COUNTERS:
+                values = self.fields(handle, [(LINK_COUNTERS[name], link) for link in links])
+            if values:
+                found[name] = sum(values)
+        return found
+
+    def fields(self, handle: "Any", fields: "list[Any]") -> list[int]:
+        """Returns all of the fields' values, or none."""
+        values = self.detail(self.nvml.nvmlDeviceGetFieldValues, handle, fields) or ()
+        if any(each.nvmlReturn for each in values):
+            return []
+        short = self.nvml.NVML_VALUE_TYPE_UNSIGNED_INT
+        return [e.value.uiVal if e.valueType == short else e.value.ullVal for e in values]
+
     def usage(self) -> "dict[str, Any]":
         gpus = []
         for handle in self.handles():
@@ -167,7 +245,7 @@ def main(parent: int, pynvml_home: str) -> None:
     try:
         reader = NvmlReader()
         for line in sys.stdin:
-            reply(reader.hardware() if line.strip() == "hardware" else reader.usage())
+            reply(getattr(reader, line.strip())())
     except Exception as error:
         reply({"error": str(error) or repr(error)})
 

@@ -1,12 +1,51 @@
 """What sysfs says about the node's network ports."""
 
+import os
+import re
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
-from nccl_exporter.hardware.sysfs import INTERFACES, RDMA_DEVICES, find, read
+from nccl_exporter.hardware.sysfs import INTERFACES, RDMA_DEVICES, find, number, read
+from nccl_exporter.model.checks import Nic
 from nccl_exporter.model.hardware import Port
 
 #: The link layers that NCCL drives itself. EFA's is "Unknown", and needs a plugin.
 NATIVE_LAYERS = {"InfiniBand", "Ethernet"}
+EFA = "EFA"
+#: The one counter that is a RoCE port's interface's, and not its own.
+CARRIER_CHANGES = "carrier_changes"
+
+
+class PortStatus(NamedTuple):
+    #: Such as "ACTIVE", "INIT" or "DOWN".
+    state: str = ""
+    #: Such as "LinkUp", "Polling" or "Disabled".
+    physical: str = ""
+    #: 0 unless it is active, since the rate of a port that is down is arbitrary.
+    gigabits: float = 0.0
+    #: The members of its bond that have no link.
+    bonded_down: tuple[str, ...] = ()
+    #: It is a RoCE port that reads as down, and its interface is not in this network namespace.
+    hidden: bool = False
+    #: It is hidden although this is the host's namespace, so a tenant has it.
+    moved: bool = False
+    #: It is a virtual function, which may be removed at any time.
+    virtual: bool = False
+    off_bus: bool = False
+
+    @property
+    def active(self) -> bool:
+        return self.state.startswith("ACTIVE")
+
+    @property
+    def waits_for_manager(self) -> bool:
+        return self.state in ("INIT", "ARMED")
+
+
+def directory(sysfs: str, name: str) -> Path:
+    device, _, port = name.rpartition(":")
+    return Path(sysfs, RDMA_DEVICES, device, "ports", port)
 
 
 def port_directories(sysfs: str) -> dict[str, Path]:
@@ -22,19 +61,70 @@ def physical_interfaces(sysfs: str) -> list[Path]:
 def read_ports(sysfs: str) -> tuple[Port, ...]:
     """The RDMA ports, less those whose state is unreadable and those moved to a tenant."""
     return tuple(
-        Port(name, state.endswith("ACTIVE"), read(port / "rate"))
+        Port(name, status.active, read(port / "rate"))
         for name, port in port_directories(sysfs).items()
-        if (state := read(port / "state"))
-        if state.endswith("ACTIVE") or not _was_moved(sysfs, port)
+        if (status := read_status(sysfs, name)) and not status.moved
     )
 
 
-def _was_moved(sysfs: str, port: Path) -> bool:
-    """Whether a RoCE port's interface is in another network namespace, so that it reads as down."""
-    interfaces = port.parents[1] / "device/net"
-    hidden = read(port / "link_layer") == "Ethernet" and not find(interfaces, "*")
+def describe(sysfs: str, name: str, port: Path) -> Nic:
+    """What identifies a port, and does not change with a fault."""
+    card, layer = port.parents[1], read(port / "link_layer")
+    address = os.path.basename(os.path.realpath(card / "device"))
+    interfaces = _interfaces(port) if layer == "Ethernet" else []
+    mac, guid = read(interfaces[0] / "address") if interfaces else "", read(card / "node_guid")
+    return Nic(
+        name,
+        pci_address=address if re.fullmatch(r"\w+:\w\w:\w\w\.\d", address) else "",
+        link_layer=EFA if layer == "Unknown" else layer,
+        address=f"MAC {mac}" if mac else f"GUID {guid}" if guid.strip("0:") else "",
+        model=nic_model(sysfs, name),
+    )
+
+
+def read_status(sysfs: str, name: str) -> PortStatus | None:
+    """Returns None if the port's state cannot be read."""
+    port = directory(sysfs, name)
+    if not (state := re.fullmatch(r"\d: (DOWN|INIT|ARMED|ACTIVE\w*)", read(port / "state"))):
+        return None
+    status = PortStatus(state[1], virtual=os.path.lexists(port.parents[1] / "device/physfn"))
+    if status.active:
+        down = _bonded_down(sysfs, port) if "bond" in name else ()
+        return status._replace(gigabits=number(read(port / "rate")), bonded_down=down)
+    hidden = read(port / "link_layer") == "Ethernet" and not _interfaces(port)
     # A pod that has a network of its own sees no NIC's interface, moved or not.
-    return hidden and bool(physical_interfaces(sysfs))
+    moved = hidden and bool(physical_interfaces(sysfs))
+    physical = read(port / "phys_state").partition(": ")[2]
+    return status._replace(physical=physical, hidden=hidden, moved=moved)
+
+
+def read_counters(sysfs: str, name: str, layer: str, files: Collection[str]) -> dict[str, int]:
+    """Those of the port's counters that exist and hold a number."""
+    port = directory(sysfs, name)
+    texts = {file: read(port / file) for file in files if file != CARRIER_CHANGES}
+    if CARRIER_CHANGES in files and layer == "Ethernet":
+        interfaces = _bond_members(sysfs, port) if "bond" in name else _interfaces(port)
+        changes = [number(read(interface / CARRIER_CHANGES)) for interface in interfaces]
+        # An interface that is up has had a change, so 0 is a failed read.
+        texts[CARRIER_CHANGES] = f"{sum(changes):.0f}" if changes and all(changes) else ""
+    return {file: int(text) for file, text in texts.items() if re.fullmatch(r"[0-9]{1,20}", text)}
+
+
+def _interfaces(port: Path) -> list[Path]:
+    """The card's own interfaces, without those that stand for its virtual functions."""
+    interfaces = find(port.parents[1] / "device/net", "*")
+    return [each for each in interfaces if not re.search("[vs]f", read(each / "phys_port_name"))]
+
+
+def _bond_members(sysfs: str, port: Path) -> list[Path]:
+    """A bonded card is one RDMA device, which stays active while any member has a link."""
+    lists = (read(interface / "master/bonding/slaves") for interface in _interfaces(port))
+    return [Path(sysfs, INTERFACES, name) for name in next(lists, "").split()]
+
+
+def _bonded_down(sysfs: str, port: Path) -> tuple[str, ...]:
+    members = _bond_members(sysfs, port)
+    return tuple(each.name for each in members if read(each / "operstate") == "down")
 
 
 def nic_model(sysfs: str, nic: str) -> str:

@@ -1,5 +1,6 @@
 """Paths in sysfs, and its one-value files, any of which may be absent or refuse to answer."""
 
+import re
 from pathlib import Path
 
 PCI_DEVICES, RDMA_DEVICES, INTERFACES = "bus/pci/devices", "class/infiniband", "class/net"
@@ -11,6 +12,11 @@ def read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except (OSError, ValueError):
         return ""
+
+
+def number(text: str) -> float:
+    """The number that a text such as "16.0 GT/s PCIe" begins with, or 0."""
+    return float(found[0]) if (found := re.match(r"\d+(\.\d+)?", text)) else 0.0
 
 
 def find(directory: Path, pattern: str) -> list[Path]:

@@ -33,6 +33,7 @@ CAUSES = {
     "no_link": "check_cable",
     "port_disabled": "enable_port",
     "no_subnet_manager": "check_subnet_manager",
+    "nic_off_bus": "reseat_card",
     "port_rate": "check_cable",
     "link_flaps": "replace_cable",
     "physical_errors": "replace_cable",

@@ -1,5 +1,6 @@
 """What the passive checks saw, and the parts that they looked at."""
 
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Part = Literal["port", "gpu", "node"]
@@ -9,6 +10,7 @@ CheckCause = Literal[
     "no_link",
     "port_disabled",
     "no_subnet_manager",
+    "nic_off_bus",
     "port_rate",
     "link_flaps",
     "physical_errors",
@@ -31,7 +33,7 @@ class CheckResult(NamedTuple):
     #: A `Nic.name`, a `GpuInfo.name`, or "" for the node.
     name: str
     verdict: Verdict
-    #: Set if the verdict is bad.
+    #: Set if the verdict is bad, or is unknown and was bad before.
     cause: CheckCause = ""
     #: A phrase that follows the part's name: what is wrong ("is down"), or why it is unknown.
     saw: str = ""
@@ -41,10 +43,12 @@ class PcieLink(NamedTuple):
     """A card's link, and the best that both of its ends can do. 0 is not known."""
 
     width: int = 0
-    #: GT/s. An idle GPU lowers it, so a GPU's is given only under load.
+    #: GT/s. It is 0 for a GPU, which lowers it when idle.
     speed: float = 0.0
     max_width: int = 0
     max_speed: float = 0.0
+    #: False where a VM hides the slot, so that the best is only the card's.
+    slot_known: bool = True
 
 
 class Nic(NamedTuple):
@@ -61,6 +65,7 @@ class Nic(NamedTuple):
     #: The negotiated rate in Gb/s, or 0 if the port is not active.
     gigabits: float = 0.0
     pcie: PcieLink = PcieLink()
+    model: str = ""
 
 
 class GpuInfo(NamedTuple):
@@ -81,3 +86,12 @@ class CheckReport(NamedTuple):
     gpus: tuple[GpuInfo, ...] = ()
     #: False until the first pass has answered.
     ran: bool = True
+
+
+@dataclass(frozen=True)
+class CheckMemory:
+    """What the checks keep across a restart. `state.schema.StoredChecks` explains the fields."""
+
+    ports: dict[str, tuple[str, float]] = field(default_factory=dict)
+    gpus: list[tuple[str, str, str, str, int]] = field(default_factory=list)
+    faults: list[tuple[str, str, str, str]] = field(default_factory=list)

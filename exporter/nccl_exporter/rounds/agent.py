@@ -143,6 +143,7 @@ class Agent:
             latest.value is not None and series.backend != HOST
             for series, latest in self.results.values.items()
         )
+        measured &= self.config.schedule.budget > 0
         in_doubt = self.node_failed or self.setup.problems or self.diagnosis.undecided()
         return "healthy" if measured and self.devices and not in_doubt else "unknown"
 

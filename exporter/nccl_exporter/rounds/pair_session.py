@@ -143,6 +143,8 @@ def _objection(agent: Agent, proposal: Proposal | None, devices: tuple[str, ...]
 def _unavailable(access: Access) -> Decline:
     if access.reason == "paused":
         return "paused"
+    if access.reason == "checks_only":
+        return "budget"
     return "no_devices" if access.reason in ("", "no_devices", "stuck") else "busy"
 
 

@@ -11,7 +11,7 @@ from nccl_exporter.peers.messages import Decline
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.tenancy.claims import REASONS
 
-SKIPS = (*REASONS, "paused", "settling", "budget", "paced", "no_devices", "stuck")
+SKIPS = (*REASONS, "paused", "settling", "budget", "checks_only", "paced", "no_devices", "stuck")
 
 
 def _frozen(values: Mapping[Any, Any], zeros: Iterable[object] = ()) -> Mapping[Any, Any]:

@@ -140,6 +140,16 @@ class StoredEquipment:
 
 
 @dataclass
+class StoredChecks:
+    #: The PCI address and the best rate in Gb/s of each port that has had a link.
+    ports: dict[str, tuple[str, float]] = field(default_factory=dict)
+    #: Each GPU's name, PCI address, UUID and serial, and the most NVLinks that it has had up.
+    gpus: list[tuple[str, str, str, str, int]] = field(default_factory=list)
+    #: The check, the part, the cause and the phrase of each result that is bad.
+    faults: list[tuple[str, str, str, str]] = field(default_factory=list)
+
+
+@dataclass
 class StoredState:
     #: The daemon's steady clock, on which all other times are, and the wall clock beside it.
     steady: float
@@ -158,6 +168,7 @@ class StoredState:
     failed_checks: list[StoredCheck] = field(default_factory=list)
     #: The published findings. Release 0.1.0 stored none.
     findings: list[StoredFinding] | None = None
+    checks: StoredChecks = field(default_factory=StoredChecks)
 
 
 FORMAT = TypeAdapter(StoredState)
