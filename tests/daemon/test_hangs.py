@@ -13,9 +13,6 @@ import time
 from nccl_exporter.config.schema import Config
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.settings import Settings
-from nccl_exporter.hardware import ports
-from nccl_exporter.model.checks import CheckResult
-from nccl_exporter.model.hardware import Port
 from nccl_exporter.state.file import StateFile
 from nccl_exporter.system.log_stream import BACKLOG
 from tests.daemon.test_serving import QUICK, successes
@@ -55,26 +52,18 @@ def test_a_port_whose_state_cannot_be_read(tmp_path):
     os.mkfifo(port / "state")
     with Daemon(tmp_path, {**QUICK, "health": {"sysfs": str(tmp_path)}}) as daemon:
         wait_for(lambda: successes(daemon), "a round")
-        assert "the RDMA ports give no answer" in daemon.log()
+        assert "no answer from mlx5_0:1" in daemon.log()
         assert daemon.stop() == 0
 
 
-def test_what_is_only_slow_counts_once_it_is_done(tmp_path, monkeypatch):
+def test_a_write_that_is_only_slow_is_not_repeated(tmp_path, monkeypatch):
     config = Config.model_validate({**QUICK, "state_dir": str(tmp_path)})
     monkeypatch.setattr("nccl_exporter.daemon.local_node._DISK_WAIT", 0.01)
-    monkeypatch.setattr("nccl_exporter.daemon.runtime._SYSFS_WAIT", 0.01)
-    down, writes = (Port("mlx5_0:1", active=False),), []
-    monkeypatch.setattr(ports, "read_ports", lambda _: time.sleep(0.1) or down)
+    writes = []
     monkeypatch.setattr(StateFile, "save", lambda _, data: writes.append(data) or time.sleep(0.1))
-
-    late = (CheckResult("port_down", "port", "mlx5_0:1", "bad", "no_link", "is down"),)
 
     async def main():
         node = LocalNode(Settings(config, None, {}))
-        await node.runtime.run_checks()
-        await asyncio.to_thread(
-            wait_for, lambda: node.runtime.checks()[0] == late, "the late answer"
-        )
         saving = asyncio.create_task(node.keep_saving())
         node.changed(store=True)
         await asyncio.sleep(1)

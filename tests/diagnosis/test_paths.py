@@ -1,10 +1,12 @@
 """Wrong paths, from NCCL's log lines and a made-up sysfs tree."""
 
+import asyncio
 from itertools import permutations
 
 import pytest
 
-from nccl_exporter.checks.table import run_checks
+from nccl_exporter.checks.runner import check_once
+from nccl_exporter.config.schema import Config
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.wiring import Wiring, wiring
 from nccl_exporter.model.checks import CheckReport
@@ -42,8 +44,13 @@ class Host:
         link = Link("here", f"gpu{src}", "here", f"gpu{dst}", "nccl")
         self.session(link, f"Channel 00/1 : 0[{src}] -> 1[{dst}] via {via}")
 
+    def checks(self):
+        ports = [path.name for path in self.sysfs.glob("class/infiniband/*")]
+        config = Config(health={"sysfs": str(self.sysfs)}, watch={"ports": ports})
+        return asyncio.run(check_once(config, Inventory("gloo"))).results
+
     def findings(self, sockets_intended=False):
-        found = self.watch.findings("here", "", run_checks(str(self.sysfs)), sockets_intended)
+        found = self.watch.findings("here", "", self.checks(), sockets_intended)
         self.causes = [f.cause for f in found]
         return [(f.component, f.reason, f.device, f.nic) for f in found]
 
@@ -240,7 +247,7 @@ def test_shared_memory_beside_nvlink_is_one_finding_from_the_start(
 def test_a_roce_port_that_a_tenant_may_have_taken_is_not_down(host):
     host.receive("NET/IB/1/GDRDMA", using=IB.replace("/IB [", "/RoCE ["))
     host.port("mlx5_1", "1: DOWN")
-    assert host.watch.findings("here", "", run_checks(str(host.sysfs)), False, {"gpu1"}) == []
+    assert host.watch.findings("here", "", host.checks(), False, {"gpu1"}) == []
     assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
 
 

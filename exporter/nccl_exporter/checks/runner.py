@@ -20,6 +20,7 @@ from nccl_exporter.model.hardware import Inventory
 class Checker:
     def __init__(self, memory: CheckMemory, now: Callable[[], float] = time.monotonic) -> None:
         self._now, self._reads = now, Reads()
+        self._ran = False
         self._one_pass = asyncio.Lock()
         self._ports = PortWatch(self._reads, dict(memory.ports))
         self._gpus = GpuWatch(self._reads, memory.gpus)
@@ -33,6 +34,7 @@ class Checker:
             self.verdicts.results(),
             tuple(port.info for port in self._ports.ports.values()),
             tuple(gpu.info for gpu in self._gpus.gpus.values()),
+            self._ran,
         )
 
     def memory(self) -> CheckMemory:
@@ -57,6 +59,7 @@ class Checker:
             self.verdicts.update("sysfs", signals | unread, now, interval)
             if not interval:
                 self.verdicts.update("nvml", {}, now, 0)
+            self._ran = True
             return self._reads.overdue()
 
     async def check_nvml(self, config: Config, inventory: Inventory) -> str:
