@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.tenants import workers
 from tests.support.tools import wait_for
 
 BACKENDS = [
@@ -21,12 +22,6 @@ CONFIG = {
     },
 }
 ONE_GPU = {"CUDA_VISIBLE_DEVICES": "0"}
-
-
-def workers(daemon):
-    """The children of the template."""
-    own = {child.pid for child in psutil.Process(daemon.pid).children()}
-    return [child for child in daemon.children() if child.pid not in own]
 
 
 def gone(processes):

@@ -25,6 +25,7 @@ SETTINGS = {
     "rate": "bytes a second that a GPU's NCCL kernels send",
     "pcie": "bytes a second of a GPU's copies to and from the host",
     "nic_rate": "bytes a second that a NIC sends",
+    "latency": "seconds that each of a GPU's NCCL kernels waits before it starts",
     "hang": "a GPU's NCCL kernels never end",
     "corrupt": "a GPU flips a bit in each piece that it sends of at least this many bytes",
     "error": "this CUDA error from a GPU's launches and waits",
@@ -78,6 +79,7 @@ class Node:
         fabric.mkdir(exist_ok=True)
         env = {
             "LD_LIBRARY_PATH": libraries(),
+            "LD_PRELOAD": libraries() / "libyield.so",
             "STANDIN_DIR": self.directory,
             "STANDIN_FABRIC": fabric,
             "STANDIN_NODE": len(list(self.directory.parent.glob("*/sys"))),
