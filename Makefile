@@ -2,7 +2,8 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NCCL_BIN := .venv-nccl/bin
 QUICK := tests/config/test_units.py tests/config/test_schema.py tests/diagnosis \
-	tests/peers/test_pairing.py tests/sessions/test_nccl_log.py tests/docs
+	tests/peers/test_pairing.py tests/sessions/test_nccl_log.py tests/sessions/test_environment.py \
+	tests/docs tests/standin
 
 .PHONY: run quick test test-nccl gpu-check gpu-wheels lint lab generate clean
 
@@ -18,7 +19,8 @@ test: lint .tools/.installed
 	$(BIN)/pytest -m gpu
 
 test-nccl: .venv-nccl/.dev .tools/.installed
-	$(NCCL_BIN)/python -m tests.standin $(NCCL_BIN)/pytest -m "gpu or standin" $(ARGS)
+	$(NCCL_BIN)/python -m tests.standin $(NCCL_BIN)/pytest -n 3 --dist loadgroup \
+		-m "gpu or standin" $(ARGS)
 
 # For a machine with a real GPU. PYTHON may be the machine's own, with its own torch.
 gpu-check:

@@ -24,12 +24,17 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(ROOT / "tests/nccl"):
             item.add_marker("standin")
+            item.add_marker(pytest.mark.timeout(900))
         if item.get_closest_marker("real_gpu"):
             item.add_marker("gpu")
+        if config.getoption("loadgroup", False):
+            # GPU tests share one node, where each one's workers would be another's tenants.
+            group = "gpu" if item.get_closest_marker("gpu") else item.path.stem
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 def needs_real_gpu(item):
