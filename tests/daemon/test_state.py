@@ -13,7 +13,8 @@ from nccl_exporter.state.file import VERSION, StateFile
 from nccl_exporter.state.schema import FORMAT, StoredState
 from nccl_exporter.state.translation import restore, store
 from tests.daemon.test_serving import BANDWIDTH, QUICK, successes
-from tests.simulation.cluster import Cluster, Fault
+from tests.simulation.cluster import Cluster
+from tests.simulation.faults import Fault
 from tests.support.daemon import Daemon
 from tests.support.tools import ROOT, missing, wait_for
 

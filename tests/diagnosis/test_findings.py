@@ -6,7 +6,8 @@ from nccl_exporter.config.schema import Peers
 from nccl_exporter.diagnosis.baselines import Conditions
 from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.rounds.pruning import drop_unmeasurable
-from tests.simulation.cluster import BETWEEN, Cluster, Fault
+from tests.simulation.cluster import BETWEEN, Cluster
+from tests.simulation.faults import Fault
 from tests.simulation.trials import Score, random_faults
 
 NO_LIMIT = {"schedule": {"budget": 1}}

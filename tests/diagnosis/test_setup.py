@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from nccl_exporter.model.sessions import Digests, Outcome
-from tests.simulation.cluster import Cluster, Fault
+from tests.simulation.cluster import Cluster
+from tests.simulation.faults import Fault
 
 UNKNOWN_ERROR = Outcome("error", suspect_links=True, error="internal error", seconds=1)
 HANG = Outcome("timeout", suspect_links=True, seconds=30)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from nccl_exporter.peers.roster import SPARES, Members
 from nccl_exporter.rounds.budget import Budget
 from nccl_exporter.rounds.runtime import Access
-from tests.simulation.cluster import INTERVAL, Cluster, Fault
+from tests.simulation.cluster import INTERVAL, Cluster
+from tests.simulation.faults import Fault
 from tests.simulation.network import Weather
 from tests.simulation.trials import pairing_rounds
 

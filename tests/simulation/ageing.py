@@ -6,7 +6,8 @@ import zlib
 
 from nccl_exporter.state.schema import StoredState
 from nccl_exporter.state.translation import store
-from tests.simulation.cluster import INTERVAL, Cluster, Fault
+from tests.simulation.cluster import INTERVAL, Cluster
+from tests.simulation.faults import Fault
 
 #: This node is never replaced, so that whatever grows has the whole run to show.
 STAYER = "node-0"

@@ -1,13 +1,15 @@
 """Simulated nodes. Each knows a list of addresses, and must learn the rest from messages."""
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from math import prod
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Measurement, Series
-from nccl_exporter.model.sessions import Outcome
+from nccl_exporter.model.sessions import Outcome, Probe, Software
 from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.messages import Offer
 from nccl_exporter.peers.roster import Members
@@ -21,54 +23,10 @@ from tests.simulation.network import SimulatedChannel
 
 INTERVAL = 900.0
 PORT = 9747
-WITHIN, BETWEEN = 360e9, 46.8e9
+WITHIN, BETWEEN, LATENCY = 360e9, 46.8e9, 10e-6
+_RAILS = Probe("rails", "p2p")
 #: A session's fixed cost on a GPU, after the 7 s that loading torch takes once a round.
 LOADING, START_UP = 7.0, 2.0
-
-
-@dataclass(eq=False)
-class Fault:
-    """Multiplies the rate of some links. A factor of 0 is a dead link, and None corrupts data."""
-
-    component: str
-    node: str = ""
-    device: str = ""
-    #: For a link, the source; `node` and `device` are its destination.
-    peer: str = ""
-    peer_device: str = ""
-    zone: str = ""
-    factor: float | None = 0.75
-
-    def hits(self, src, dst, zones):
-        within = src.node == dst.node
-        match self.component:
-            case "node":
-                return not within and self.node in (src.node, dst.node)
-            case "nic":
-                return not within and (self.node, self.device) in (src, dst)
-            case "device":
-                return within and (self.node, self.device) in (src, dst)
-            case "link":
-                source = (self.peer, self.peer_device or self.device)
-                return dst == (self.node, self.device) and src == source
-        return (zones[src.node] == self.zone) != (zones[dst.node] == self.zone)
-
-    def is_touched_by(self, finding, zones):
-        """Whether a finding is about the faulty part, perhaps as a larger or smaller one."""
-        ends = {finding.node, finding.peer_node} - {""}
-        if self.component == "zone":
-            return finding.component == "link" and any(zones[end] == self.zone for end in ends)
-        if self.component == "link":
-            return ends == {self.node, self.peer}
-        return self.node in ends and finding.component != "zone"
-
-    def is_named_by(self, finding):
-        if finding.component != self.component:
-            return False
-        if self.component == "zone":
-            return finding.zone == self.zone
-        named = (finding.node, finding.device, finding.peer_node)
-        return named == (self.node, self.device, self.peer)
 
 
 def _agreed(plan):
@@ -86,7 +44,7 @@ class SimulatedNode:
         self.host = f"10.{index >> 16}.{index >> 8 & 255}.{index & 255}"
         self.address = f"{self.host}:{PORT}"
         self.free = self.up = True
-        self.speed = 1.0
+        self.speed, self.software = 1.0, Software("570")
         #: Called with each plan. If it returns an outcome, the session fails with that.
         self.failure = lambda plan: None
         self.messages = self.sessions = self.pairings = 0
@@ -122,7 +80,10 @@ class SimulatedNode:
             channel.session = outcome
         await self.sleep(outcome[1].seconds)
         self.sessions -= 1
-        return outcome[1] if self.free else Outcome("preempted")
+        own = [
+            m for m in outcome[1].measurements if m.series.is_link or m.series.dst_node == self.name
+        ]
+        return replace(outcome[1], measurements=tuple(own)) if self.free else Outcome("preempted")
 
     async def connect(self, address):
         other = self.cluster.by_address.get(address)
@@ -155,6 +116,14 @@ class SimulatedNode:
         self._due = self.up
         self.cluster.loop.spawn(self._drive())
 
+    def come_free(self):
+        self.free = self._due = True
+        self.cluster.loop.spawn(self._drive())
+
+    def install(self, driver):
+        change = f"driver changed from {self.software.name} to {driver}"
+        self.software = Software(driver, self.now(), change)
+
     async def _drive(self):
         if self.driving:
             return
@@ -182,12 +151,14 @@ class SimulatedNode:
             for finding in set(findings) - set(self.findings):
                 self.cluster.raised.append((self.now(), finding))
             self.findings = findings
+            self.cluster.on_findings(self)
 
 
 class Cluster:
     """`together` starts all rounds at the same moment; otherwise each node has a phase of its own.
 
-    `truncated` is the share of nodes whose member list holds only a quarter of the cluster.
+    `truncated` is the share of nodes whose member list holds only a quarter of the cluster, and
+    `unlabelled` the share that is not told its zone.
     """
 
     def __init__(
@@ -204,10 +175,14 @@ class Cluster:
         config=None,
         model=lambda index: "H100",
         start_up=START_UP,
+        latency=False,
+        unlabelled=0.0,
     ):
         self.loop, self.rng, self.weather = Loop(), random.Random(seed), weather
         self.noise, self.halved, self.start_up = noise, halved, start_up
-        self.faults, self.raised = [], []
+        self.faults, self.raised, self.latency = [], [], latency
+        #: Called with the node, whenever its findings change.
+        self.on_findings = lambda node: None
         #: Called with each link reading, and the faults behind it.
         self.on_reading = None
         self.readings = 0
@@ -221,13 +196,14 @@ class Cluster:
         )
         # Addresses say nothing about zones.
         places = self.rng.sample(range(nodes), nodes)
-        self.nodes = {}
+        self.nodes, self.zones = {}, {}
         for index, place in enumerate(places):
             zone = f"zone-{index // zone_size}" if zone_size else ""
-            own = base.model_copy(update={"node": f"node-{index}", "zone": zone})
+            label = "" if unlabelled and self.rng.random() < unlabelled else zone
+            own = base.model_copy(update={"node": f"node-{index}", "zone": label})
+            self.zones[own.node] = zone
             gpus = tuple(Device(f"gpu{i}", model=model(index)) for i in range(devices))
             self.nodes[own.node] = SimulatedNode(self, place, own, Inventory("nccl", gpus))
-        self.zones = {name: node.agent.config.zone for name, node in self.nodes.items()}
         self.by_address = {node.address: node for node in self.nodes.values()}
         everyone = Members(sorted(self.by_address))
         quarters = [Members(self.rng.sample(everyone.addresses, nodes // 4 + 1)) for _ in range(8)]
@@ -266,44 +242,73 @@ class Cluster:
 
     def measure(self, plan):
         """As the workers do it: suspect readings are taken again, for no second start."""
-        for name in dict.fromkeys(rank.node for rank in plan.ranks):
+        ends = plan.ranks[0].node, plan.ranks[-1].node
+        for name in ends:
             if name in self.nodes and (failure := self.nodes[name].failure(plan)):
                 return failure
-        outcome = self._measure(plan, self.start_up)
+        faults = [
+            fault
+            for fault in self.faults
+            if fault.node in (*ends, "")
+            if not fault.present or fault.present(self.loop.now + self.start_up)
+        ]
+        base = BETWEEN if plan.scope == "pair" else WITHIN
+        base *= min(self.nodes[name].speed if name in self.nodes else 1 for name in ends)
+        outcome = self._measure(plan, base, faults, self.start_up)
         if suspects := list(filter(plan.is_suspect, outcome.measurements)):
-            again = self._measure(plan.retest(suspects), outcome.seconds)
+            again = self._measure(plan.retest(suspects), base, faults, outcome.seconds)
             readings = outcome.measurements + again.measurements
             return replace(outcome, measurements=readings, seconds=again.seconds)
         return outcome
 
-    def _measure(self, plan, seconds):
-        ends = {rank.node for rank in plan.ranks}
-        faults = [f for f in self.faults if f.node in ends or f.component == "zone"]
-        base = BETWEEN if len(ends) == 2 else WITHIN
-        base *= min(self.nodes[name].speed if name in self.nodes else 1 for name in ends)
-        gauss, chance = self.rng.gauss, self.rng.random
+    def _measure(self, plan, base, faults, seconds):
         readings = []
         for probe in plan.probes:
-            links = [(plan.ranks[i], plan.ranks[j]) for i, j in plan.links(probe)]
+            of_links = KINDS[probe.kind].measures_links
+            pairs = plan.links(probe) if of_links else replace(plan, only=()).links(_RAILS)
+            links = [(plan.ranks[i], plan.ranks[j]) for i, j in pairs]
             hit = [[f for f in faults if f.hits(src, dst, self.zones)] for src, dst in links]
-            if any(fault.factor == 0 for each in hit for fault in each):
-                return Outcome("timeout", suspect_links=True, seconds=plan.timeout)
-            seconds += len(links) * plan.repeats * probe.duration
-            for (src, dst), behind in zip(links, hit, strict=True):
+            factors = [[fault.factor for fault in behind] for behind in hit]
+            dead = {src.device for (src, _), own in zip(links, factors, strict=True) if 0 in own}
+            if dead:
+                stalled = tuple(sorted(dead)) if plan.scope == "pair" else ()
+                return Outcome(
+                    "timeout", suspect_links=True, stalled_devices=stalled, seconds=plan.timeout
+                )
+            rates = [
+                None if None in own else base * self.wiring(*link) * prod(own)
+                for link, own in zip(links, factors, strict=True)
+            ]
+            seconds += (len(links) if of_links else 1) * plan.repeats * probe.duration
+            if not of_links:
+                readings += self._collective(plan, probe, rates)
+                continue
+            for (src, dst), rate, behind in zip(links, rates, hit, strict=True):
                 series = Series("bandwidth", "nccl", *src, *dst, probe.sizes[0])
-                factors = [fault.factor for fault in behind]
-                if None in factors:
-                    readings += [Measurement(series, None, probe.name)] * plan.repeats
-                    continue
-                rate = base * self.wiring(src, dst) * min(factors, default=1)
                 for _ in range(plan.repeats):
-                    value = rate * gauss(1, self.noise) * (0.5 if chance() < self.halved else 1)
-                    readings.append(Measurement(series, value, probe.name))
-                    if self.on_reading:
-                        self.on_reading(series, value, behind)
+                    readings.append(Measurement(series, self._noisy(rate), probe.name))
+                    if rate and self.on_reading:
+                        self.on_reading(series, readings[-1].value, behind)
+                    if rate and self.latency:
+                        latency = series._replace(quantity="latency", size=0)
+                        readings.append(Measurement(latency, LATENCY / self._noisy(1), probe.name))
         self.readings += len(readings)
         names = tuple(probe.name for probe in plan.probes)
         result = "corrupt" if any(reading.value is None for reading in readings) else "success"
         return Outcome(
             result, tuple(readings), names, seconds=seconds, init_seconds=self.start_up / 2
         )
+
+    def _collective(self, plan, probe, rates):
+        """It runs at the pace of its slowest link, and each node reports it."""
+        for _ in range(plan.repeats):
+            value = None if None in rates else self._noisy(min(rates))
+            for node in dict.fromkeys(rank.node for rank in plan.ranks):
+                group = len(plan.ranks), ",".join(plan.devices_of(node))
+                ends = plan.peer_of(node), "", node, ""
+                series = Series("collective", "nccl", *ends, probe.sizes[0], probe.kind, "", *group)
+                yield Measurement(series, value, probe.name)
+
+    def _noisy(self, rate):
+        rng = self.rng
+        return rate and rate * rng.gauss(1, self.noise) * (0.5 if rng.random() < self.halved else 1)

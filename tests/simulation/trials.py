@@ -4,7 +4,8 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.simulation.cluster import BETWEEN, INTERVAL, WITHIN, Fault
+from tests.simulation.cluster import BETWEEN, INTERVAL, WITHIN
+from tests.simulation.faults import Fault
 
 
 def random_faults(cluster, share=0.05, zone=True):

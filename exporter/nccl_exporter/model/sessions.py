@@ -20,6 +20,14 @@ PROTOCOL = 2
 RETESTS = 3
 
 
+class Software(NamedTuple):
+    """A node's driver and libraries, and their latest change."""
+
+    name: str = ""
+    changed_at: float = 0.0
+    change: str = ""
+
+
 class Digests(NamedTuple):
     """Hashes of a node's settings, to compare with a peer's."""
 

@@ -1,0 +1,70 @@
+"""Changes to the speed of simulated links, and how findings are matched to them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Fault:
+    """Multiplies the rate of some links. A factor of 0 is a dead link, and None corrupts data."""
+
+    component: str
+    node: str = ""
+    device: str = ""
+    #: For a link, the source; `node` and `device` are its destination.
+    peer: str = ""
+    peer_device: str = ""
+    zone: str = ""
+    factor: float | None = 0.75
+    #: Asked once for each session, with the time: whether the fault is there.
+    present: object = None
+
+    def hits(self, src, dst, zones):
+        within = src.node == dst.node
+        match self.component:
+            case "node":
+                return not within and self.node in (src.node, dst.node)
+            case "nic":
+                return not within and (self.node, self.device) in (src, dst)
+            case "device":
+                return within and (self.node, self.device) in (src, dst)
+            case "link":
+                source = (self.peer, self.peer_device or self.device)
+                return dst == (self.node, self.device) and src == source
+            case "switch":
+                ends = (zones[src.node], zones[dst.node])
+                return not within and src.device == self.device and self.zone in ends
+            case "fleet":
+                return not self.node or self.node in (src.node, dst.node)
+        return (zones[src.node] == self.zone) != (zones[dst.node] == self.zone)
+
+    def is_touched_by(self, finding, zones):
+        """Whether a finding is about the faulty part, perhaps as a larger or smaller one."""
+        ends = {finding.node, finding.peer_node} - {""}
+        if self.component in ("zone", "switch"):
+            return finding.component == "link" and any(zones[end] == self.zone for end in ends)
+        if self.component == "link":
+            return ends == {self.node, self.peer}
+        return self.node in ends and finding.component not in ("zone", "switch", "fleet")
+
+    def is_named_by(self, finding):
+        if finding.component != self.component:
+            return False
+        if self.component in ("zone", "switch", "fleet"):
+            return (finding.zone, finding.device) == (self.zone, self.device)
+        named = (finding.node, finding.device, finding.peer_node)
+        return named == (self.node, self.device, self.peer)
+
+
+def episodes(rng, seconds, share):
+    """A `present` that is true for `seconds` at a time, at random, for a `share` of the time."""
+    start = None
+
+    def present(now):
+        nonlocal start
+        if start is None:
+            start = now + rng.expovariate(share / (1 - share) / seconds)
+        while start + seconds < now:
+            start += seconds + rng.expovariate(share / (1 - share) / seconds)
+        return start <= now
+
+    return present

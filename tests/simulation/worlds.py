@@ -1,0 +1,343 @@
+"""Clusters that are hard to diagnose. Each world returns whether its target is met, and its figures.
+
+Unless a world says otherwise, nodes have 4 GPUs, probe p2p with latency and an all-reduce, take
+15 s to start a session, and have the default budget.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from nccl_exporter.model.findings import SHARED
+from nccl_exporter.model.sessions import Outcome
+from tests.simulation.cluster import INTERVAL, Cluster
+from tests.simulation.faults import Fault, episodes
+from tests.simulation.jobs import Jobs
+from tests.simulation.trials import Score, random_faults
+
+HOUR, DAY = 3600 / INTERVAL, 86400 / INTERVAL
+PROBES = {"probes": {"p2p": {"kind": "p2p"}, "all_reduce": {"kind": "all_reduce"}}}
+#: How long a zone's finding stands before its alert fires. Any other counts as a page at once.
+ZONE_ALERT = 3600
+WORLDS = {}
+
+
+def world(play):
+    WORLDS[play.__name__] = play
+    return play
+
+
+def part(finding):
+    """What one alert stands for. Many nodes report a shared part."""
+    return replace(finding, node="") if finding.component in SHARED else finding
+
+
+class Fleet(Cluster):
+    """A cluster that keeps a record of its findings."""
+
+    def __init__(self, nodes, seed, zone_size=0, devices=4, start_up=15, **more):
+        super().__init__(
+            nodes, devices, zone_size, seed, config=PROBES, start_up=start_up, latency=True, **more
+        )
+        self.on_findings, self._standing, self._ended = self._note, {}, []
+
+    def _note(self, _):
+        present = set(map(part, self.findings()))
+        for each in self._standing.keys() - present:
+            self._ended.append((each, self._standing.pop(each), self.loop.now))
+        self._standing = dict.fromkeys(present, self.loop.now) | self._standing
+
+    def raises(self):
+        """Each time that a part was raised, with when it began and ended."""
+        return self._ended + [
+            (each, since, self.loop.now) for each, since in self._standing.items()
+        ]
+
+    def false_pages(self, *faults):
+        return [
+            each
+            for each, since, until in self.raises()
+            if not any(fault.is_named_by(each) for fault in faults)
+            if each.component != "zone" or until - since > ZONE_ALERT
+        ]
+
+    def verdict(self, *faults):
+        """Met if each fault stands, was raised once, and nothing else paged."""
+        raised = [sum(f.is_named_by(each) for each, _, _ in self.raises()) for f in faults]
+        standing = sum(any(map(fault.is_named_by, self._standing)) for fault in faults)
+        false = self.false_pages(*faults)
+        named = f"{standing} of {len(faults)} named, in {sum(raised)} raises; " if faults else ""
+        return standing == sum(raised) == len(faults) and not false, named + describe(false)
+
+    def congest(self):
+        for zone in sorted(set(self.zones.values())):
+            self.faults.append(
+                Fault("zone", zone=zone, factor=0.6, present=episodes(self.rng, 1200, 0.2))
+            )
+
+    def inject(self, *faults):
+        self.faults += faults
+        return faults
+
+    def some_nics(self, count, **how):
+        names = self.rng.sample(sorted(self.nodes), count)
+        rail = lambda name: self.rng.choice(self.nodes[name].agent.devices)  # noqa: E731
+        return [Fault("nic", name, rail(name), **how) for name in names]
+
+    def install(self, names, driver, speed):
+        for name in names:
+            self.nodes[name].install(driver)
+            self.nodes[name].speed = speed
+
+
+def describe(false):
+    kinds = Counter(f"{each.component} {each.reason}" for each in false)
+    return f"{len(false)} false" + "".join(f", {count} {kind}" for kind, count in kinds.items())
+
+
+@world
+def busy_and_congested(seed):
+    fleet = Fleet(128, seed, zone_size=32, devices=2)
+    fleet.congest()
+    Jobs(fleet)
+    fleet.run(8 * DAY)
+    false = fleet.false_pages()
+    sound = not any(each.names_node for each in false)
+    return len(false) <= 1 and sound, f"{describe(false)} in 1,024 node-days"
+
+
+@world
+def busy(seed):
+    """Faults on a tenth of the nodes, in three fleets. A gap counts if it lasts 120 s or more."""
+    in_time, count, false = 0, 0, []
+    for offset in range(3):
+        fleet = Fleet(128, 3 * seed + offset, zone_size=32)
+        jobs = Jobs(fleet)
+        fleet.run(DAY)
+        faults = [f for f in random_faults(fleet, share=0.13) if f.component != "link"]
+        fleet.inject(*faults)
+        onset = fleet.loop.now
+        fleet.run(1.5 * DAY)
+        for fault in faults:
+            ends = [end for start, end in jobs.gaps[fault.node] if onset < start <= end - 120]
+            if len(ends) >= 2:
+                count += 1
+                in_time += any(fault.is_named_by(f) and t <= ends[1] for f, t, _ in fleet.raises())
+        false += fleet.false_pages(*faults)
+    sound = not any(each.names_node for each in false)
+    result = f"{in_time} of {count} named by the end of the second gap; {describe(false)}"
+    return in_time >= 0.9 * count and sound, result
+
+
+@world
+def friendly(seed):
+    """Steady faults on a tenth of 256 free nodes, and on one zone."""
+    fleet = Fleet(256, seed, zone_size=16, start_up=2)
+    return _named_within_three_rounds(fleet)
+
+
+@world
+def friendly_with_a_15_s_start(seed):
+    return _named_within_three_rounds(Fleet(128, seed, zone_size=32))
+
+
+def _named_within_three_rounds(fleet):
+    score = Score(fleet)
+    score.run(6)
+    score.inject(random_faults(fleet, share=0.1))
+    score.run(7)
+    due = dict(score.first_slow)
+    score.run(3)
+    score.first_slow = due
+    rounds = score.rounds_to_name(due)
+    in_time, false = sum(each <= 3 for each in rounds), fleet.false_pages(*score.onset)
+    result = f"{in_time} of {len(rounds)} named within 3 rounds; {describe(false)}"
+    return in_time >= 0.99 * len(rounds) and not false, result
+
+
+@world
+def congestion(seed):
+    fleet, shown = Fleet(24, seed, zone_size=6, start_up=2), set()
+    fleet.congest()
+    for _ in range(48):
+        fleet.run()
+        congested = (n for n in fleet.nodes.values() if n.agent.diagnosis.congested(fleet.loop.now))
+        shown |= {fleet.zones[node.name] for node in congested}
+    met, result = fleet.verdict()
+    return met and len(shown) == 4, f"{result}; congestion shown for {len(shown)} of 4 zones"
+
+
+@world
+def faults_among_congestion(seed):
+    fleet = Fleet(24, seed, zone_size=6, start_up=2)
+    fleet.congest()
+    fleet.run(4 * HOUR)
+    faults = fleet.inject(*fleet.some_nics(1, factor=0.5), Fault("zone", zone="zone-1", factor=0.6))
+    fleet.run(8 * HOUR)
+    return fleet.verdict(*faults)
+
+
+@world
+def switch(seed):
+    fleet = Fleet(128, seed, zone_size=32)
+    fleet.run(6)
+    faults = fleet.inject(Fault("switch", device="gpu2", zone="zone-1", factor=0.5))
+    fleet.run(12)
+    return fleet.verdict(*faults)
+
+
+def _intermittent(fleet, faults):
+    fleet.run(4)
+    fleet.inject(*faults)
+    fleet.run(DAY)
+    held = [f for f in fleet.findings() if f.reason == "intermittent"]
+    named = sum(any(map(fault.is_named_by, held)) for fault in faults)
+    met, result = fleet.verdict(*faults)
+    return met and named == len(faults), f"{result}; {named} held as intermittent"
+
+
+@world
+def nics_that_dip(seed):
+    fleet = Fleet(64, seed, zone_size=16, start_up=2)
+    faults = fleet.some_nics(6, factor=0.4)
+    for fault in faults:
+        fault.present = episodes(fleet.rng, 30, 0.1)
+    return _intermittent(fleet, faults)
+
+
+@world
+def nics_that_drop_out(seed):
+    fleet = Fleet(24, seed, zone_size=6, start_up=2)
+    faults = fleet.some_nics(3, factor=0)
+    for fault, share in zip(faults, (0.1, 0.2, 0.3), strict=True):
+        fault.present = lambda now, share=share: fleet.rng.random() < share
+    return _intermittent(fleet, faults)
+
+
+@world
+def fast_first_reading(seed):
+    false = []
+    for nodes, devices in ((2, 1), (3, 2), (24, 4)):
+        fleet, seen = Fleet(nodes, seed, devices=devices), set()
+
+        def wiring(src, dst, seen=seen):
+            first = (src, dst) not in seen and (dst.node, dst.device) == ("node-0", "gpu0")
+            seen.add((src, dst))
+            return 1.25 if first else 1
+
+        fleet.wiring = wiring
+        fleet.run(12 * HOUR)
+        false += fleet.false_pages()
+    return not false, describe(false)
+
+
+@world
+def fast_afternoon(seed):
+    """One node is fast from its first round, and another one later."""
+    fleet = Fleet(24, seed, zone_size=6, start_up=2)
+    for name in ("node-3", "node-9"):
+        fleet.faults = [Fault("fleet", name, factor=1.3)]
+        fleet.run(4 * HOUR)
+    fleet.faults = []
+    fleet.run(12 * HOUR)
+    return fleet.verdict()
+
+
+def _slower_driver(fleet, rounds_between_nodes):
+    fleet.run(4 * HOUR)
+    for name in fleet.nodes:
+        fleet.install([name], "580", 0.8)
+        fleet.run(rounds_between_nodes)
+    fleet.run(3 * HOUR)
+    faults = (Fault("fleet"), *fleet.inject(*fleet.some_nics(1, factor=0.6)))
+    fleet.run(3 * HOUR)
+    met, result = fleet.verdict(*faults)
+    told = all("from 570 to 580" in f.evidence for f in fleet.findings() if f.component == "fleet")
+    return met and told, result
+
+
+@world
+def slower_driver(seed):
+    """All nodes get it at once. A NIC that slows down later must still be named."""
+    return _slower_driver(Fleet(24, seed, zone_size=6), 0)
+
+
+@world
+def slower_driver_rolled_out(seed):
+    return _slower_driver(Fleet(24, seed, zone_size=6), 1)
+
+
+@world
+def slower_fleet_with_no_known_change(seed):
+    fleet = Fleet(24, seed)
+    fleet.run(4 * HOUR)
+    faults = fleet.inject(Fault("fleet", factor=0.8))
+    fleet.run(4 * HOUR)
+    return fleet.verdict(*faults)
+
+
+@world
+def rollback(seed):
+    """The fast day is the fleet's first, or a later one."""
+    false, count = [], 0
+    for rounds_before in (0, 4 * HOUR):
+        fleet = Fleet(24, seed, zone_size=6)
+        fleet.run(rounds_before)
+        for driver, speed, rounds in (("580", 1.2, DAY), ("570", 1, 6 * HOUR)):
+            fleet.install(fleet.nodes, driver, speed)
+            fleet.run(rounds)
+        false += fleet.false_pages(Fault("fleet"))
+        count = max(count, len(fleet.raises()))
+    return not false and count <= 1, f"at most {count} finding; {describe(false)}"
+
+
+@world
+def faster_half(seed):
+    fleet = Fleet(24, seed, zone_size=6, devices=2)
+    fleet.run(8 * HOUR)
+    fleet.install(fleet.rng.sample(sorted(fleet.nodes), 12), "580", 1.25)
+    fleet.run(4 * DAY)
+    return fleet.verdict()
+
+
+@world
+def missing_labels(seed):
+    """A quarter of the nodes has no zone. Links between zones are slower, and then an uplink fails."""
+    fleet = Fleet(32, seed, zone_size=8, unlabelled=0.25, start_up=2)
+    fleet.wiring = lambda src, dst: 1 if fleet.zones[src.node] == fleet.zones[dst.node] else 0.7
+    fleet.run(6 * HOUR)
+    faults = fleet.inject(Fault("zone", zone="zone-1", factor=0.6))
+    fleet.run(4 * HOUR)
+    return fleet.verdict(*faults)
+
+
+@world
+def lost_gpu(seed):
+    fleet = Fleet(6, seed)
+    fleet.run(6)
+    faults = fleet.inject(Fault("link", "node-0", "gpu3", "node-1"))
+    fleet.run(12)
+    met, result = fleet.verdict(*faults)
+    agent = fleet.nodes["node-1"].agent
+    fewer = replace(agent.inventory, devices=agent.inventory.devices[:3])
+    agent.configure(agent.config, fewer, agent.digests)
+    fleet.run(3)
+    return met and not fleet.findings(), f"{result}; {len(fleet.findings())} left afterwards"
+
+
+@world
+def slow_from_the_start(seed):
+    fleet = Fleet(4, seed, devices=2)
+    faults = fleet.inject(Fault("node", "node-2", factor=0.4))
+    fleet.run(16)
+    return fleet.verdict(*faults)
+
+
+@world
+def small_mtu(seed):
+    fleet = Fleet(3, seed, devices=2, start_up=2)
+    hang = Outcome("timeout", suspect_links=True, small_messages_passed=True, seconds=30)
+    fleet.nodes["node-1"].failure = lambda plan: plan.scope == "pair" and hang
+    fleet.run(16)
+    met, result = fleet.verdict(Fault("node", "node-1"))
+    causes = [finding.cause for finding in fleet.findings()]
+    return met and causes == ["mtu"], f"{result}; cause: {', '.join(causes) or 'none'}"
