@@ -11,7 +11,8 @@ from nccl_exporter.outputs.findings import published
 from nccl_exporter.rounds.retests import next_retest, run_retests
 from nccl_exporter.state.schema import FORMAT, StoredState
 from nccl_exporter.state.translation import restore, store
-from tests.simulation.cluster import Cluster, Fault
+from tests.simulation.cluster import Cluster
+from tests.simulation.faults import Fault
 from tests.support.tools import ROOT
 
 NICS = tuple(

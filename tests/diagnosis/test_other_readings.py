@@ -25,7 +25,7 @@ class Session:
                 Measurement(series, value, "p", **flags) for series, value in values.items()
             ]
             self.expected = self.diagnosis.observe(readings, conditions or Conditions(), self.now)
-            self.diagnosis.update_findings(len(DEVICES), (), False, self.now)
+            self.diagnosis.update_findings(tuple(DEVICES), (), False, self.now)
         return [(f.component, f.reason, f.device) for f in self.diagnosis.findings]
 
 
@@ -93,7 +93,15 @@ def test_recovery_does_not_flap(session):
 
 def test_a_lasting_improvement_raises_the_baseline(session):
     session({LINK: 50e9}, times=9)
-    session({LINK: 100e9}, times=10)
+    session({LINK: 100e9}, times=7 * 96)
+    assert session.expected == {LINK: 100e9}
+
+
+def test_a_fast_day_or_a_fast_first_reading_does_not(session):
+    session({LINK: 125e9})
+    assert session({LINK: 100e9}, times=9) == []
+    session({LINK: 130e9}, times=96)
+    assert session({LINK: 100e9}, times=7 * 96) == []
     assert session.expected == {LINK: 100e9}
 
 

@@ -28,14 +28,16 @@ def test_unknown_values_are_read_as_cautious_ones():
     news = {"own_faults": [["melted", *SLOW[1:]], SLOW], "more": 1}
     report = read(type="report", result="exploded", suspect_links=False, news=news)
     assert report.result == "error"
-    assert LinkEnd(*SLOW) in from_wire(report.evidence).own_faults
+    assert LinkEnd(*SLOW) in from_wire(report.evidence, 0).own_faults
 
 
 def test_a_new_reason_goes_only_to_peers_that_know_it(monkeypatch):
     monkeypatch.setitem(REASONS, "melted", Reason(protocol=2))
     ends = (LinkEnd(*SLOW), LinkEnd("melted", "gpu0"))
-    own = PeerEvidence({}, ends, ends, tuple(NormalReading(end, 1, 1) for end in ends))
-    assert from_wire(to_wire(own, 2)) == own
-    assert from_wire(to_wire(own, 1)) == PeerEvidence(
-        {}, ends[:1], ends[:1], own.normal_readings[:1]
+    normal = tuple(NormalReading(end, 1, 1) for end in ends)
+    own = PeerEvidence(own_faults=ends, zone_faults=ends, normal_readings=normal, heard=5)
+    assert from_wire(to_wire(own, 2, 5), 5) == own
+    known = PeerEvidence(
+        own_faults=ends[:1], zone_faults=ends[:1], normal_readings=normal[:1], heard=5
     )
+    assert from_wire(to_wire(own, 1, 5), 5) == known

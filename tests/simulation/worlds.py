@@ -1,4 +1,4 @@
-"""Clusters that are hard to diagnose. Each world returns whether its target is met, and its figures.
+"""Clusters that are hard to diagnose. Each world returns whether it meets its target, and figures.
 
 Unless a world says otherwise, nodes have 4 GPUs, probe p2p with latency and an all-reduce, take
 15 s to start a session, and have the default budget.
@@ -301,7 +301,7 @@ def faster_half(seed):
 
 @world
 def missing_labels(seed):
-    """A quarter of the nodes has no zone. Links between zones are slower, and then an uplink fails."""
+    """A quarter has no zone. Links between zones are slower, and then one uplink slows down."""
     fleet = Fleet(32, seed, zone_size=8, unlabelled=0.25, start_up=2)
     fleet.wiring = lambda src, dst: 1 if fleet.zones[src.node] == fleet.zones[dst.node] else 0.7
     fleet.run(6 * HOUR)

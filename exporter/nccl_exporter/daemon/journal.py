@@ -8,7 +8,7 @@ import structlog
 
 from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.model.findings import Finding
-from nccl_exporter.model.sessions import Outcome, Plan
+from nccl_exporter.model.sessions import Outcome, Plan, Software
 from nccl_exporter.outputs.findings import published
 from nccl_exporter.state.schema import StoredEquipment
 
@@ -16,6 +16,7 @@ _SESSIONS = 50
 _OUTPUT = 8000
 _VERBOSE_OUTPUT = 200_000
 _CHANGES = 8
+_SOFTWARE = ("driver", "NCCL", "torch")
 _RECENT_CHANGE = 30 * 86400
 #: Seconds between two warnings that say the same.
 _QUIET = 60.0
@@ -87,6 +88,14 @@ class Journal:
                 known.changes = [*known.changes, (self._clock.now(), change)][-_CHANGES:]
             if value:
                 known.facts[name] = value
+
+    def software(self) -> Software:
+        known, since = self.equipment, self._clock.now() - _RECENT_CHANGE
+        name = " ".join(known.facts.get(part, "") for part in _SOFTWARE)
+        changes = [
+            each for each in known.changes if each[1].startswith(_SOFTWARE) and each[0] > since
+        ]
+        return Software(name, *changes[-1]) if changes else Software(name)
 
     def recent_changes(self) -> Iterable[str]:
         now = self._clock.now()

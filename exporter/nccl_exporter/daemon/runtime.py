@@ -14,7 +14,7 @@ from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware import ports
 from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.hardware import HOST, Device, Inventory
-from nccl_exporter.model.sessions import Outcome, Plan, Result
+from nccl_exporter.model.sessions import Outcome, Plan, Result, Software
 from nccl_exporter.peers.channel import Channel, ChannelError, expect
 from nccl_exporter.peers.messages import Meet, SessionReport
 from nccl_exporter.peers.signed_channel import SignedChannel
@@ -56,6 +56,10 @@ class LocalRuntime:
         if self.inventory.backend == "nccl":
             return self.forkserver.nccl_version
         return self.forkserver.torch_version.partition("+")[0]
+
+    @property
+    def software(self) -> Software:
+        return self._journal.software()
 
     def now(self) -> float:
         return self._clock.now()

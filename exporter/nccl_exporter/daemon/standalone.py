@@ -44,6 +44,7 @@ async def measure(
             await run_retests(node.agent, alone=True)
 
     await node.set_devices(settings)
+    node.agent.diagnosis.begin_requested_round(node.clock.now())
     try:
         async with asyncio.timeout(timeout):
             result = await run_and_sum_up(node, run)

@@ -6,14 +6,18 @@ Everything here is a score, for which higher is better; a latency is scored by i
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from math import exp, log, sqrt
-from statistics import median, median_high
+from math import exp, inf, log, sqrt
+from statistics import median, median_high, median_low
 from typing import NamedTuple
 
 from nccl_exporter.model.readings import Series
 
 #: Healthy readings that set a level. After them it can only rise, so a decay cannot drag it along.
 BLOCK = 9
+#: How long a level must hold before it counts for more than that of comparable series, or rises.
+LASTING = 3 * 86400.0
+#: Readings this far under the second best are left out of a level.
+_OUTLIER = 0.85
 _NOISE_WINDOW = 24
 #: With fewer, one or two stray readings would be the median.
 _FEWEST_STEPS = 5
@@ -33,6 +37,14 @@ def _sigma(steps: Iterable[float]) -> float:
     return ordered[len(ordered) // 2] / 0.954
 
 
+def _level(scores: Sequence[float]) -> float:
+    """The typical score, which two readings must have reached, ignoring those far below it."""
+    if len(scores) <= 2:
+        return min(scores)
+    floor = _OUTLIER * sorted(scores)[-2]
+    return median_low([score for score in scores if score >= floor])
+
+
 class Reference(NamedTuple):
     """A class's level (0 if too few are known), its spread across series, and its noise."""
 
@@ -49,6 +61,9 @@ class Limits(NamedTuple):
     slow: float
     normal: float
 
+    def scaled(self, factor: float) -> "Limits":
+        return self if factor == 1 else Limits(*(limit * factor for limit in self))
+
 
 @dataclass(slots=True)
 class Baseline:
@@ -58,19 +73,22 @@ class Baseline:
     steps: list[float] = field(default_factory=list)
     last: float = 0.0
     seen: float = 0.0
+    #: The lowest level that any block has had since `trial` began, and whether one trial has ended.
+    lowest: float = 0.0
+    trial: float = 0.0
+    established: bool = False
 
     def limits(self, reference: Reference, least: float, floor: float) -> Limits:
-        """The strictest of history, class and floor. `least` is the smallest tolerance, in logs."""
+        """By the class until the history is established. `least` is a tolerance, in logs."""
         noise = reference.noise
         if (own := len(self.steps)) >= _FEWEST_STEPS:
             noise = (own * _sigma(self.steps) + _CLASS_WEIGHT * noise) / (own + _CLASS_WEIGHT)
         tolerance = max(least, _SIGMAS * noise)
         # A level made of few readings is itself uncertain.
         young = sqrt(1 + 1.57 / self.count) if 0 < self.count < BLOCK else 1
-        level, margin = self.level, tolerance * young
-        class_margin = max(tolerance, _SIGMAS * reference.spread)
-        if reference.level * exp(-class_margin) > level * exp(-margin):
-            level, margin = reference.level, class_margin
+        level, margin = self.level if self.count > 1 else 0.0, tolerance * young
+        if reference.level and not self.established:
+            level, margin = reference.level, max(tolerance, _SIGMAS * reference.spread)
         quarter = exp(-margin / 4)
         return Limits(
             max(level, floor),
@@ -83,21 +101,25 @@ class Baseline:
         self.steps.append(step)
         del self.steps[:-_NOISE_WINDOW]
 
-    def admit(self, score: float, limits: Limits) -> None:
-        if score < limits.slow:
-            if self.level < limits.slow:
+    def admit(self, score: float, slow: float, now: float) -> None:
+        """Learns from a score, unless it is under `slow`."""
+        if score < slow:
+            if self.level < slow and not self.established:
                 # It was slow from the start, before there was anything to compare it with.
-                self.level, self.count, self.block = 0.0, 0, []
+                self.level, self.count, self.block, self.lowest = 0.0, 0, [], 0.0
             return
         self.count += 1
         self.block.append(score)
         if self.count <= BLOCK:
-            self.level = median(self.block)
-        if len(self.block) == BLOCK:
-            recent = median(self.block)
-            if recent * limits.normal > self.level * limits.expected:
-                self.level = recent
-            self.block = []
+            self.level = _level(self.block)
+        if len(self.block) >= BLOCK:
+            recent, self.block = _level(self.block), []
+            if not self.lowest:
+                self.lowest, self.trial = recent, now
+            self.lowest = min(self.lowest, recent)
+            if now - self.trial >= LASTING:
+                self.level = max(self.lowest, self.level * self.established)
+                self.lowest, self.trial, self.established = recent, now, True
 
 
 class ComparisonClass:
@@ -106,25 +128,43 @@ class ComparisonClass:
     def __init__(self) -> None:
         self.members: dict[Series, Baseline] = {}
         self.steps: deque[float] = deque(maxlen=96)
+        #: This node's level, from each session's upper median. `seen` is its last healthy one.
+        self.own = Baseline()
+        #: Whether `own` was learnt while enough other nodes were known to compare it with.
+        self.compared = False
 
-    def levels(self) -> list[float]:
-        return [member.level for member in self.members.values() if member.level]
+    @property
+    def vote(self) -> float:
+        """The level to tell other nodes. One of a first two sessions may be with a slow peer."""
+        return (
+            max(self.own.block, default=self.own.level) if self.own.count <= 2 else self.own.level
+        )
 
-    def reference(self, newcomers: Sequence[float], reported: Sequence[float]) -> Reference:
-        """`newcomers` are first readings, and `reported` the levels that partners see.
+    @property
+    def proven(self) -> bool:
+        """Whether the node has kept up with others for long enough to be as fast as ever by it."""
+        return self.compared and self.own.count >= BLOCK
+
+    def reference(
+        self, session: Sequence[float], reported: Sequence[float], cap: float
+    ) -> Reference:
+        """`session` has each member's new score, and `reported` the peers' votes.
 
         Each node has one vote, so a node that is slow in all its links is outvoted. The upper
-        median and the upper half's spread stay right while up to half of the members are slow.
+        median stays right while up to half are slow. `cap` is the partner's proven level.
         """
-        levels = [*self.levels(), *newcomers]
-        votes = [*reported, median_high(levels)] if levels else list(reported)
-        if len(votes) >= _QUORUM:
-            level = median_high(votes)
+        typical = median_high(session)
+        if len(reported) + 1 >= _QUORUM:
+            level = median_high([*reported, self.vote or typical])
+            if not self.compared:
+                self.compared, self.own = True, Baseline(self.own.level, seen=self.own.seen)
         else:
-            level = median_high(levels) if len(levels) >= _QUORUM else 0.0
+            level = self.own.level if self.own.count > 1 else typical * (len(session) >= _QUORUM)
+        level = min(level, cap, self.own.level if self.proven else inf)
         noise = _UNKNOWN_NOISE
         if len(self.steps) >= _QUORUM:
             noise += (_sigma(self.steps) - noise) * min(1, len(self.steps) / _TRUSTED_STEPS)
+        levels = (member.level for member in self.members.values()) if self.own.count else session
         above = [each for each in levels if each >= level] if level else []
         scatter = log(median(above) / level) / 0.674 if len(above) >= 2 * _QUORUM else 0.0
         # Noise alone scatters young levels. Members far above the rest are simply faster.

@@ -1,13 +1,14 @@
 """Sorts series into comparable classes, and holds readings against their baselines."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf, log
 from statistics import median, median_high
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass, Limits
+from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass, Limits, Reference
+from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.suspicion import GOOD, Comparison
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
 from nccl_exporter.model.sessions import threshold_key
@@ -18,6 +19,7 @@ _WIDE_TOLERANCE = -log(1 - 0.5)
 #: Waking a thread on a busy CPU takes this long, so a socket's latency is judged on top of it.
 _SOCKET_SLACK = 2e-3
 _NO_PATH = Path()
+_DISTANCES = {False: "nodes", True: "zones", None: "unknown zones"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,8 @@ class Conditions:
     hardware: Mapping[tuple[str, str], str] = field(default_factory=dict)
     paths: Mapping[Link, Path] = field(default_factory=dict)
     distances: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    crosses_zones: bool = False
+    #: None if the cluster has zones, and one of the two nodes does not know its own.
+    crosses_zones: bool | None = False
     #: The devices that were free, if a tenant had the others.
     beside_tenant: str = ""
     loopback: bool = False
@@ -38,7 +41,7 @@ class Conditions:
         series = reading.series
         quantity, backend, src_node, src_device, dst_node, dst_device, size, op, *_ = series
         within = src_node == dst_node
-        distance = "within" if within else "zones" if self.crosses_zones else "nodes"
+        distance = "within" if within else _DISTANCES[self.crosses_zones]
         if src_device:
             path = self.paths.get(series.link, _NO_PATH)
             route = f"{path.transport} direct" if path.gpudirect else path.transport
@@ -67,6 +70,16 @@ class ComparedSeries(NamedTuple):
     class_name: str
 
 
+class Votes(NamedTuple):
+    """What other nodes know of each class, by its name."""
+
+    #: Each peer's levels, and those that the session's partner has proven.
+    levels: Sequence[Mapping[str, float]] = ()
+    caps: Mapping[str, float] = {}
+    #: The share of its level that a class is judged by, where the whole fleet has slowed down.
+    depths: Mapping[str, float] = {}
+
+
 class Baselines:
     def __init__(self, min_tolerance: float) -> None:
         self.min_tolerance = min_tolerance
@@ -75,19 +88,12 @@ class Baselines:
         self.thresholds: dict[str, float] = {}
 
     def levels(self) -> dict[str, float]:
-        return {
-            name: median_high(levels)
-            for name, each in self.classes.items()
-            if (levels := each.levels())
-        }
+        return {name: vote for name, each in self.classes.items() if (vote := each.vote)}
 
     def compare(
-        self,
-        readings: Sequence[Measurement],
-        conditions: Conditions,
-        peers_levels: Sequence[Mapping[str, float]],
-        now: float,
-    ) -> Iterator[ComparedSeries]:
+        self, readings: Sequence[Measurement], conditions: Conditions, votes: Votes, now: float
+    ) -> tuple[list[ComparedSeries], dict[str, float]]:
+        """Also returns each class's share of its level if nearly all of it was low, and else 1."""
         groups: dict[tuple[Series, bool], list[Measurement]] = {}
         for reading in readings:
             if reading.value and reading.series.quantity != "replay":
@@ -95,32 +101,53 @@ class Baselines:
         by_class: dict[str, list[list[Measurement]]] = {}
         for group in groups.values():
             by_class.setdefault(conditions.class_of(group[0]), []).append(group)
-        mildest: dict[str, float] = {}
+        compared, shares, mildest = [], {}, dict[str, float]()
         for name, members in by_class.items():
-            each = self.classes[name]
-            scale = _Scale.of(members[0][0].series, conditions)
-            newcomers = []
-            for group in members:
-                if group[0].series not in each.members:
-                    each.members[group[0].series] = Baseline()
-                if not each.members[group[0].series].level:
-                    newcomers.append(median(scale.score(m.value or 0) for m in group))
-            reported = [levels[name] for levels in peers_levels if name in levels]
-            reference = each.reference(newcomers, reported)
+            each, first = self.classes[name], members[0][0]
+            scale, depth = _Scale.of(first.series, conditions), votes.depths.get(name, 1.0)
+            scores = [scale.score(_typical(group)) for group in members]
+            reference = self._reference(name, scores, votes)
             least = -log(1 - self.min_tolerance)
-            quantity, backend = members[0][0].series[:2]
-            on_cpu = conditions.loopback or (quantity == "collective" and backend != "nccl")
-            if on_cpu or scale.inverse:
+            on_cpu = first.series.quantity == "collective" and first.series.backend != "nccl"
+            if on_cpu or conditions.loopback or scale.inverse:
                 least = max(least, _WIDE_TOLERANCE)
+            limits = []
             for group in members:
-                unfloored = scale.inverse or (group[0].pilot and not group[-1].stands_in)
+                unfloored = scale.inverse or (first.pilot and not group[-1].stands_in)
                 floor = 0.0 if unfloored else conditions.floors.get(group[0].probe, 0.0)
-                baseline = each.members[group[0].series]
-                baseline.seen, limits = now, baseline.limits(reference, least, floor)
-                key = threshold_key(group[0].series)
-                if 0 < limits.slow < mildest.get(key, inf) and not group[0].pilot:
-                    mildest[key], self.thresholds[key] = limits.slow, scale.value(limits.slow)
-                yield ComparedSeries(*_compare(group, each, limits, scale), name)
+                baseline = each.members.get(group[0].series) or Baseline()
+                each.members[group[0].series], baseline.seen = baseline, now
+                limits.append(baseline.limits(reference, least, floor))
+            low = [
+                s / own.expected for s, own in zip(scores, limits, strict=True) if s < own.normal
+            ]
+            share = median(low) if len(low) >= MOST * len(members) else 1.0
+            for group, own in zip(members, limits, strict=True):
+                wide = share < depth
+                compared.append(
+                    ComparedSeries(*_compare(group, each, own, depth, wide, scale, now), name)
+                )
+            slow, typical = min(own.slow for own in limits), median_high(scores)
+            if typical >= slow:
+                each.own.seen = now
+            if typical >= slow or not each.proven:
+                each.own.admit(typical, slow, now)
+            key = threshold_key(first.series)
+            if slow and not first.pilot:
+                shares[name], mildest[key] = share, min(slow * depth, mildest.get(key, inf))
+                self.thresholds[key] = scale.value(mildest[key])
+        return compared, shares
+
+    def _reference(self, name: str, scores: Sequence[float], votes: Votes) -> Reference:
+        """A link that may or may not cross zones need be no faster than those that do."""
+        known = name.replace(f"|{_DISTANCES[None]}|", f"|{_DISTANCES[True]}|")
+        reported = [levels[known] for levels in votes.levels if known in levels]
+        reference = self.classes[name].reference(scores, reported, votes.caps.get(name, inf))
+        if known == name:
+            return reference
+        return reference._replace(
+            level=min(reference.level, median_high(reported or [0])), spread=0
+        )
 
     def prune(self, unused_since: float) -> None:
         seen = sorted(b.seen for each in self.classes.values() for b in each.members.values())
@@ -161,30 +188,38 @@ class _Scale(NamedTuple):
         return 1 / score - self.slack if self.inverse else score
 
 
+def _typical(group: list[Measurement]) -> float:
+    return (group[0].value or 0.0) if len(group) == 1 else median(m.value or 0.0 for m in group)
+
+
 def _compare(
-    group: list[Measurement], each: ComparisonClass, limits: Limits, scale: _Scale
+    group: list[Measurement],
+    each: ComparisonClass,
+    usual: Limits,
+    depth: float,
+    wide: bool,
+    scale: _Scale,
+    now: float,
 ) -> tuple[Measurement, list[Comparison], float | None, bool]:
-    last = group[-1]
+    """Holds readings against `depth` of the usual limits, but learns only what meets them whole."""
+    last, typical, limits = group[-1], _typical(group), usual.scaled(depth)
     baseline = each.members[last.series]
-    values = [reading.value or 0.0 for reading in group]
-    typical = values[0] if len(values) == 1 else median(values)
     expected = scale.value(limits.expected) if limits.expected else None
     comparisons = []
-    for value in values:
-        score, before = scale.score(value), baseline.last
+    for reading in group:
+        score, before = scale.score(reading.value or 0.0), baseline.last
         slow, was_slow = score < limits.slow, before < limits.slow
         baseline.last = score
         # A fault's steps must not widen the tolerance, but a dip that a retest undoes is noise.
-        if before and not slow and (not was_slow or len(values) > 1):
+        if before and not slow and (not was_slow or len(group) > 1):
             step = abs(log(score / before))
             baseline.note_step(step)
             if not was_slow:
                 each.steps.append(step)
-        baseline.admit(score, limits)
-        comparisons.append(
-            Comparison(True, score < limits.severe, typical, expected) if slow else GOOD
-        )
-    if expected is None and baseline.level:
-        expected = scale.value(baseline.level)
+        baseline.admit(score, usual.slow, now)
+        severe = score < limits.severe
+        comparisons.append(Comparison(True, severe, typical, expected, wide) if slow else GOOD)
     normal = bool(limits.expected) and scale.score(typical) >= limits.normal
-    return last if len(group) == 1 else last._replace(value=typical), comparisons, expected, normal
+    published = usual.expected or baseline.level
+    reading = last if len(group) == 1 else last._replace(value=typical)
+    return reading, comparisons, scale.value(published) if published else None, normal

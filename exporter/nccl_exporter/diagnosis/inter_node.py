@@ -1,35 +1,42 @@
-"""Finds which end of a bad link between nodes is at fault, with a third node as the witness.
+"""Finds the smallest part that accounts for the bad links at one of this node's ends.
 
-This node names itself only when two partners are bad with it, and each of them has since been
-normal with somebody else. The partners reason the same way, so no victim is named.
+Each link's peer is asked how it fares with third nodes:
+
+| this end is bad with | and they are, with others | and this end is | the part      |
+|----------------------|---------------------------|-----------------|---------------|
+| two peers            | normal                    | never normal    | this node's   |
+| two outsiders        | normal                    | normal inside   | the uplink    |
+| two neighbours       | bad too                   | never normal    | their switch  |
+
+The peers reason the same way, so no victim is named.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Literal
 
-from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.peer_evidence import NormalReading, PeerEvidence
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
-from nccl_exporter.diagnosis.sentences import rail, symptom
-from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
-from nccl_exporter.model.findings import Finding
+from nccl_exporter.diagnosis.suspicion import LINK_SIGHTINGS, LinkEnd, State, Suspicion
 
 _WITNESSES = 2
-#: Rounds for which a bad link waits for its witnesses before it is published as a link.
-_PATIENCE = 2
-#: Rounds after which a reading is too old to count for or against an end.
-_HORIZON = 6
-_NO_EVIDENCE = (PeerEvidence(), 0.0)
+#: Rounds after which a reading is too old to count. A busy node's next gap may be hours away.
+_HORIZON = 96
+_NO_EVIDENCE = PeerEvidence()
+
+Part = Literal["own", "switch", "zone"]
 
 
 @dataclass(slots=True)
 class LocatedFault:
-    """An end at which this node, or its zone, is at fault. `suspicion` follows its readings."""
+    """An end whose fault has been put in a part. `suspicion` follows the end's readings."""
 
     suspicion: Suspicion
-    zone: bool
-    witnesses: int
+    part: Part
+    #: The peers that it was bad with, and whether all of their links may cross an uplink.
+    peers: tuple[str, ...]
+    exposed: bool = False
 
 
 @dataclass(slots=True)
@@ -39,13 +46,21 @@ class Localization:
     interval: float
     #: The zone of each peer that this node works with.
     peers: Mapping[str, str] = field(default_factory=dict)
-    located: dict[LinkEnd, LocatedFault] = field(default_factory=dict)
-    #: Whether the cluster has a third node that could be a witness.
+    #: Whether the cluster is known to have several zones, and a third node to be a witness.
+    zoned: bool = False
     has_third: bool = False
-    #: When an end was clearly normal in a retest, and what it read, by peer.
+    #: When a search for a witness last found nobody free.
+    no_witness_at: float = 0.0
+    located: dict[LinkEnd, LocatedFault] = field(default_factory=dict)
+    #: When an end was clearly normal, and what it read, for the last few peers.
     normal: dict[LinkEnd, dict[str, tuple[float, float]]] = field(default_factory=dict)
-    #: Each peer's latest evidence, and when it came.
-    evidence: dict[str, tuple[PeerEvidence, float]] = field(default_factory=dict)
+    evidence: dict[str, PeerEvidence] = field(default_factory=dict)
+    #: The zones whose uplink is slow just now, as far as this node has heard.
+    slow_zones: Collection[str] = ()
+
+    def set_peers(self, peers: Mapping[str, str], has_third: bool) -> None:
+        self.peers, self.has_third = peers, has_third
+        self.zoned = len({self.zone, *peers.values()} - {""}) > 1
 
     def move_to(self, zone: str) -> None:
         """Changes the zone, and drops the old zone's faults, which no reading could clear."""
@@ -53,11 +68,15 @@ class Localization:
         self.located = {
             end: fault
             for end, fault in self.located.items()
-            if not fault.zone or ((found := fault.suspicion.finding) and found.zone == zone)
+            if fault.part == "own" or not (found := fault.suspicion.finding) or found.zone == zone
         }
 
     def evidence_from(self, peer: str) -> PeerEvidence:
-        return self.evidence.get(peer, _NO_EVIDENCE)[0]
+        return self.evidence.get(peer, _NO_EVIDENCE)
+
+    def inside(self, peer: str) -> bool:
+        """Whether traffic with the peer crosses no uplink. Without both zones, that is unknown."""
+        return not self.zoned or (bool(self.zone) and self.peers.get(peer) == self.zone)
 
     def outside(self, peer: str) -> bool:
         return bool(self.zone) and self.peers.get(peer, "") not in ("", self.zone)
@@ -67,15 +86,28 @@ class Localization:
 
     def fault_for(self, end: LinkEnd, peer: str) -> LocatedFault | None:
         fault = self.located.get(end)
-        return fault if fault and (not fault.zone or self.outside(peer)) else None
+        return fault if fault and (fault.part != "zone" or self.outside(peer)) else None
 
     def explained(self, link: Suspicion) -> bool:
         """Whether either end has located the fault. With two zones, both report the uplink."""
         theirs = self.evidence_from(link.peer)
-        if self.fault_for(link.end, link.peer) or link.peer_end in theirs.own_faults:
+        if self.fault_for(link.end, link.peer):
             return True
-        in_their_zone = link.peer_end in theirs.zone_faults
-        return in_their_zone and self.outside(link.peer) and self.other_zones() > 1
+        if link.peer_end in theirs.own_faults:
+            # A neighbour's switch is this node's too, once a retest has confirmed the link.
+            return not self._on_known_switch(link)
+        if self._crosses(link, self.peers.get(link.peer, "")) and self.other_zones() > 1:
+            return True
+        across = self.other_zones() > 1 if self.outside(link.peer) else not self.inside(link.peer)
+        return across and link.peer_end in theirs.zone_faults
+
+    def _crosses(self, link: Suspicion, zone: str) -> bool:
+        """Whether a known slow uplink accounts for it. That spares the uplink more retests."""
+        return link.wide and zone in self.slow_zones and not self.inside(link.peer)
+
+    def _on_known_switch(self, link: Suspicion) -> bool:
+        known = link.peer_end in self.evidence_from(link.peer).switch_faults
+        return known and self.inside(link.peer) and not link.own_normal_at
 
     def _needs_outsider(self, peer: str) -> bool:
         """A link that leaves the zone is cleared only by another one that leaves it."""
@@ -90,24 +122,35 @@ class Localization:
         )
         return max(times, default=0.0)
 
-    def normal_readings(
-        self, listener: str, links: Iterable[Suspicion], now: float
-    ) -> Iterator[NormalReading]:
+    def note_normal(self, end: LinkEnd, peer: str, value: float, now: float) -> None:
+        others = [each for each in self.normal.get(end, {}).items() if each[0] != peer]
+        self.normal[end] = dict([*others[-_WITNESSES:], (peer, (now, value))])
+
+    def normal_readings(self, listener: str, links: Iterable[Suspicion]) -> Iterator[NormalReading]:
         floors = {link.end: link.witness_floor for link in links if link.peer == listener}
         outside_only = bool(self.normal) and self._needs_outsider(listener)
         for end in self.normal:
             if anywhere := self._normal_at(end, listener, False, floors.get(end, 0)):
-                normal = self._normal_at(end, listener, outside_only, floors.get(end, 0))
-                yield NormalReading(end, now - normal if normal else None, now - anywhere)
+                normal = outside_only and self._normal_at(end, listener, True, floors.get(end, 0))
+                yield NormalReading(end, (normal or None) if outside_only else anywhere, anywhere)
+
+    def bad_ends(self, listener: str, ends: Mapping[LinkEnd, list[Suspicion]]) -> Iterator[LinkEnd]:
+        for end, links in ends.items():
+            bad = {s.peer for s in links if s.confirmed and not self._normal_inside(s)} - {listener}
+            if bad and len(bad) >= min(_WITNESSES, len(self.peers) - 1):
+                yield end
 
     def _peer_normal_at(self, link: Suspicion, anywhere: bool = False) -> float | None:
-        theirs, heard = self.evidence.get(link.peer, _NO_EVIDENCE)
         peer_end = link.peer_end
-        for each in theirs.normal_readings:
-            age = each.anywhere if anywhere else each.normal
-            if each.end == peer_end and age is not None and heard - age > link.since:
-                return heard - age
+        for each in self.evidence_from(link.peer).normal_readings:
+            time = each.anywhere if anywhere else each.normal
+            if each.end == peer_end and time is not None and time > link.since:
+                return time
         return None
+
+    def peer_is_bad(self, link: Suspicion) -> bool:
+        """Whether the link's other end is bad with third nodes too."""
+        return link.peer_end in self.evidence_from(link.peer).bad_ends
 
     def _normal_inside(self, link: Suspicion) -> bool:
         return self._normal_at(link.end, link.peer, False, link.witness_floor) > link.since
@@ -124,11 +167,24 @@ class Localization:
 
     def _tested_inside(self, links: list[Suspicion]) -> bool:
         """Bad only with outsiders may be the zone's uplink, unless there is no neighbour to ask."""
-        inside = any(not self.outside(link.peer) for link in links)
-        return inside or all(map(self.outside, self.peers))
+        return any(self.inside(link.peer) for link in links) or not any(
+            map(self.inside, self.peers)
+        )
+
+    def _behind_switch(self, links: list[Suspicion]) -> bool:
+        """If all rails are slow, only a normal outsider tells the zone from the whole fleet."""
+        if any(map(self._on_known_switch, links)):
+            return True
+        neighbours = [s for s in links if self.inside(s.peer) and self.peer_is_bad(s)]
+        wanted = min(_WITNESSES, sum(map(self.inside, self.peers)))
+        enough = len(links) >= max(_WITNESSES, min(_WITNESSES + 1, len(self.peers)))
+        bounded = not all(link.wide for link in links) or any(
+            self.outside(link.peer) and link.peer_normal_at for link in links
+        )
+        return enough and bounded and len(neighbours) >= max(1, wanted)
 
     def locate(self, end: LinkEnd, links: list[Suspicion], now: float) -> bool:
-        """Updates an end's bad links. Returns whether they put the fault in this node or zone."""
+        """Updates an end's bad links. Returns whether they put the fault in a part."""
         for link in links:
             outside_only = self._needs_outsider(link.peer)
             normal = self._normal_at(end, link.peer, outside_only, link.witness_floor)
@@ -141,30 +197,44 @@ class Localization:
             if link.state is State.CONFIRMED and not link.own_normal_at
             if link.last_bad > now - _HORIZON * self.interval
         }.values()
-        own = [s for s in unexplained if s.peer_normal_at and not self._normal_inside(s)]
+        never_normal = [link for link in unexplained if not self._normal_inside(link)]
+        own = [link for link in never_normal if link.peer_normal_at]
         zonal = [
             link
             for link in unexplained
             if self.outside(link.peer) and self._normal_inside(link)
             if link.peer_normal_at or self._two_zones(link)
         ]
+        known = [s for s in unexplained if self.outside(s.peer) and self._crosses(s, self.zone)]
         if len(own) >= _WITNESSES and self._tested_inside(own):
-            self.located[end] = LocatedFault(replace(own[-1], finding=None), False, len(own))
-        elif len(zonal) >= _WITNESSES and end not in self.located:
-            self.located[end] = LocatedFault(replace(zonal[-1], finding=None), True, len(zonal))
+            self._put(end, "own", own)
+        elif end.device and self._behind_switch(never_normal):
+            self._put(end, "switch", never_normal)
+        elif (known or len(zonal) >= _WITNESSES) and end not in self.located:
+            self._put(end, "zone", known or zonal)
         else:
             return False
         return True
 
+    def _put(self, end: LinkEnd, part: Part, links: list[Suspicion]) -> None:
+        """The links' bad readings together are the fault's."""
+        first, last = min(s.since for s in links), max(links, key=lambda link: link.last_bad)
+        times = sorted(time for link in links for time in link.bad_times)
+        sample = replace(last, finding=None, since=first, bad_times=times)
+        sample.rounds = max(link.rounds for link in links)
+        exposed = not any(self.inside(link.peer) for link in links)
+        self.located[end] = LocatedFault(sample, part, tuple(link.peer for link in links), exposed)
+
     def retests(
-        self, ends: Mapping[LinkEnd, list[Suspicion]], now: float
+        self, ends: Mapping[LinkEnd, list[Suspicion]], last_round: float
     ) -> Iterator[RetestRequest]:
+        """What was last bad before `last_round` is due for a recheck."""
         every = list(chain(*ends.values()))
         suspects = {link.peer for link in every}
-        suspects |= {peer for peer, (theirs, _) in self.evidence.items() if theirs.own_faults}
+        suspects |= {peer for peer, theirs in self.evidence.items() if theirs.own_faults}
         good = [peer for peer in self.peers if peer not in suspects]
         for link in sorted(every, key=lambda link: link.last_bad):
-            if purpose := self._purpose_with_peer(link, now):
+            if purpose := self._purpose_with_peer(link, last_round):
                 yield RetestRequest.of(link, purpose, link.peer)
         waiting = [link for link in every if link.confirmed and not link.peer_normal_at]
         if waiting and self.has_third:
@@ -174,8 +244,10 @@ class Localization:
             if doubted := [link for link in links if link.settled and not link.own_normal_at]:
                 untested = [peer for peer in self.peers if all(s.peer != peer for s in links)]
                 witnesses = self._witnesses(doubted, good) or self._witnesses(doubted, untested)
-                enough = len(doubted) >= _WITNESSES and (
-                    self._tested_inside(doubted) or self._only_outside(doubted)
+                usable = [link for link in doubted if not self.peer_is_bad(link)]
+                enough = len(doubted) > 2 * _WITNESSES or (
+                    len(usable) >= _WITNESSES
+                    and (self._tested_inside(usable) or self._only_outside(usable))
                 )
                 if witnesses:
                     purpose = Purpose.SPARE_WITNESS if enough else Purpose.WITNESS
@@ -183,103 +255,60 @@ class Localization:
                     request = RetestRequest.of(doubted[-1], purpose, *witnesses)
                     yield request._replace(devices=frozenset())
         for fault in self.located.values():
-            peers = [p for p in good or self.peers if not fault.zone or self.outside(p)]
-            if peers and not fault.suspicion.settled:
-                yield RetestRequest.of(fault.suspicion, Purpose.CONFIRM, *peers)
-            elif peers and fault.zone:
-                yield RetestRequest.of(fault.suspicion, Purpose.RECHECK, *peers)
+            peers = [p for p in good or self.peers if fault.part != "zone" or self.outside(p)]
+            sample = fault.suspicion
+            if peers and not sample.settled:
+                yield RetestRequest.of(sample, Purpose.CONFIRM, *peers)
+            elif peers and (fault.part == "zone" or not sample.finding):
+                due = fault.exposed and sample.round_at < last_round
+                if due or not (fault.exposed or sample.finding):
+                    yield RetestRequest.of(
+                        sample, Purpose.RECHECK if due else Purpose.LASTING, *peers
+                    )
 
-    def _purpose_with_peer(self, link: Suspicion, now: float) -> Purpose | None:
+    def _purpose_with_peer(self, link: Suspicion, last_round: float) -> Purpose | None:
         if not link.settled:
             return Purpose.CONFIRM
         if not link.end.inbound:
             return None
-        if link.confirmed and link.own_normal_at and link.peer_normal_at and not link.link_at_fault:
+        both_normal = link.own_normal_at and link.peer_normal_at
+        if link.confirmed and both_normal and not link.link_at_fault:
             return Purpose.CONFIRM
+        waits = link.confirmed and not link.finding and (both_normal or not self.has_third)
+        if (
+            waits
+            and (self.inside(link.peer) or not link.wide)
+            and len(link.bad_times) < LINK_SIGHTINGS
+        ):
+            return Purpose.LASTING
         # One that was too mild to confirm is rechecked too, as its next turn may be far off.
-        return Purpose.RECHECK if now - link.last_bad > self.interval / 2 else None
+        return Purpose.RECHECK if link.round_at < last_round else None
 
     def _witnesses(self, doubted: list[Suspicion], peers: list[str]) -> list[str]:
         """Which of `peers` can tell most, given who is bad already."""
         outsiders = [peer for peer in peers if self.outside(peer)]
-        neighbours = [peer for peer in peers if not self.outside(peer)]
-        if not all(self.outside(link.peer) for link in doubted):
-            return peers
-        if len(doubted) >= _WITNESSES and neighbours and not self._only_outside(doubted):
-            return neighbours
+        neighbours = [peer for peer in peers if self.inside(peer)]
+        near = [link for link in doubted if self.inside(link.peer)]
+        if len(near) == 1 and self.peer_is_bad(near[0]):
+            return neighbours or peers
+        if near or not self.zone:
+            return (outsiders if len(near) == len(doubted) > _WITNESSES else []) or peers
         bad_zones = {self.peers.get(link.peer) for link in doubted}
         elsewhere = [peer for peer in outsiders if self.peers[peer] not in bad_zones]
+        if len(doubted) >= _WITNESSES and neighbours and not self._only_outside(doubted):
+            return neighbours
         if any(self._needs_outsider(link.peer) for link in doubted):
             return elsewhere or outsiders
         return neighbours
-
-    def findings(self, links: list[Suspicion], rails: int, now: float) -> list[Finding]:
-        for fault in self.located.values():
-            # A daemon that starts paused has not counted its rails, and keeps the stored name.
-            if fault.suspicion.settled and rails:
-                self._name(fault, links, rails, now)
-        found = [fault.suspicion.finding for fault in self.located.values()]
-        return [each for each in (*found, *(self._link_finding(s, now) for s in links)) if each]
-
-    def _name(self, fault: LocatedFault, links: list[Suspicion], rails: int, now: float) -> None:
-        sample, end = fault.suspicion, fault.suspicion.end
-        what = symptom(sample, f"each of {fault.witnesses} partners")
-        why = "; those partners are normal with others"
-        devices = {
-            other.device
-            for other, each in self.located.items()
-            if other.reason == end.reason and other.device and not each.zone
-        }
-        if fault.zone:
-            finding = Finding(self.node, self.zone, "zone", end.reason)
-            where, why = "", f", all outside {self.zone}; inside the zone it is normal"
-        elif not end.device or len(devices) >= MOST * rails:
-            finding = Finding(self.node, self.zone, "node", end.reason)
-            where = f" on {len(devices)} of {rails} rails" if end.device else ""
-        else:
-            undecided = any(
-                link.end.reason == end.reason and link.end.device not in devices
-                for link in links
-                if not link.own_normal_at
-            )
-            if undecided and not sample.finding and now - sample.since < _PATIENCE * self.interval:
-                return
-            finding = Finding(self.node, self.zone, "nic", end.reason, end.device)
-            where = f" {rail(end.device)}"
-        sample.name(finding, f"{self.node}{where} {what}{why}")
-
-    def _link_finding(self, link: Suspicion, now: float) -> Finding | None:
-        end = link.end
-        # A collective has no destination, so the first name publishes it.
-        if link.confirmed_at is None or not (end.inbound if end.device else self.node < link.peer):
-            return None
-        waited = now - link.confirmed_at >= _PATIENCE * self.interval
-        if link.link_at_fault:
-            why = "both ends are normal with others"
-        elif link.finding or (link.settled and (waited or not self.has_third)):
-            why = self._doubt(link)
-        else:
-            return None
-        source = link.peer_device if end.device else ""
-        here, there = f"{self.node} {end.device}".strip(), f"{link.peer} {source}".strip()
-        finding = Finding(
-            self.node, self.zone, "link", end.reason, end.device, "", link.peer, source
-        )
-        link.name(finding, f"{here} {symptom(link, there)}; {why}")
-        return link.finding
-
-    def _doubt(self, link: Suspicion) -> str:
-        """Says where to look. One normal end does not prove the other bad: it may be the link."""
-        if bool(link.own_normal_at) == bool(link.peer_normal_at):
-            return "no third node has shown which end is at fault"
-        clear, other = (self.node, link.peer) if link.own_normal_at else (link.peer, self.node)
-        zone = " and its zone's uplink" if self.outside(link.peer) else ""
-        return f"{clear} is normal with others, so look first at {other}{zone}"
 
     def forget_old(self, now: float) -> None:
         recent = now - _HORIZON * self.interval
         self.normal = {
             end: kept
             for end, times in self.normal.items()
-            if (kept := {peer: seen for peer, seen in times.items() if seen[0] > recent})
+            if (
+                kept := {
+                    p: seen for p, seen in times.items() if seen[0] > recent and p in self.peers
+                }
+            )
         }

@@ -1,12 +1,12 @@
 """Names the part at fault when both ends of the traffic are on this node."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
 from nccl_exporter.diagnosis.sentences import symptom
-from nccl_exporter.diagnosis.suspicion import State, Suspicion
+from nccl_exporter.diagnosis.suspicion import SIGHTINGS, State, Suspicion
 from nccl_exporter.model.findings import Finding
 
 #: The share of a node's links, or of its rails, that makes the node itself the culprit.
@@ -58,11 +58,20 @@ def _name_links(node: str, zone: str, devices: int, bad: list[Suspicion], unsure
             link.name(finding, f"{node} {device} {symptom(link, f'its {source}')}")
 
 
-def findings(node: str, zone: str, devices: int, suspicions: list[Suspicion]) -> list[Finding]:
-    """Names the confirmed suspicions afresh. The others keep the finding that they had."""
-    steady = [each for each in suspicions if each.state is State.CONFIRMED and devices]
-    retested = [each for each in suspicions if each.state is State.SUSPECTED and not each.end.op]
-    unsure = {device for link in retested for device in _devices(link)}
+def findings(
+    node: str,
+    zone: str,
+    devices: int,
+    suspicions: list[Suspicion],
+    ready: Callable[[Suspicion], bool],
+) -> list[Finding]:
+    """Names those that are confirmed and `ready` afresh. The others keep their finding."""
+    confirmed = [each for each in suspicions if each.state is State.CONFIRMED and devices]
+    steady = list(filter(ready, confirmed))
+    waiting = [
+        s for s in suspicions if s.state is State.SUSPECTED or (s in confirmed and s not in steady)
+    ]
+    unsure = {device for link in waiting if not link.end.op for device in _devices(link)}
     for reason in {each.end.reason for each in steady}:
         if links := [each for each in steady if each.end.reason == reason and not each.end.op]:
             _name_links(node, zone, devices, links, unsure)
@@ -83,5 +92,7 @@ def retests(suspicions: list[Suspicion], recent: float) -> Iterator[RetestReques
     for each in suspicions:
         if not each.settled:
             yield RetestRequest.of(each, Purpose.CONFIRM)
+        elif each.confirmed and not each.finding and len(each.bad_times) < SIGHTINGS:
+            yield RetestRequest.of(each, Purpose.LASTING)
         elif each.end.reason == "unreachable" and each.last_bad < recent:
             yield RetestRequest.of(each, Purpose.RECHECK)

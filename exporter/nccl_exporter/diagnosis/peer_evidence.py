@@ -1,4 +1,4 @@
-"""What a node tells a partner about its own health."""
+"""What a node tells a partner about its own health. Times are on the clock of whoever holds it."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from nccl_exporter.diagnosis.suspicion import LinkEnd
 
 
 class NormalReading(NamedTuple):
-    """How long ago an end was normal with a third node. Ages need no agreement between clocks.
+    """When an end was last normal with a third node.
 
     `normal` holds for the listener's own route, so across zones it needs a third node outside the
     speaker's zone. `anywhere` may rest on one inside it.
@@ -18,14 +18,42 @@ class NormalReading(NamedTuple):
     anywhere: float
 
 
+class ClassReading(NamedTuple):
+    """How all of a class's series read in one session."""
+
+    peer: str
+    peer_zone: str
+    time: float
+    #: Of what was expected, if nearly all were low, and 1 otherwise.
+    share: float
+
+
 @dataclass(frozen=True, slots=True)
 class PeerEvidence:
-    #: The speaker's median level for each class of comparable series.
+    #: The speaker's level for each class of comparable series, and the classes where it is proven.
     levels: dict[str, float] = field(default_factory=dict)
-    #: The ends at which the speaker has located a fault in itself, or in its zone.
+    proven: tuple[str, ...] = ()
+    #: The ends at which the speaker has located a fault in itself or its switch, or in its zone.
     own_faults: tuple[LinkEnd, ...] = ()
     zone_faults: tuple[LinkEnd, ...] = ()
+    switch_faults: tuple[LinkEnd, ...] = ()
     normal_readings: tuple[NormalReading, ...] = ()
+    #: The ends that are bad with other nodes than the listener too, and normal with none.
+    bad_ends: tuple[LinkEnd, ...] = ()
     #: Something within the speaker is suspect, which would slow a collective with it.
     impaired: bool = False
     other_zones: int = 0
+    devices: tuple[str, ...] = ()
+    #: See `diagnosis.fleet`.
+    recent: dict[str, tuple[ClassReading, ...]] = field(default_factory=dict)
+    depths: dict[str, float] = field(default_factory=dict)
+    agreed: tuple[str, ...] = ()
+    software: str = ""
+    software_since: float = 0.0
+    #: See `diagnosis.intermittent`.
+    episodes: int = 0
+    intermittent: tuple[str, ...] = ()
+    #: See `diagnosis.persistence`.
+    congested_at: float | None = None
+    slow_zones: dict[str, float] = field(default_factory=dict)
+    heard: float = 0.0

@@ -17,6 +17,8 @@ class Purpose(IntEnum):
     WITNESS = auto()
     #: Ask peers what their own witnesses showed. It needs no session.
     ASK = auto()
+    #: Measure again once a dip would be over, to see whether it lasts.
+    LASTING = auto()
     #: A further witness, where there are enough already.
     SPARE_WITNESS = auto()
     #: See whether a settled suspicion has healed.
@@ -43,13 +45,16 @@ class RetestRequest(NamedTuple):
     #: They cannot talk, so they are measured by themselves, or they would hide others. Otherwise
     #: the whole group takes part, because with fewer devices NCCL may choose another path.
     apart: bool = False
+    #: The latest sighting behind it.
+    sighted: float = 0.0
 
     @classmethod
     def of(cls, suspicion: Suspicion, purpose: Purpose, *peers: str) -> "RetestRequest":
         end = suspicion.end
         devices = frozenset([end.device, suspicion.peer_device] if end.device else []) - {""}
         apart = end.reason == "unreachable"
-        return cls(purpose, peers, suspicion.since, devices, frozenset([suspicion.probe]), apart)
+        probes, sighted = frozenset([suspicion.probe]), max(suspicion.bad_times, default=0)
+        return cls(purpose, peers, suspicion.since, devices, probes, apart, sighted)
 
     @property
     def repeats(self) -> int:
@@ -65,6 +70,7 @@ def merge(requests: Iterable[RetestRequest]) -> list[RetestRequest]:
         merged[key] = request._replace(
             since=max(request.since, known.since),
             devices=request.devices and known.devices and request.devices | known.devices,
+            sighted=max(request.sighted, known.sighted),
             probes=request.probes | known.probes,
         )
     return sorted(merged.values(), key=lambda request: request.purpose)

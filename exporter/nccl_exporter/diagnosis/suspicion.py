@@ -8,6 +8,8 @@ from nccl_exporter.model.findings import REASONS, Finding
 
 #: Good readings in a row that close a confirmed suspicion.
 CLEARING = 3
+#: How often, a dip's length apart, a part must be bad in a row to be named, and how often a link.
+SIGHTINGS, LINK_SIGHTINGS = 2, 3
 
 
 class State(Enum):
@@ -70,6 +72,8 @@ class Comparison(NamedTuple):
     severe: bool = True
     measured: float | None = None
     expected: float | None = None
+    #: Nearly all series of its class were low in that session.
+    wide: bool = False
 
 
 GOOD, BAD = Comparison(False), Comparison(True)
@@ -90,6 +94,14 @@ class Suspicion:
     #: For each of the latest bad readings in a row, whether it was severe.
     run: list[bool] = field(default_factory=list)
     good_run: int = 0
+    #: The latest times at which it was bad since its last good reading, a dip's length apart.
+    bad_times: list[float] = field(default_factory=list)
+    #: Since the last good reading: in how many rounds it was bad, and when the last of them began.
+    rounds: int = 0
+    round_at: float = 0.0
+    wide: bool = False
+    #: "mtu" if only large messages fail.
+    cause: str = ""
     confirmed_at: float | None = None
     measured: float | None = None
     expected: float | None = None
@@ -131,7 +143,7 @@ class Suspicion:
     def add(self, comparison: Comparison, now: float) -> None:
         """Takes one reading."""
         if not comparison.bad:
-            self.run, self.good_run = [], self.good_run + 1
+            self.run, self.good_run, self.bad_times, self.rounds = [], self.good_run + 1, [], 0
             self.apply(Event.GOOD)
             if self.good_run >= CLEARING:
                 self.apply(Event.GOOD_RUN)
@@ -141,6 +153,7 @@ class Suspicion:
         needed = REASONS[self.end.reason].readings
         self.run, self.good_run = [*self.run, comparison.severe][-needed:], 0
         self.last_bad, self.measured, self.expected = now, comparison.measured, comparison.expected
+        self.wide = comparison.wide
         if len(self.run) == needed:
             self.apply(Event.SEVERE_RUN if sum(self.run) >= needed - 1 else Event.MILD_RUN)
         if self.confirmed and self.confirmed_at is None:

@@ -38,6 +38,7 @@ Decline = Literal[
 ORDINARY = ("busy", "in_session", "budget", "paused", "unreachable")
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Age = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 #: A reason, a device, whether it is inbound, a size and an operation.
 End = tuple[str, str, bool, int, str]
@@ -69,6 +70,21 @@ class Evidence:
     normal_readings: Annotated[tuple[EndReading, ...], Field(alias="testimony")] = ()
     impaired: bool = False
     other_zones: int = 0
+    #: From protocol 2 on.
+    proven: tuple[str, ...] = ()
+    switch_faults: tuple[End, ...] = ()
+    bad_ends: tuple[End, ...] = ()
+    devices: Names = ()
+    #: By class: a peer, its zone, an age and a share.
+    recent: dict[str, tuple[tuple[Name, Name, Age, Share], ...]] = field(default_factory=dict)
+    depths: dict[str, Share] = field(default_factory=dict)
+    agreed: tuple[str, ...] = ()
+    software: str = ""
+    software_age: Age = 0.0
+    episodes: int = 0
+    intermittent: Names = ()
+    congestion_age: Age | None = None
+    slow_zones: dict[Name, Age] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +189,7 @@ class SessionReport:
     setup: Name = ""
     setup_worked: bool = False
     works_beside: bool = False
+    stalled: Names = ()
     type: Literal["report"] = "report"
 
 

@@ -20,6 +20,8 @@ from nccl_exporter.rounds.results import Results
 from nccl_exporter.rounds.runtime import Access, Runtime
 from nccl_exporter.rounds.session_lock import SessionLock
 
+_SESSIONS_A_ROUND = 10
+
 
 class Agent:
     def __init__(self, runtime: Runtime, config: Config, inventory: Inventory, rng: Random) -> None:
@@ -53,7 +55,7 @@ class Agent:
         self.budget.set_share(config.schedule.budget, self.runtime.now())
         self.roster.zone, self.roster.most = config.zone, config.peers.max_partners
         self.diagnosis.localization.move_to(config.zone)
-        self.diagnosis.localization.interval = config.schedule.interval
+        self.diagnosis.persistence.interval = config.schedule.interval
         self.diagnosis.baselines.min_tolerance = config.health.min_tolerance
 
     @property
@@ -112,22 +114,29 @@ class Agent:
         self.runtime.changed()
 
     def evidence_for(self, peer: PeerInfo) -> Evidence:
-        return to_wire(self.diagnosis.evidence(peer.node, self.runtime.now()), peer.protocol)
+        return to_wire(self.diagnosis.evidence(peer.node), peer.protocol, self.runtime.now())
 
     def add_evidence(self, peer: str, evidence: Evidence) -> None:
-        self.diagnosis.add_evidence(peer, from_wire(evidence), self.runtime.now())
+        self.diagnosis.add_evidence(peer, from_wire(evidence, self.runtime.now()))
+
+    def update_peers(self) -> None:
+        diagnosis, peers = self.diagnosis, self.roster.zones()
+        # With a short interval, witnesses need more time than a few rounds.
+        sessions = _SESSIONS_A_ROUND * self.budget.session_seconds
+        diagnosis.localization.interval = max(self.config.schedule.interval, sessions)
+        # Before the first lookup, nobody knows that there is no third node.
+        diagnosis.localization.set_peers(peers, len(peers) > 1 or self.roster.known() != 1)
 
     def update_findings(self) -> None:
         diagnosis, runtime = self.diagnosis, self.runtime
-        diagnosis.localization.peers = peers = self.roster.zones()
-        # Before the first lookup, nobody knows that there is no third node.
-        diagnosis.localization.has_third = len(peers) > 1 or self.roster.known() != 1
+        self.update_peers()
+        diagnosis.software = runtime.software
         report, now, failed = runtime.checks(), runtime.now(), self.failed_checks
         failed.update(report, self.devices, diagnosis.paths.users(), now)
         intended = self.config.health.sockets_intended
         busy = set(self.devices).difference(runtime.access().devices)
         diagnosis.update_findings(
-            len(self.devices), runtime.checks().results, intended, runtime.now(), busy
+            self.devices, runtime.checks().results, intended, runtime.now(), busy
         )
         zone, before = self.config.zone, self.findings
         probed = [each for each in diagnosis.findings if each.reason != "port_down"]

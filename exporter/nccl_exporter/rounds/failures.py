@@ -9,6 +9,11 @@ from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.rounds.agent import Agent
 
 
+def stalled_rails(reports: Collection[SessionReport]) -> set[str]:
+    """The rails that held a pair session up, as far as either node could tell."""
+    return {device for each in reports for device in each.stalled}
+
+
 def attribute_failure(
     agent: Agent,
     plan: Plan,
@@ -27,17 +32,28 @@ def attribute_failure(
     if outcome.failed_devices and setup.any_device_works():
         diagnosis.observe_devices(outcome.failed_devices, True, probe, now)
         return
-    # A larger group is retried in parts.
+    hang = any(each.result == "timeout" for each in reports)
+    # Where small messages pass, the set-up has worked.
+    networks = outcome.small_messages_passed or any(each.network_error for each in reports)
+    shown = networks or all(setup.holds(scope, proof, hang) for proof in proofs)
+    counts = shown and all(each.suspect_links for each in reports)
+    measured = {reading.series.link for reading in outcome.measurements}
+    failed = {link: name for link, name in links.items() if link not in measured}
+    cause = "mtu" if outcome.small_messages_passed else ""
+    # A larger group is retried in parts. But a failure that does not come back must count too.
     if len(plan.ranks) > 2 and not outcome.failed_devices:
+        if counts and (stalled := stalled_rails(reports)):
+            diagnosis.observe_failure(
+                {k: v for k, v in failed.items() if {k.src_device, k.dst_device} <= stalled},
+                now,
+                cause,
+            )
+        elif counts and scope == "pair" and failed:
+            diagnosis.observe_group_failure(plan.peer_of(agent.node), now)
         return
     setup.note_failure(scope, devices)
-    hang = any(each.result == "timeout" for each in reports)
-    shown = any(each.network_error for each in reports) or all(
-        setup.holds(scope, proof, hang) for proof in proofs
-    )
-    if shown and all(each.suspect_links for each in reports):
-        measured = {reading.series.link for reading in outcome.measurements}
-        diagnosis.observe_failure({k: v for k, v in links.items() if k not in measured}, now)
+    if counts:
+        diagnosis.observe_failure(failed, now, cause)
         return
     peer = plan.peer_of(agent.node)
     diagnosis.drop(lambda s: s.peer == peer and s.end.reason == "unreachable" and not s.confirmed)

@@ -1,5 +1,6 @@
 """Both sides of a call between two nodes, from the offer to the end of the session."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from nccl_exporter.peers.messages import (
     Start,
 )
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.failures import stalled_rails
 from nccl_exporter.rounds.recording import make_report, record_session
 from nccl_exporter.rounds.runtime import Access
 
@@ -163,6 +165,8 @@ class _PairSession:
     backend: Backend
     leading: bool
     parts_done: int = 0
+    #: The rails that held up the last part.
+    stalled: Collection[str] = ()
 
     async def lead(self, request: SessionRequest) -> Decline | None:
         """Runs the rails together, and one by one those that are known or turn out to fail."""
@@ -184,12 +188,15 @@ class _PairSession:
             return await self._run(start)
 
         try:
-            if together:
+            while together:
                 result = await part(together, probes)
                 if result == "preempted":
                     return None
-                if result in BROKEN and len(together) > 1:
-                    singly = [*together, *singly]
+                if result not in BROKEN or len(together) == 1:
+                    break
+                # Where the workers show which rails failed, the others are spared their own starts.
+                failed = [d for d in together if d in self.stalled] or together
+                singly, together = [*failed, *singly], tuple(d for d in together if d not in failed)
             for device in singly:
                 if await part((device,), rail_probes) == "preempted":
                     break
@@ -202,8 +209,8 @@ class _PairSession:
         agent, claim = self.agent, object()
         agent.lock.reserve(claim, self.peer.node)
         try:
-            # The rails together, and then each alone.
-            for _ in range(len(shared) + 1):
+            # The rails together, again after each that fails, and then each alone.
+            for _ in range(2 * len(shared) + 1):
                 start = await expect(self.channel, Start)
                 allowed = {probe.name for probe in agent.pair_probes(self.backend)}
                 if not (_among(start.devices, set(shared)) and _among(start.probes, allowed)):
@@ -242,6 +249,7 @@ class _PairSession:
         agent.add_evidence(peer.node, (await expect(channel, PeerUpdate)).evidence)
         agent.update_findings()
         self.parts_done += 1
+        self.stalled = stalled_rails(reports.values()) if plan.protocol > 1 else ()
         results = {report.result for report in reports.values()}
         worst: tuple[Result, ...] = ("preempted", *BROKEN)
         return next((result for result in worst if result in results), outcome.result)

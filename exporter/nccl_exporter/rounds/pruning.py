@@ -16,6 +16,9 @@ def drop_unmeasurable(agent: Agent) -> None:
         agent.roster.clear()
         agent.setup.problems.pop("pair", None)
         localization.located.clear()
+        diagnosis.intermittent.held = {
+            f: n for f, n in diagnosis.intermittent.held.items() if f.component == "device"
+        }
         diagnosis.paths.forget_rails()
     if not agent.devices:
         return
@@ -54,5 +57,8 @@ def drop_unmeasurable(agent: Agent) -> None:
     results.links = {link: state for link, state in results.links.items() if measured(link)}
     diagnosis.drop(lambda suspicion: not clearable(suspicion))
     localization.located = {k: f for k, f in localization.located.items() if clearable(f.suspicion)}
+    diagnosis.fleet.faults = {
+        k: f for k, f in diagnosis.fleet.faults.items() if clearable(f.sample)
+    }
     names = {HOST_PROBE.name, *agent.config.probes}
     agent.counters.succeeded = {k: t for k, t in agent.counters.succeeded.items() if k[0] in names}

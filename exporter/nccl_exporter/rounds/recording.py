@@ -43,6 +43,7 @@ def make_report(
         partial,
         outcome.network_error,
         *agent.setup.proof(plan.scope, devices),
+        outcome.stalled_devices,
     )
     return SessionReport(outcome.result, suspect, evidence, *facts)
 
@@ -55,6 +56,7 @@ def record_session(
     if any(report.result == "preempted" for report in reports.values()):
         outcome = replace(outcome, result="preempted", measurements=(), completed=())
     _pay(agent, plan, outcome, now)
+    agent.update_peers()
     agent.runtime.session_ended(plan, outcome)
     if outcome.result != "preempted":
         _learn(agent, plan, outcome, reports, now)
@@ -92,7 +94,7 @@ def _learn(
             agent.add_evidence(peer, reports[peer].evidence)
             paths = _join_halves(paths, theirs, agent.node)
         expected = diagnosis.observe(
-            outcome.measurements, _conditions(agent, plan, paths, reports), now
+            outcome.measurements, _conditions(agent, plan, paths, reports), now, peer
         )
         if agent.config.ranks_per_gpu == 1:
             offered = wiring(agent.inventory, agent.runtime.checks(), agent.config.env)
@@ -115,13 +117,17 @@ def _learn(
 def _conditions(
     agent: Agent, plan: Plan, paths: dict[Link, Path], reports: dict[str, SessionReport]
 ) -> Conditions:
-    config, contact = agent.config, agent.roster.contacts.get(plan.peer_of(agent.node))
+    config, localization, peer = (
+        agent.config,
+        agent.diagnosis.localization,
+        plan.peer_of(agent.node),
+    )
     floors = {name: getattr(probe.floor, plan.scope) or 0 for name, probe in config.probes.items()}
     return Conditions(
         hardware={rank: reports[rank.node].hardware.get(rank.device, "") for rank in plan.ranks},
         paths=paths,
         distances=agent.inventory.distances,
-        crosses_zones=contact is not None and contact.zone != config.zone,
+        crosses_zones=localization.outside(peer) or (False if localization.inside(peer) else None),
         beside_tenant="/".join(sorted({",".join(r.partial) for r in reports.values()})),
         loopback=any(path.dst_nic == "lo" for path in paths.values()),
         floors={} if plan.backend == HOST else floors,

@@ -14,6 +14,7 @@ _TRIES = {
     Purpose.CONFIRM: 5,
     Purpose.WITNESS: 6,
     Purpose.ASK: 8,
+    Purpose.LASTING: 4,
     Purpose.SPARE_WITNESS: 1,
     Purpose.RECHECK: 1,
 }
@@ -34,14 +35,14 @@ def _may_recheck(agent: Agent, now: float) -> bool:
     return agent.tries[Purpose.RECHECK] < most
 
 
-def next_retest(agent: Agent, alone: bool = False) -> RetestRequest | None:
+def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> RetestRequest | None:
     """The most urgent request that may be tried now. With `alone`, none that needs a peer."""
     now = agent.runtime.now()
     can_measure = bool(agent.runtime.access().devices) and agent.budget.left(now) > 0
     usable = set(agent.runtime.access().devices) - agent.diagnosis.dead_devices(agent.node)
     checked = agent.failed_checks.retests(agent.probes, usable, tuple(agent.roster.contacts))
     for request in merge([*agent.diagnosis.retests(now), *checked]):
-        if request.purpose is Purpose.RECHECK and not _may_recheck(agent, now):
+        if request.purpose is Purpose.RECHECK and not (rechecks and _may_recheck(agent, now)):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
         if possible and agent.tries[_key(request)] < _TRIES[request.purpose]:
@@ -49,10 +50,15 @@ def next_retest(agent: Agent, alone: bool = False) -> RetestRequest | None:
     return None
 
 
-async def run_retests(agent: Agent, alone: bool = False) -> None:
+async def run_retests(agent: Agent, alone: bool = False, rechecks: bool = True) -> None:
     retests = _Retests(agent)
-    while request := next_retest(agent, alone):
-        if agent.lock.free:
+    while request := next_retest(agent, alone, rechecks):
+        dip = agent.diagnosis.persistence.dip * (request.purpose is Purpose.LASTING)
+        # The reading comes at the session's end. Other requests may come up in the meantime.
+        early = request.sighted + dip - agent.budget.session_seconds / 2 - agent.runtime.now()
+        if dip and early > 0:
+            await agent.runtime.sleep(min(early + 0.01, dip / 10))
+        elif agent.lock.free:
             await retests.run(request)
         else:
             # The session under way may be the very retest, from the other side.
@@ -78,6 +84,8 @@ class _Retests:
             await node_session(agent, request, urgent=True)
         elif not await (self._ask if request.purpose is Purpose.ASK else self._measure)(request):
             agent.tries[_key(request)] = _TRIES[request.purpose]
+            if request.purpose is Purpose.WITNESS:
+                agent.diagnosis.localization.no_witness_at = agent.runtime.now()
 
     async def _ask(self, request: RetestRequest) -> bool:
         """Asks the peers for their evidence. Returns whether it is worth asking again."""
@@ -110,7 +118,7 @@ class _Retests:
             if not devices or not self.calls_left or (occupied and index >= len(addresses)):
                 break
             self.calls_left -= 1
-            if (answer := await call(agent, address, wanted)) is None:
+            if (answer := await call(agent, address, wanted, wants_evidence=True)) is None:
                 return True
             occupied |= answer == "in_session" or not agent.lock.free
             if not agent.lock.free:

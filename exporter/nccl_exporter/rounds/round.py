@@ -21,6 +21,10 @@ async def run_round(agent: Agent, requested: bool = False) -> None:
     """A round that an operator has `requested` may use the budget's reserve."""
     search = _PartnerSearch(agent, agent.runtime.now(), requested)
     agent.tries.clear()
+    if requested:
+        agent.diagnosis.begin_requested_round(agent.runtime.now())
+    # The gap between two jobs may be too short for everything.
+    await run_retests(agent, rechecks=False)
     await node_session(agent, urgent=requested)
     if agent.config.peers.enabled:
         await search.run()

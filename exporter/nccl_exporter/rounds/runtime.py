@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from nccl_exporter.model.checks import CheckReport
-from nccl_exporter.model.sessions import Outcome, Plan
+from nccl_exporter.model.sessions import Outcome, Plan, Software
 from nccl_exporter.peers.channel import Channel
 
 
@@ -20,6 +20,9 @@ class Runtime(Protocol):
     #: The transport library's version; empty until it has been loaded once.
     @property
     def version(self) -> str: ...
+
+    @property
+    def software(self) -> Software: ...
 
     def now(self) -> float:
         """Seconds on a clock that never jumps."""

@@ -33,6 +33,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         status=agent.status(),
         findings=agent.findings,
         problems=_frozen(dict(agent.setup.problems.values())),
+        congested=agent.diagnosis.congested(agent.runtime.now()),
         values=_frozen(agent.results.values),
         links=_frozen(agent.results.links),
         peers=tuple(

@@ -38,12 +38,17 @@ class StoredBaseline:
     steps: list[float]
     last: float
     seen: float
+    lowest: float = 0.0
+    trial: float = 0.0
+    established: bool = False
 
 
 @dataclass
 class StoredClass:
     steps: list[float]
     members: list[tuple[SeriesKey, StoredBaseline]]
+    own: StoredBaseline | None = None
+    compared: bool = False
 
 
 @dataclass
@@ -82,6 +87,11 @@ class StoredSuspicion:
     vouched_at: float | None
     finding: StoredFinding | None
     class_name: str = ""
+    bad_times: list[float] = field(default_factory=list)
+    rounds: int = 0
+    round_at: float = 0.0
+    wide: bool = False
+    cause: str = ""
 
 
 @dataclass
@@ -89,6 +99,24 @@ class StoredFault:
     case: StoredSuspicion
     zone: bool
     witnesses: int
+    switch: bool = False
+    peers: tuple[str, ...] = ()
+    exposed: bool = False
+
+
+@dataclass
+class StoredFleetFault:
+    sample: StoredSuspicion
+    depth: float
+    agreed: bool
+    good_run: int
+
+
+@dataclass
+class StoredIncidents:
+    sessions: int = 0
+    incidents: list[tuple[int, float, str, str, str, bool, bool]] = field(default_factory=list)
+    held: list[tuple[StoredFinding, int]] = field(default_factory=list)
 
 
 @dataclass
@@ -164,6 +192,9 @@ class StoredState:
     blames: list[StoredFault] = field(default_factory=list)
     paths: StoredPaths = field(default_factory=StoredPaths)
     nics: dict[str, str] = field(default_factory=dict)
+    fleet: dict[str, StoredFleetFault] = field(default_factory=dict)
+    intermittent: StoredIncidents = field(default_factory=StoredIncidents)
+    congested_at: float | None = None
     contacts: list[StoredContact] = field(default_factory=list)
     failed_checks: list[StoredCheck] = field(default_factory=list)
     #: The published findings. Release 0.1.0 stored none.

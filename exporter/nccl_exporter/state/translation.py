@@ -2,12 +2,15 @@
 
 from dataclasses import fields
 from math import inf
+from statistics import median_high
 from typing import Any, TypeVar
 
-from nccl_exporter.diagnosis.baseline import Baseline
+from nccl_exporter.diagnosis.baseline import BLOCK, Baseline
 from nccl_exporter.diagnosis.causes import complete
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
-from nccl_exporter.diagnosis.inter_node import LocatedFault
+from nccl_exporter.diagnosis.fleet import FleetFault
+from nccl_exporter.diagnosis.inter_node import LocatedFault, Part
+from nccl_exporter.diagnosis.intermittent import Incident
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
 from nccl_exporter.model.findings import REASONS, Finding
@@ -22,7 +25,6 @@ T = TypeVar("T")
 #: The stored fields whose attribute has another name.
 _RENAMED = {
     "lane": "end",
-    "case": "suspicion",
     "cleared_at": "own_normal_at",
     "vouched_at": "peer_normal_at",
 }
@@ -61,12 +63,23 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
     state.succeeded = list(agent.counters.succeeded.items())
     for name, each in diagnosis.baselines.classes.items():
         members = [(s, _store(schema.StoredBaseline, b)) for s, b in each.members.items()]
-        state.classes[name] = schema.StoredClass(list(each.steps), list(members))
+        state.classes[name] = schema.StoredClass(
+            list(each.steps), list(members), _store(schema.StoredBaseline, each.own), each.compared
+        )
     state.cases = [_store_suspicion(each) for each in diagnosis.suspicions.values()]
     for fault in diagnosis.localization.located.values():
-        state.blames.append(
-            _store(schema.StoredFault, fault, case=_store_suspicion(fault.suspicion))
+        parts = fault.part == "zone", len(fault.peers), fault.part == "switch"
+        sample = _store_suspicion(fault.suspicion)
+        state.blames.append(schema.StoredFault(sample, *parts, fault.peers, fault.exposed))
+    for name, slow in diagnosis.fleet.faults.items():
+        state.fleet[name] = _store(
+            schema.StoredFleetFault, slow, sample=_store_suspicion(slow.sample)
         )
+    intermittent, state.congested_at = diagnosis.intermittent, diagnosis.persistence.congested_at
+    held = [(_store(schema.StoredFinding, each), last) for each, last in intermittent.held.items()]
+    state.intermittent = schema.StoredIncidents(
+        intermittent.sessions, [*intermittent.incidents], held
+    )
     state.paths.usual = {key: _store(schema.StoredPath, path) for key, path in paths.usual.items()}
     for end, (usual, now) in paths.changed.items():
         state.paths.changed[end] = _store(schema.StoredPath, usual), _store(schema.StoredPath, now)
@@ -90,10 +103,26 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
         each = diagnosis.baselines.classes[name]
         each.steps.extend(stored.steps)
         each.members = {Series._make(key): _load(Baseline, value) for key, value in stored.members}
+        # An earlier release kept only each series' level.
+        levels = [member.level for member in each.members.values() if member.level]
+        earlier = Baseline(median_high(levels), BLOCK) if levels else Baseline()
+        each.own, each.compared = (
+            _load(Baseline, stored.own) if stored.own else earlier,
+            stored.compared,
+        )
+    for name, slow in state.fleet.items():
+        diagnosis.fleet.faults[name] = _load(FleetFault, slow, sample=_load_suspicion(slow.sample))
+    intermittent, diagnosis.persistence.congested_at = diagnosis.intermittent, state.congested_at
+    intermittent.sessions = state.intermittent.sessions
+    intermittent.incidents = [Incident(*each) for each in state.intermittent.incidents]
+    intermittent.held = {_load(Finding, each): last for each, last in state.intermittent.held}
     for suspicion in map(_load_suspicion, state.cases):
         diagnosis.suspicions[suspicion.end, suspicion.peer, suspicion.peer_device] = suspicion
     for fault in state.blames:
-        located = _load(LocatedFault, fault, suspicion=_load_suspicion(fault.case))
+        part: Part = "zone" if fault.zone else "switch" if fault.switch else "own"
+        located = LocatedFault(
+            _load_suspicion(fault.case), part, fault.peers, fault.exposed or fault.zone
+        )
         diagnosis.localization.located[located.suspicion.end] = located
     diagnosis.paths = PathHistory(
         {key: _load(HalfPath, path) for key, path in paths.usual.items()},

@@ -1,0 +1,104 @@
+"""Decides whether a class that is slow throughout this node is the fleet's fault or the node's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nccl_exporter.diagnosis.baselines import Baselines
+from nccl_exporter.diagnosis.fleet import Fleet
+from nccl_exporter.diagnosis.inter_node import Localization
+from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
+from nccl_exporter.diagnosis.persistence import Persistence
+from nccl_exporter.diagnosis.suspicion import SIGHTINGS, Suspicion
+from nccl_exporter.model.sessions import Software
+
+#: Rounds for which a node waits to hear whether other nodes are as slow within.
+_PATIENCE = 2
+_ALIKE = 0.1
+
+
+@dataclass(slots=True)
+class SharedSlowness:
+    fleet: Fleet
+    localization: Localization
+    persistence: Persistence
+    baselines: Baselines
+    software: Software
+    now: float
+
+    def update(self, suspicions: Iterable[Suspicion]) -> set[str]:
+        """Brings the fleet's faults up to date, and returns the classes that have become one."""
+        fleet, localization, named = self.fleet, self.localization, set()
+        for name, fault in list(fleet.faults.items()):
+            if not fault.agreed and name in fleet.recent:
+                fault.agreed = self._agreed(fault.sample, 1.0)
+                if not fault.agreed and self._normal_with_same_software(name):
+                    del fleet.faults[name]
+        for each in suspicions:
+            name, within = each.class_name, each.peer == fleet.node
+            if name in named or not (each.confirmed and each.wide):
+                continue
+            if not (within or localization.inside(each.peer) or self._beyond_uplinks(each)):
+                continue
+            level = fleet.faults[name].depth if name in fleet.faults else 1.0
+            if fleet.slow_with_all(each, len(localization.peers), level):
+                agreed = self._agreed(each, level)
+                if agreed or self._began_with_software(each):
+                    fleet.add(each, agreed)
+                    named.add(name)
+        return named
+
+    def _beyond_uplinks(self, link: Suspicion) -> bool:
+        """Links between zones count if other classes are as slow, or no one uplink shows."""
+        if link.class_name not in self.fleet.recent:
+            return False
+        share = self.fleet.recent[link.class_name][-1].share
+        if any(abs(share - fault.depth) < _ALIKE for fault in self.fleet.faults.values()):
+            return True
+        unlocated = not (link.finding or self.persistence.slow_zones or self.localization.located)
+        return unlocated and self.persistence.lasts(link, 0, self.now, shared=True)
+
+    def may_be_shared(self, within: Suspicion) -> bool:
+        """Whether a slowness within the node must wait for word that other nodes are normal."""
+        name, interval = within.class_name, self.localization.interval
+        if within.finding or not (
+            within.wide and self.localization.peers and name in self.fleet.recent
+        ):
+            return False
+        level = self.fleet.faults[name].depth if name in self.fleet.faults else 1.0
+        slow, normal = self.fleet.sessions(
+            name, self._heard(within), level, within.since - interval / 10
+        )
+        if len(normal) >= max(1, len(slow)):
+            return False
+        waited = self.now - within.since >= _PATIENCE * interval
+        return bool(slow) or not (waited or self.now < self.persistence.requested_until)
+
+    def _heard(self, suspicion: Suspicion) -> dict[str, PeerEvidence]:
+        evidence, peers = self.localization.evidence, self.localization.peers
+        return {
+            n: each for n, each in evidence.items() if each.heard >= suspicion.since and n in peers
+        }
+
+    def _agreed(self, suspicion: Suspicion, level: float) -> bool:
+        localization = self.localization
+        zones = {**localization.peers, localization.node: localization.zone}
+        since = suspicion.since - localization.interval
+        return self.fleet.is_agreed(suspicion, self._heard(suspicion), zones, level, since)
+
+    def _began_with_software(self, suspicion: Suspicion) -> bool:
+        """Whether the class has had no healthy session on this software, on any node."""
+        name, within = suspicion.class_name, suspicion.peer == self.fleet.node
+        changed = 0 < self.baselines.classes[name].own.seen < self.software.changed_at
+        lasts = not within or self.persistence.lasts(suspicion, SIGHTINGS, self.now)
+        return changed and lasts and not self._normal_with_same_software(name)
+
+    def _normal_with_same_software(self, name: str) -> bool:
+        return any(
+            theirs.software == self.software.name
+            and all(
+                each.share == 1 and each.time > theirs.software_since
+                for each in theirs.recent[name]
+            )
+            for theirs in self.localization.evidence.values()
+            if name in theirs.recent
+        )
