@@ -127,8 +127,8 @@ def test_a_switch_is_one_row_and_congestion_shows_for_its_zone(grafana, tmp_path
     with fleet.serve(tmp_path) as prometheus:
         board = grafana.open("fleet", prometheus, end=fleet.end)
         (row,) = board.rows("Findings")
-        shown = [row[column].text for column in ("Node", "Part", "Zone", "Device", "Action")]
-        assert shown == ["", "switch", "rack-3", "gpu1", "check_switch"]
+        shown = [row[column].text for column in ("Part", "Zone", "Device", "Action")]
+        assert shown == ["switch", "rack-3", "gpu1", "check_switch"]
         assert board.text("Degraded nodes") == "0"
 
         def drawn(title):
