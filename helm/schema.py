@@ -33,6 +33,8 @@ _INTERVAL = {"type": "string", "pattern": "^([0-9]+(ms|s|m|h))+$"}
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _TEXT_LIST = {"type": "array", "items": {"type": "string"}}
 _PASSED_ON = {"type": "object"}
+#: `helm upgrade --reuse-values` leaves out a value that the installed chart did not have.
+_OPTIONAL = ("config", "rbac.readNodes")
 _NOT_RULES = ("$defs", "default", "description", "title")
 
 #: Values whose default does not tell their whole type, by dotted path or by last name.
@@ -89,7 +91,9 @@ def _from_default(path: str, default: object) -> Schema:
     required = [
         key
         for key, rule in properties.items()
-        if key != "config" and rule not in (_TEXTS, _PASSED_ON) and rule.get("type") != "array"
+        if f"{path}.{key}".lstrip(".") not in _OPTIONAL
+        and rule not in (_TEXTS, _PASSED_ON)
+        and rule.get("type") != "array"
     ]
     return {
         "type": "object",

@@ -17,6 +17,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A daemon looks for its zone, and must not ask a cluster that the tests happen to run in.
+os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+os.environ["SLURM_CONF"] = ""
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")

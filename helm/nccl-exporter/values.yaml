@@ -51,7 +51,8 @@ ports:
   metrics: 9746
   peers: 9747
 
-# A node label whose value is the node's zone: the nodes that share a leaf switch.
+# A node label whose value is the node's zone: the nodes that share a leaf switch. Without it,
+# well-known labels are tried.
 zoneLabel: ""
 
 # Publishes findings on the Node, for remediation tools. Needs Kubernetes 1.30.
@@ -116,6 +117,9 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
+  # Lets the pods read Nodes, to find their zone in a well-known label. It grants nothing if
+  # config.zone is set, or to the account "default".
+  readNodes: true
 
 # Eight workers of 1.1 GiB, the process that they are forked from, the daemon and /dev/shm. The
 # request equals the limit, so a probe never uses memory that was promised to a tenant. A CPU limit

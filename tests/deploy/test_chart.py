@@ -57,8 +57,25 @@ def test_an_example_lints_and_takes_no_gpu_and_the_exporter_accepts_its_config(e
     assert all(name == "memory" or name.startswith("rdma/rdma_shared") for name in limits)
 
 
-def test_the_default_pod_has_one_capability_and_no_way_to_the_api_server():
+def test_the_default_pod_may_only_get_nodes():
     objects = render()
+    assert pod(objects)["spec"]["automountServiceAccountToken"] is True
+    rules = [item["rules"] for item in objects if item["kind"].endswith("Role")]
+    assert rules == [[{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"rbac": {"readNodes": False}},
+        {"rbac": {"readNodes": None}},
+        {"rbac": {"create": False}},
+        {"serviceAccount": {"create": False}},
+        {"config": {"zone": "a"}},
+    ],
+)
+def test_a_pod_that_seeks_no_zone_has_one_capability_and_no_way_to_the_api_server(values):
+    objects = render(values)
     spec = pod(objects)["spec"]
     security = spec["containers"][0]["securityContext"]
     assert security["capabilities"] == {"drop": ["ALL"], "add": ["IPC_LOCK"]}

@@ -1,6 +1,7 @@
 """The node condition, Events and the zone, with the chart's RBAC and policy on a real server."""
 
 import asyncio
+import re
 import secrets
 import time
 from dataclasses import replace
@@ -10,9 +11,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from nccl_exporter.config.schema import Kubernetes
-from nccl_exporter.errors import UserError
 from nccl_exporter.hardware.kubernetes_api import ApiError, call
-from nccl_exporter.hardware.zone import ZoneReader
+from nccl_exporter.hardware.zone import CLIQUE, SELDOM, SOON, ZoneReader
 from nccl_exporter.model.causes import published
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.outputs import kubernetes
@@ -219,12 +219,63 @@ def test_a_failure_is_logged_and_tried_again_later_with_the_new_token(cluster, a
     assert conditions(cluster)["NCCLDegraded"]["status"] == "False"
 
 
+def read_zone(reader, given="", label=None):
+    """Returns the zone, and the warnings that were logged."""
+    with capture_logs() as logs:
+        zone = asyncio.run(reader.read(given, label))
+    return zone, [entry for entry in logs if entry["log_level"] == "warning"]
+
+
 def test_the_zone_is_a_label_of_the_node(account):
     label = "example.com/leaf"
-    assert asyncio.run(ZoneReader("gpu-a", account).read(label)) == "rack-12"
-    assert asyncio.run(ZoneReader("gpu-b", account).read(label)) == ""
-    with pytest.raises(UserError, match=r'kubernetes.zone_label: .*nodes "gone" not found'):
-        asyncio.run(ZoneReader("gone", account).read(label))
+    zones = [
+        read_zone(ZoneReader(node, account=account), label=label)
+        for node in ("gpu-a", "gpu-b", "gone")
+    ]
+    assert [zone for zone, _ in zones] == [("rack-12", f"label {label}"), ("", ""), ("", "")]
+    assert re.match(r'kubernetes.zone_label: .*nodes "gone" not found', zones[2][1][0]["cause"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "zone"),
+    [
+        ({f"topology.k8s.aws/network-node-layer-{n}": f"nn-{n}" for n in (1, 2, 3)}, "nn-3"),
+        ({f"topology.k8s.aws/network-node-layer-{n}": f"nn-{n}" for n in (3, 4)}, "nn-4"),
+        ({CLIQUE: "c.1", "network.topology.nvidia.com/leaf": "leaf"}, "leaf"),
+        ({CLIQUE: "c.1", "oci.oraclecloud.com/rdma.local_block_id": "no-imds-data"}, "c.1"),
+        ({"ib.coreweave.cloud/superpod": "2", "ib.coreweave.cloud/leafgroup": "11"}, "2/11"),
+        ({"topology.kubernetes.io/zone": "us-east-1a"}, ""),
+    ],
+)
+def test_the_first_well_known_label_is_the_zone(cluster, account, labels, zone):
+    node = f"node-{secrets.token_hex(3)}"
+    cluster.add_node(node, labels)
+    found, warnings = read_zone(ZoneReader(node, account=account))
+    assert (found.name, warnings) == (zone, [])
+    assert read_zone(ZoneReader(node, account=account), "ours")[0] == ("ours", "config")
+
+
+def test_the_default_chart_finds_a_zone_reads_seldom_and_keeps_it_when_refused(
+    cluster, account, namespace, tmp_path
+):
+    cluster.install(namespace)
+    pod = cluster.wait_for_pods(namespace, ["gpu-a", "gpu-b"])["gpu-b"]
+    own, clock, path = cluster.mount_account(pod, tmp_path), Clock(), "/api/v1/nodes/gpu-b"
+    wait_for(lambda: not refusal(own, "GET", path), "the role")
+    reader = ZoneReader("gpu-b", account=own, clock=clock)
+    assert read_zone(reader) == (("", ""), [])
+    for value, wait in ("first", SOON), ("second", SELDOM):
+        before = reader.zone
+        cluster.kubectl("label", "node", "gpu-b", f"ib/torset={value}", "--overwrite")
+        clock.now += wait - 1
+        assert read_zone(reader)[0] == before
+        clock.now += 1
+        assert read_zone(reader)[0] == (value, "label ib/torset")
+    cluster.kubectl("label", "node", "gpu-b", "ib/torset-")
+    cluster.kubectl("delete", "clusterrolebinding", f"nccl-exporter.{namespace}")
+    wait_for(lambda: "HTTP 403" in refusal(own, "GET", path), "the role to go")
+    clock.now += SELDOM
+    assert read_zone(reader) == (("second", "label ib/torset"), [])
 
 
 def test_errors_say_what_is_missing(account, tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ PartitionName=all Nodes=gpu-a Default=YES
 
 
 class Slurm:
-    def __init__(self, tmp_path, lab, node, prolog, epilog):
+    def __init__(self, tmp_path, lab, node, prolog, epilog, topology=""):
         self.directory = Path(tempfile.mkdtemp(prefix="slurm-", dir=tmp_path))
         (self.directory / "spool").mkdir()
         conf = self.directory / "slurm.conf"
@@ -44,6 +44,9 @@ class Slurm:
         conf.write_text(
             CONF.format(host=host, directory=self.directory, prolog=prolog, epilog=epilog)
         )
+        if topology:
+            conf.write_text(conf.read_text() + "TopologyPlugin=topology/tree\n")
+            (self.directory / "topology.conf").write_text(topology)
         # Nothing here uses cgroups, but left to choose, slurmd would set up a systemd scope.
         (self.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         self._env = {**os.environ, "SLURM_CONF": str(conf)}

@@ -6,8 +6,8 @@ import pytest
 
 from nccl_exporter.hardware.nccl_conf import selects
 from nccl_exporter.hardware.ports import read_ports
-from nccl_exporter.hardware.rails import rail_nics
-from nccl_exporter.model.hardware import Port
+from nccl_exporter.hardware.rails import nic_distances, rail_nics
+from nccl_exporter.model.hardware import Device, Port
 from tests.standin.sysfs import write
 
 
@@ -124,3 +124,28 @@ def test_a_roce_port_whose_interface_a_tenant_has_is_not_listed_as_down(tree):
 def test_a_ports_rate_as_a_number():
     rates = ("400 Gb/sec (4X NDR)", "2.5 Gb/sec (1X SDR)", "")
     assert [Port("mlx5_0:1", True, rate).gigabits for rate in rates] == [400, 2.5, 0]
+
+
+def test_a_nics_distance_follows_the_tree(tree):
+    tree.switch(gpus=1, nics=["own"])
+    tree.switch(nics=["beside"])
+    tree.switch(nics=["near"], parent=tree.root / "devices/pci0000:40")
+    far = tree.adapter(tree.switch(parent=tree.root / "devices/pci0000:80"), "far")
+    write(far, {"numa_node": 1})
+    write(tree.adapter(tree.switch(), "virtual"), {"physfn": ""})
+    gpu = Device("gpu0", nic_distances=nic_distances(str(tree.root), tree.gpus[0]))
+    assert dict(gpu.nic_distances) == {
+        "own": "switch",
+        "beside": "host_bridge",
+        "near": "same_socket",
+        "far": "other_socket",
+    }
+    assert gpu.distance_to("beside:1+own:1") == "host_bridge"
+    assert gpu.distance_to("eth0") == ""
+
+
+def test_a_gpu_on_a_root_bus_has_no_known_distance(tree):
+    tree.switch(nics=["a"])
+    gpu = write(tree.bridge(), {})
+    (tree.root / "bus/pci/devices" / gpu.name).symlink_to(gpu)
+    assert nic_distances(str(tree.root), gpu.name) == ()

@@ -13,7 +13,6 @@ from nccl_exporter.daemon.round_runner import RoundRunner
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
-from nccl_exporter.hardware.zone import ZoneReader
 from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.outputs.web.server import start_server
@@ -41,7 +40,6 @@ class Daemon:
             self._rounds.check_retests,
         )
         self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
-        self._zone = ZoneReader(settings.config.node)
         self._changing = asyncio.Lock()
         self._pausing = asyncio.Lock()
         self._files = Offload(_LOADING)
@@ -89,18 +87,9 @@ class Daemon:
         await run_round(self._agent, self.node.gate.requested)
 
     async def _refresh(self) -> None:
-        """Devices and the zone label can change under a running daemon."""
+        """Devices and the zone can change under a running daemon."""
         async with self._changing:
-            await self._set_devices(self._settings)
-
-    async def _set_devices(self, settings: Settings) -> bool:
-        if label := settings.config.kubernetes.zone_label:
-            try:
-                settings = settings.in_zone(await self._zone.read(label))
-            except UserError as error:
-                log.warning("cannot read the zone label", cause=str(error))
-                settings = settings.in_zone(self._settings.config.zone)
-        return await self.node.set_devices(settings)
+            await self.node.set_devices(self._settings)
 
     async def _keep_house(self) -> None:
         seen = None
@@ -180,7 +169,7 @@ class Daemon:
             config, self.node.reloaded = settings.config, True
             if config.kubernetes != before.kubernetes:
                 self._reporter = NodeReporter(config.node, config.kubernetes)
-            differs = await self._set_devices(settings)
+            differs = await self.node.set_devices(settings)
             await self._peering.use(port)
             self._schedule.plan(config.schedule.interval)
             if differs or config.peers.enabled != before.peers.enabled:

@@ -28,6 +28,8 @@ class Settings:
     token: bytes | None = field(repr=False)
     #: A digest of each trace's steps, by its path.
     traces: dict[str, str]
+    #: The file's own `zone`, which `config` no longer shows once another was found.
+    given_zone: str = ""
 
     def digests(self, inventory: Inventory) -> Digests:
         """Equal traces may lie at different paths, so it is their steps that count."""
@@ -65,4 +67,4 @@ def load_settings(path: str | None) -> Settings:
     config = load_config(path)
     token = read_token(config.peers.token_file) if config.peers.token_file else None
     traces = {p.trace: summarize(p.trace).digest for p in config.probes.values() if p.trace}
-    return Settings(config, token, traces)
+    return Settings(config, token, traces, config.zone)

@@ -24,6 +24,7 @@ def examine(report: Report, settings: Settings, probe: bool) -> None:
     status, tenancy, outcomes = asyncio.run(
         standalone.measure(replace(settings, config=config), store=False, verbose=True, probe=probe)
     )
+    running.zone(report, status)
     report.fact("busy", f"{tenancy.reason}: {tenancy.detail}" if tenancy.reason else "no")
     if outcomes:
         report.fact("torch", status["torch_version"] or "none")

@@ -59,6 +59,7 @@ def describe(report: Report, status: dict[str, Any]) -> None:
     report.section("Daemon")
     for key in ("node", "version", "torch_version", "nccl_version", "status", "busy_reason"):
         report.fact(key.replace("_", " "), status[key] or "none")
+    zone(report, status)
     report.fact("budget left", f"{status['budget_seconds']} s")
     for finding in status["findings"]:
         report.fact("finding", f"{finding['component']} {finding['reason']}: {finding['evidence']}")
@@ -70,6 +71,12 @@ def describe(report: Report, status: dict[str, Any]) -> None:
             report.fact(f"offers declined, {reason}", f"{count}{hint}")
     if status["state_problem"]:
         report.problem(f"state_dir: the state file is not used: {status['state_problem']}")
+
+
+def zone(report: Report, status: dict[str, Any]) -> None:
+    # A daemon of an earlier release gives no source.
+    parts = (status["zone"] or "none", status.get("zone_source"))
+    report.fact("zone", ", from ".join(filter(None, parts)))
 
 
 def problems(report: Report, status: dict[str, Any], busy_detail: str) -> None:

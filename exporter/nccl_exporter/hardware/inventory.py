@@ -10,7 +10,7 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.hardware import pci, ports, topology
 from nccl_exporter.hardware.nccl_conf import read_conf
 from nccl_exporter.hardware.nvml import Gpu, NoLibrary, NvmlError, open_nvml
-from nccl_exporter.hardware.rails import rail_nics
+from nccl_exporter.hardware.rails import nic_distances, rail_nics
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.system.offload import Offload
 
@@ -58,7 +58,15 @@ def _with_gpus(config: Config, version: str, gpus: Sequence[Gpu]) -> Inventory:
     bus_ids = {index: gpu.pci_bus_id for index, gpu in chosen.items()}
     nics = {} if on_sockets else rail_nics(sysfs, bus_ids, env.get("NCCL_IB_HCA", ""))
     devices = tuple(
-        Device(name, gpu.uuid, gpu.model, gpu.pci_bus_id, _host_link(gpu), nics.get(index, ()))
+        Device(
+            name,
+            gpu.uuid,
+            gpu.model,
+            gpu.pci_bus_id,
+            _host_link(gpu),
+            nics.get(index, ()),
+            () if on_sockets else nic_distances(sysfs, gpu.pci_bus_id),
+        )
         for index, gpu in chosen.items()
         for name in _names(index, config.ranks_per_gpu)
     )

@@ -1,4 +1,4 @@
-"""Which RDMA ports belong to each GPU, by the PCIe tree. No port's state or rate is read."""
+"""Which RDMA ports belong to each GPU, and how far the others are, by the PCIe tree alone."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def rail_nics(sysfs: str, bus_ids: Mapping[int, str], hca: str) -> dict[int, tup
 
 def _nearest(gpu: Path, adapters: Mapping[str, object]) -> list[str]:
     """The adapters below the GPU's nearest bridge that has any, in bus order."""
-    bridges = filter(_PCI_DEVICE.fullmatch, map(str, Path(os.path.realpath(gpu)).parents))
+    bridges = _bridges(Path(os.path.realpath(gpu)))
     below = (sorted(a for a in adapters if a.startswith(bridge)) for bridge in bridges)
     return next(filter(None, below), [])
 
@@ -53,3 +53,32 @@ def _share(index: int, gpus: int, nics: int) -> list[int]:
     if nics.bit_count() == 1:
         first = int(f"{first:0{nics.bit_length() - 1}b}"[::-1], 2)
     return sorted(n % nics for n in range(first, first + -(-nics // gpus)))
+
+
+def nic_distances(sysfs: str, bus_id: str) -> tuple[tuple[str, str], ...]:
+    """One of `NIC_DISTANCES` for each RDMA device whose distance from the GPU the tree shows."""
+    gpu = Path(os.path.realpath(pci.directory(sysfs, bus_id)))
+    devices = {port.parents[1] for port in port_directories(sysfs).values()}
+    return tuple(
+        (device.name, distance)
+        for device in sorted(devices)
+        if not os.path.lexists(device / "device/physfn")
+        if (distance := _distance(gpu, Path(os.path.realpath(device / "device"))))
+    )
+
+
+def _distance(gpu: Path, nic: Path) -> str:
+    ours, theirs = _bridges(gpu), _bridges(nic)
+    # A virtual machine may put every device on a root bus, whatever the real tree is.
+    if not (ours and theirs):
+        return ""
+    if ours[-1] == theirs[-1]:
+        return "switch"
+    if os.path.dirname(ours[-1]) == os.path.dirname(theirs[-1]):
+        return "host_bridge"
+    return "same_socket" if read(gpu / "numa_node") == read(nic / "numa_node") else "other_socket"
+
+
+def _bridges(device: Path) -> list[str]:
+    """The bridges above a device, nearest first."""
+    return list(filter(_PCI_DEVICE.fullmatch, map(str, device.parents)))

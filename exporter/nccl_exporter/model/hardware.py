@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 Backend = Literal["nccl", "gloo", "host"]
 #: Transfers between two nodes' host memory, which gloo carries and which touch no device.
 HOST: Backend = "host"
+#: How far a NIC is from a GPU, nearest first.
+NIC_DISTANCES = ("switch", "host_bridge", "same_socket", "other_socket")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,12 @@ class Device:
     nics: tuple[str, ...] = ()
     #: How far each RDMA device, such as "mlx5_0", is on the PCIe tree.
     nic_distances: tuple[tuple[str, str], ...] = ()
+
+    def distance_to(self, ports: str) -> str:
+        """The distance of the farthest of ports such as "mlx5_0:1+mlx5_1:1", or "" if unknown."""
+        used = {port.partition(":")[0] for port in ports.split("+")}
+        found = (distance for nic, distance in self.nic_distances if nic in used)
+        return max(found, key=NIC_DISTANCES.index, default="")
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,7 @@ class DaemonStatus(NamedTuple):
     state_problem: str = ""
     reloaded: bool = True
     changes: tuple[str, ...] = ()
+    zone_source: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -17,6 +17,7 @@ def status(node: NodeStatus) -> dict[str, Any]:
     return {
         "node": node.node,
         "zone": node.zone,
+        "zone_source": daemon.zone_source,
         "backend": inventory.backend,
         "version": __version__,
         "torch_version": daemon.torch_version,
@@ -33,7 +34,10 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "state_problem": daemon.state_problem,
         "last_success": node.unix_time(max(node.succeeded.values(), default=None)),
         "budget_seconds": node.budget_seconds,
-        "devices": [asdict(device) for device in inventory.devices],
+        "devices": [
+            {key: value for key, value in asdict(device).items() if key != "nic_distances"}
+            for device in inventory.devices
+        ],
         "findings": [asdict(finding) for finding in node.findings],
         "changes": list(daemon.changes),
         "peers": [peer._asdict() for peer in node.peers],

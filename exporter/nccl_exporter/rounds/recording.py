@@ -34,6 +34,9 @@ def make_report(
         for device in agent.inventory.devices:
             nic = hardware.get(device.name, tag)
             hardware[device.name] = f"{device.model} {device.host_link} {nic}"
+            # A NIC on the GPU's own switch adds nothing, so that stored classes keep their names.
+            if (distance := device.distance_to(nics.get(device.name, ""))) not in ("", "switch"):
+                hardware[device.name] += f" {distance}"
     paths = tuple(((*link[:4], carrier), path[:4]) for link, path in outcome.paths.items())
     # A peer on protocol 1 may have run another plan, and would hold any failure against the link.
     suspect = outcome.suspect_links and (plan.protocol > 1 or outcome.network_error)

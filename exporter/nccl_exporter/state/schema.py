@@ -184,6 +184,8 @@ class StoredState:
     wall: float
     paused: bool = False
     equipment: StoredEquipment = field(default_factory=StoredEquipment)
+    #: The node's zone, and where it was found.
+    zone: tuple[str, str] = ("", "")
     values: list[tuple[SeriesKey, StoredValue]] = field(default_factory=list)
     links: list[tuple[LinkKey, StoredLink]] = field(default_factory=list)
     succeeded: list[tuple[tuple[str, str], float]] = field(default_factory=list)

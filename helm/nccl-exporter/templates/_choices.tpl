@@ -35,6 +35,12 @@
 {{- if or .Values.zoneLabel (include "nccl-exporter.writesToApi" .) }}true{{ end }}
 {{- end }}
 
+{{/* rbac.readNodes is absent after `helm upgrade --reuse-values` from 0.1.0, and then off. */}}
+{{- define "nccl-exporter.findsZone" -}}
+{{- $ownAccount := ne (include "nccl-exporter.serviceAccount" .) "default" }}
+{{- if and .Values.rbac.create .Values.rbac.readNodes $ownAccount (not (dig "zone" "" (.Values.config | default dict))) }}true{{ end }}
+{{- end }}
+
 {{/*
 The labels of an object for the Prometheus Operator. A Prometheus silently ignores what its selector
 does not match, so "auto" copies the selector where the cluster has just one Prometheus.

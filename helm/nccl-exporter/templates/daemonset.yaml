@@ -30,7 +30,7 @@ spec:
         {{- merge (dict) (.Values.podAnnotations | default dict) $annotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "nccl-exporter.serviceAccount" . | quote }}
-      automountServiceAccountToken: {{ include "nccl-exporter.usesApi" . | default "false" }}
+      automountServiceAccountToken: {{ or (include "nccl-exporter.usesApi" .) (include "nccl-exporter.findsZone" .) "false" }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       {{- with include "nccl-exporter.runtimeClass" . }}

@@ -31,7 +31,7 @@ subjects:
 {{- if .Values.rbac.create }}
 {{- if .Values.nodeCondition.enabled }}
 {{- include "nccl-exporter.grant" (list . "ClusterRole" "" (dict "nodes" "get" "nodes/status" "patch")) }}
-{{- else if .Values.zoneLabel }}
+{{- else if or .Values.zoneLabel (include "nccl-exporter.findsZone" .) }}
 {{- include "nccl-exporter.grant" (list . "ClusterRole" "" (dict "nodes" "get")) }}
 {{- end }}
 {{- /* A Node has no namespace, so its Events go to "default". */}}

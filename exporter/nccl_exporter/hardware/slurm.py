@@ -1,0 +1,63 @@
+"""Reads a node's leaf switch, or its block, from Slurm's topology."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+
+from nccl_exporter.errors import UserError
+
+TIMEOUT = 10.0
+#: Packages, a build from source, and a configless slurmd keep it in these places.
+_CONFIGS = ("/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf")
+_LEAF = re.compile(r"^(?:SwitchName=(\S+) Level=0|BlockName=(\S+)) .*?\bNodes=(\S+)", re.MULTILINE)
+
+
+async def read_leaf(node: str) -> str:
+    """Returns "" where there is no Slurm or no topology. Raises UserError if Slurm is silent."""
+    configs = [os.environ["SLURM_CONF"]] if "SLURM_CONF" in os.environ else _CONFIGS
+    # With no config, scontrol would search DNS for a controller.
+    if not (any(map(os.path.exists, configs)) and shutil.which("scontrol")):
+        return ""
+    # The way to ask for one node differs between releases, and slurmctld sends all in any case.
+    command = ["scontrol", "show", "topology"]
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
+    except OSError as error:
+        raise UserError(f"scontrol: {error}") from None
+    try:
+        async with asyncio.timeout(TIMEOUT):
+            output, errors = await process.communicate()
+    except TimeoutError:
+        raise UserError(f"scontrol: no answer in {TIMEOUT:g} s") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    # The exit status alone may not show that the controller was out of reach.
+    if process.returncode or b"slurm_load_topo" in errors:
+        raise UserError(f"scontrol: {errors.decode(errors='replace').strip()[-200:]}")
+    return leaf_of(node, output.decode(errors="replace"))
+
+
+def leaf_of(node: str, topology: str) -> str:
+    """A node may have a leaf switch for each rail; the first by name stands for them all."""
+    names = {node, node.partition(".")[0]}
+    leaves = (
+        switch or block
+        for switch, block, nodes in _LEAF.findall(topology)
+        if any(names.intersection(_expand(e)) for e in re.findall(r"(?:[^,\[]|\[.*?\])+", nodes))
+    )
+    return min(leaves, default="")
+
+
+def _expand(entry: str) -> list[str]:
+    """The names in one entry of a hostlist, such as gpu-[01-04,09]."""
+    if not (found := re.fullmatch(r"(.*?)\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\](.*)", entry)):
+        return [entry]
+    spans = [span.split("-") for span in found[2].split(",")]
+    numbers = [str(n).zfill(len(s[0])) for s in spans for n in range(int(s[0]), int(s[-1]) + 1)]
+    return [found[1] + number + rest for number in numbers for rest in _expand(found[3])]
