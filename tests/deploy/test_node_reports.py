@@ -13,9 +13,9 @@ from structlog.testing import capture_logs
 from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.hardware.kubernetes_api import ApiError, call
 from nccl_exporter.hardware.zone import CLIQUE, SELDOM, SOON, ZoneReader
-from nccl_exporter.model.causes import published
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.outputs import kubernetes
+from nccl_exporter.outputs.findings import published
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from tests.support.tools import free_port, wait_for
 
