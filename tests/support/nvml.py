@@ -1,4 +1,4 @@
-"""GPUs that are not there, behind a real shared library that the real nvidia-ml-py loads.
+"""GPUs that are not there, behind a real shared library that stands in for NVML.
 
 nvml = FakeNvml(tmp_path, gpus=4)
 with Daemon(tmp_path, config, env=nvml.env):

@@ -1,8 +1,7 @@
 """NVML, read through a child that can be killed: its calls can hang, and it holds the driver."""
 
+import ast
 import asyncio
-import importlib.util
-import json
 import os
 import subprocess
 import sys
@@ -101,8 +100,7 @@ class Nvml:
         return answer["driver_version"], sorted(gpus, key=lambda gpu: gpu.pci_bus_id.upper())
 
     async def usage(self) -> list[Usage]:
-        gpus = (await self._ask("usage"))["gpus"]
-        return [Usage(**gpu | {"processes": dict(gpu.get("processes", ()))}) for gpu in gpus]
+        return [Usage(**gpu) for gpu in (await self._ask("usage"))["gpus"]]
 
     async def health(self) -> tuple[list[GpuHealth], int]:
         """The GPUs that answer, and how many more the driver has lost."""
@@ -116,15 +114,15 @@ class Nvml:
         try:
             async with asyncio.timeout(self._timeout):
                 # The library prints warnings of its own, as the CUDA toolkit's stub does.
-                while not line.startswith(b'{"'):
+                while not line.startswith(b"{'"):
                     if not (line := await self._replies.readline()):
                         raise NvmlError("the process that reads NVML died without an answer")
-            answer: dict[str, Any] = json.loads(line)
+            answer: dict[str, Any] = ast.literal_eval(line.decode())
         except TimeoutError:
             first = self._timeout == FIRST_ANSWER_SECONDS
             hint = "; without nvidia-persistenced, it has to start every GPU" if first else ""
             raise NvmlError(f"NVML gave no answer in {self._timeout:g} s{hint}") from None
-        except ValueError:
+        except (SyntaxError, ValueError):
             raise NvmlError("the process that reads NVML gave a garbled answer") from None
         if "error" in answer:
             kind = NoLibrary if answer.get("absent") else NvmlError
@@ -175,14 +173,10 @@ async def open_nvml() -> AsyncIterator[Nvml]:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    spec = importlib.util.find_spec("pynvml")
-    if spec is None or spec.origin is None:
-        raise NvmlError("the Python package nvidia-ml-py is not installed")
-    home = Path(spec.origin).parents[1 if spec.submodule_search_locations else 0]
     script = Path(__file__).with_name("nvml_reader.py")
     try:
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", str(script), str(os.getpid()), str(home)],
+            [sys.executable, "-I", "-S", str(script), str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

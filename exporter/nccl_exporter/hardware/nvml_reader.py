@@ -1,13 +1,14 @@
-"""The child process that talks to NVML: one line of JSON for each line on its standard input.
+"""The child process that talks to NVML: one line of a Python literal for each line of its input.
 
 It is run as a script without `site`, and imports little, because an idle daemon starts it about
-once a minute and its start-up is most of what idling costs. `nvml.py` is the other end.
+three times a minute and its start-up is most of what idling costs. Importing nvidia-ml-py and json
+would more than double that, so the few calls are made here. `nvml.py` is the other end.
 """
 
 import ctypes
-import json
 import os
 import sys
+from ctypes import Structure, byref, c_char, c_int, c_uint, c_ulonglong, c_void_p
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,234 +17,297 @@ if TYPE_CHECKING:
 
 LIBRARY = "libnvidia-ml.so.1"
 PR_SET_PDEATHSIG, SIGKILL = 1, 9
+
+# The constants and structures of nvml.h. A test compares them with those of nvidia-ml-py.
+INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, INSUFFICIENT_SIZE = 2, 3, 4, 7
+FUNCTION_NOT_FOUND, GPU_IS_LOST = 13, 15
+ERRORS = {9: "Driver Not Loaded", 15: "GPU is lost", 18: "Driver/library version mismatch"}
+MAX_LINKS, END_IS_GPU, END_IS_SWITCH, MEMORY_V2, UNSIGNED_INT = 36, 0, 2, 0x02000028, 1
+FABRIC_STATES = {1: "not started", 2: "in progress", 3: "ready"}
 #: NVML's field for each counter of a whole GPU.
 COUNTERS = {"pcie_replays": 94, "nvlink_replays": 52, "nvlink_recoveries": 59}
 #: Newer GPUs have these for each link instead.
 LINK_COUNTERS = {"nvlink_replays": 161, "nvlink_recoveries": 162}
 
 
-class NvmlReader:
-    def __init__(self) -> None:
-        import pynvml
+class PciInfo(Structure):
+    _fields_ = (("legacy", c_char * 16), ("ids", c_uint * 5), ("busId", c_char * 32))
 
-        self.nvml = pynvml
-        pynvml.nvmlInit()
 
-    def optional(self, call: "Callable[..., Any]", *args: "Any") -> "Any":
-        """None where this GPU or driver lacks the feature. Any other error is a real one."""
-        try:
-            return call(*args)
-        except self.nvml.NVMLError as error:
-            lacking = (self.nvml.NVML_ERROR_NOT_SUPPORTED, self.nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-            if error.value in lacking:
-                return None
-            raise RuntimeError(f"{call.__name__}: {error}") from error
+class MemoryInfo(Structure):
+    _fields_ = (("version", c_uint), ("others", c_ulonglong * 3), ("used", c_ulonglong))
 
-    def detail(self, call: "Callable[..., Any]", *args: "Any") -> "Any":
-        """None on any error, for facts that only describe a GPU."""
-        try:
-            return call(*args)
-        except self.nvml.NVMLError:
+
+class ProcessInfo(Structure):
+    _fields_ = (("pid", c_uint), ("usedGpuMemory", c_ulonglong), ("instances", c_uint * 2))
+
+
+class FabricInfo(Structure):
+    _fields_ = (("uuid", c_char * 16), ("status", c_uint), ("cliqueId", c_uint), ("state", c_uint))
+
+
+class FieldValue(Structure):
+    _fields_ = (
+        *(("fieldId", c_uint), ("scopeId", c_uint), ("times", c_ulonglong * 2)),
+        *(("valueType", c_uint), ("nvmlReturn", c_uint), ("value", c_ulonglong)),
+    )
+
+
+class CallFailed(Exception):
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def optional(read: "Callable[..., Any]", *args: object) -> "Any":
+    """None where this GPU or driver lacks the feature. Any other error is a real one."""
+    try:
+        return read(*args)
+    except CallFailed as error:
+        if error.code in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
             return None
+        raise
 
-    def handles(self) -> "list[Any]":
+
+def detail(read: "Callable[..., Any]", *args: object) -> "Any":
+    """None on any error, for facts that only describe a GPU."""
+    try:
+        return read(*args)
+    except CallFailed:
+        return None
+
+
+class Library:
+    """NVML's calls, by the kind of their result. Their names are given without `nvml`."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self.library = library
+        library.nvmlErrorString.restype = ctypes.c_char_p
+        self.call("InitWithFlags", 0)
+
+    def call(self, name: str, *args: object) -> None:
+        function = getattr(self.library, f"nvml{name}", None)
+        if code := function(*args) if function else FUNCTION_NOT_FOUND:
+            text = ERRORS.get(code) or self.library.nvmlErrorString(code).decode()
+            raise CallFailed(f"nvml{name}: {text}", code)
+
+    def number(self, name: str, *args: object) -> int:
+        self.call(name, *args, byref(result := c_int()))
+        return result.value
+
+    def text(self, name: str, *args: object) -> str:
+        self.call(name, *args, result := ctypes.create_string_buffer(96), 96)
+        return result.value.decode(errors="replace")
+
+    def bus_id(self, name: str, *args: object) -> str:
+        """Empty if it is garbage, as the far end of an NVLink can be."""
+        self.call(name, *args, byref(result := PciInfo()))
+        text: str = result.busId.decode("latin-1")
+        return text if text.isascii() and text.isprintable() else ""
+
+    def handle(self, index: int) -> c_void_p:
+        self.call("DeviceGetHandleByIndex_v2", index, byref(result := c_void_p()))
+        return result
+
+    def mig(self, gpu: c_void_p) -> bool:
+        """Whether MIG is on, or will be after the next reset."""
+        return any((self.number("DeviceGetMigMode", gpu, byref(now := c_int())), now.value))
+
+    def load(self, gpu: c_void_p) -> int:
+        self.call("DeviceGetUtilizationRates", gpu, rates := (c_uint * 2)())
+        return int(rates[0])
+
+    def memory(self, gpu: c_void_p) -> int:
+        self.call("DeviceGetMemoryInfo_v2", gpu, byref(result := MemoryInfo(MEMORY_V2)))
+        return int(result.used)
+
+    def processes(self, gpu: c_void_p, kind: str = "Compute", room: int = 64) -> dict[int, int]:
+        """The bytes that each process holds, or 0 where NVML does not know."""
+        count, found = c_uint(room), (ProcessInfo * room)()
+        try:
+            self.call(f"DeviceGet{kind}RunningProcesses_v3", gpu, byref(count), found)
+        except CallFailed as error:
+            if error.code != INSUFFICIENT_SIZE or count.value <= room:
+                raise
+            return self.processes(gpu, kind, 2 * count.value)
+        unknown = c_ulonglong(-1).value
+        listed = found[: count.value]
+        return {p.pid: 0 if p.usedGpuMemory == unknown else p.usedGpuMemory for p in listed}
+
+    def fabric(self, gpu: c_void_p) -> str:
+        # The later versions of this call need newer drivers, and only add fields.
+        self.call("DeviceGetGpuFabricInfo", gpu, byref(info := FabricInfo()))
+        state = FABRIC_STATES.get(info.state, "")
+        failed = state == "ready" and info.status not in (0, NOT_SUPPORTED)
+        return f"failed with NVML error {info.status}" if failed else state
+
+    def total(self, gpu: c_void_p, field: int, links: list[int]) -> int | None:
+        """The sum of a field over these links, or None unless each has it."""
+        values = (FieldValue * len(links))(*(FieldValue(field, link) for link in links))
+        self.call("DeviceGetFieldValues", gpu, len(links), values)
+        if any(each.nvmlReturn for each in values):
+            return None
+        return sum(
+            c_uint(e.value).value if e.valueType == UNSIGNED_INT else e.value for e in values
+        )
+
+
+class NvmlReader:
+    """Answers the requests `hardware`, `usage` and `health`."""
+
+    def __init__(self, nvml: Library) -> None:
+        self.nvml = nvml
+
+    def handles(self) -> list[c_void_p]:
         found = []
-        for index in range(self.nvml.nvmlDeviceGetCount()):
+        for index in range(self.nvml.number("DeviceGetCount_v2")):
             try:
-                found.append(self.nvml.nvmlDeviceGetHandleByIndex(index))
-            except self.nvml.NVMLError as error:
+                found.append(self.nvml.handle(index))
+            except CallFailed as error:
                 # The count includes GPUs that a device cgroup keeps from this process.
-                if error.value != self.nvml.NVML_ERROR_NO_PERMISSION:
+                if error.code != NO_PERMISSION:
                     raise RuntimeError(f"the GPU with NVML index {index}: {error}") from error
         return found
 
-    def hardware(self) -> "dict[str, Any]":
-        nvml, handles = self.nvml, self.handles()
-        uuids = [nvml.nvmlDeviceGetUUID(handle) for handle in handles]
-        gpus = [
-            {
-                "uuid": uuid,
-                "model": nvml.nvmlDeviceGetName(handle),
-                "pci_bus_id": nvml.nvmlDeviceGetPciInfo(handle).busId,
-                "pcie_generation": self.detail(nvml.nvmlDeviceGetMaxPcieLinkGeneration, handle),
-                "pcie_width": self.detail(nvml.nvmlDeviceGetMaxPcieLinkWidth, handle),
-                "nvlinks": self.nvlinks(handle),
-                "ancestors": {
-                    other_uuid: self.detail(nvml.nvmlDeviceGetTopologyCommonAncestor, handle, other)
-                    for other_uuid, other in zip(uuids, handles, strict=True)
-                    if other_uuid != uuid
-                },
-            }
-            for uuid, handle in zip(uuids, handles, strict=True)
-        ]
-        return {"driver_version": nvml.nvmlSystemGetDriverVersion(), "gpus": gpus}
-
-    def nvlinks(self, handle: "Any") -> list[str]:
-        """Where each working NVLink ends: "switch", a PCI bus ID, or "" if NVML does not say."""
-        return [
-            self.far_end(handle, link)
-            for link in range(self.nvml.NVML_NVLINK_MAX_LINKS)
-            if self.detail(self.nvml.nvmlDeviceGetNvLinkState, handle, link)
-        ]
-
-    def far_end(self, handle: "Any", link: int) -> str:
-        nvml = self.nvml
-        kind = self.detail(nvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link)
-        if kind == nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
-            return "switch"
-        if not (remote := self.detail(nvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)):
-            return ""
-        try:
-            bus_id: str = remote.busId
-        except UnicodeDecodeError:
-            bus_id = ""
-        if bus_id and bus_id.isprintable() and not bus_id.upper().startswith("FFFFFFF"):
-            return bus_id
-        # The far end is outside this machine, as in a VM. NCCL takes that for a switch too.
-        return "" if kind == nvml.NVML_NVLINK_DEVICE_TYPE_GPU else "switch"
-
-    def health(self) -> "dict[str, Any]":
-        """Unlike the other requests, it leaves out a GPU that fails and answers for the rest."""
-        nvml, gpus, lost = self.nvml, [], 0
-        for index in range(nvml.nvmlDeviceGetCount()):
-            try:
-                handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                gpus.append((handle, self.health_of(handle)))
-            except nvml.NVMLError as error:
-                lost += error.value == nvml.NVML_ERROR_GPU_IS_LOST
-        if len({gpu["nvlinks"] for _, gpu in gpus}) > 1:
-            for handle, gpu in gpus:
-                gpu["nvlink_ends"] = sorted(set(self.nvlinks(handle)))
-        return {"gpus": [gpu for _, gpu in gpus], "lost": lost}
-
-    def health_of(self, handle: "Any") -> "dict[str, Any]":
-        nvml, links = self.nvml, self.links_up(handle)
-        load = self.detail(nvml.nvmlDeviceGetUtilizationRates, handle)
+    def identity(self, gpu: c_void_p) -> dict[str, object]:
         return {
-            "uuid": nvml.nvmlDeviceGetUUID(handle),
-            "model": nvml.nvmlDeviceGetName(handle),
-            "pci_bus_id": nvml.nvmlDeviceGetPciInfo(handle).busId,
-            "serial": self.detail(nvml.nvmlDeviceGetSerial, handle) or "",
-            "mig": any(self.detail(nvml.nvmlDeviceGetMigMode, handle) or ()),
-            "load": load.gpu if load else 0,
-            "pcie_generation": self.detail(nvml.nvmlDeviceGetCurrPcieLinkGeneration, handle) or 0,
-            "max_pcie_generation": self.detail(nvml.nvmlDeviceGetMaxPcieLinkGeneration, handle)
-            or 0,
-            "nvlinks": None if links is None else len(links),
-            "nvlink_ends": [],
-            "fabric": self.fabric(handle),
-            "counters": self.counters(handle, links or []),
+            "uuid": self.nvml.text("DeviceGetUUID", gpu),
+            "model": self.nvml.text("DeviceGetName", gpu),
+            "pci_bus_id": self.nvml.bus_id("DeviceGetPciInfo_v3", gpu),
         }
 
-    def links_up(self, handle: "Any") -> list[int] | None:
-        nvml, up = self.nvml, []
-        for link in range(nvml.NVML_NVLINK_MAX_LINKS):
+    def hardware(self) -> dict[str, object]:
+        number = self.nvml.number
+        handles = {self.nvml.text("DeviceGetUUID", gpu): gpu for gpu in self.handles()}
+        gpus = [
+            {
+                **self.identity(gpu),
+                "pcie_generation": detail(number, "DeviceGetMaxPcieLinkGeneration", gpu),
+                "pcie_width": detail(number, "DeviceGetMaxPcieLinkWidth", gpu),
+                "nvlinks": self.nvlinks(gpu),
+                "ancestors": {
+                    uuid: detail(number, "DeviceGetTopologyCommonAncestor", gpu, other)
+                    for uuid, other in handles.items()
+                    if other is not gpu
+                },
+            }
+            for gpu in handles.values()
+        ]
+        return {"driver_version": self.nvml.text("SystemGetDriverVersion"), "gpus": gpus}
+
+    def nvlinks(self, gpu: c_void_p) -> list[str]:
+        """Where each working NVLink ends: "switch", a PCI bus ID, or "" if NVML does not say."""
+        return [self.far_end(gpu, link) for link in detail(self.links_up, gpu) or ()]
+
+    def links_up(self, gpu: c_void_p) -> list[int]:
+        up = []
+        for link in range(MAX_LINKS):
             try:
-                if nvml.nvmlDeviceGetNvLinkState(handle, link):
+                if optional(self.nvml.number, "DeviceGetNvLinkState", gpu, link):
                     up.append(link)
-            except nvml.NVMLError as error:
-                if error.value == nvml.NVML_ERROR_INVALID_ARGUMENT:  # It has no more links.
-                    break
-                if error.value != nvml.NVML_ERROR_NOT_SUPPORTED:
-                    return None
+            except CallFailed as error:
+                if error.code != INVALID_ARGUMENT:
+                    raise
+                break  # It has no more links.
         return up
 
-    def fabric(self, handle: "Any") -> str:
-        nvml = self.nvml
-        # The later calls need newer drivers, and only add fields.
-        info = nvml.c_nvmlGpuFabricInfo_t()
-        self.detail(nvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(info))
-        if info.state != nvml.NVML_GPU_FABRIC_STATE_COMPLETED:
-            return {1: "not started", 2: "in progress"}.get(info.state, "")
-        ready = info.status in (nvml.NVML_SUCCESS, nvml.NVML_ERROR_NOT_SUPPORTED)
-        return "ready" if ready else f"failed with NVML error {info.status}"
+    def far_end(self, gpu: c_void_p, link: int) -> str:
+        kind = detail(self.nvml.number, "DeviceGetNvLinkRemoteDeviceType", gpu, link)
+        if kind == END_IS_SWITCH:
+            return "switch"
+        bus_id: str | None = detail(self.nvml.bus_id, "DeviceGetNvLinkRemotePciInfo_v2", gpu, link)
+        if bus_id and not bus_id.upper().startswith("FFFFFFF"):
+            return bus_id
+        # The far end is outside this machine, as in a VM. NCCL takes that for a switch too.
+        return "" if bus_id is None or kind == END_IS_GPU else "switch"
 
-    def counters(self, handle: "Any", links: list[int]) -> dict[str, int]:
-        found = {}
-        for name, field in COUNTERS.items():
-            values = self.fields(handle, [field])
-            if not values and links and name in LINK_COUNTERS:
-                values = self.fields(handle, [(LINK_COUNTERS[name], link) for link in links])
-            if values:
-                found[name] = sum(values)
-        return found
-
-    def fields(self, handle: "Any", fields: "list[Any]") -> list[int]:
-        """Returns all of the fields' values, or none."""
-        values = self.detail(self.nvml.nvmlDeviceGetFieldValues, handle, fields) or ()
-        if any(each.nvmlReturn for each in values):
-            return []
-        short = self.nvml.NVML_VALUE_TYPE_UNSIGNED_INT
-        return [e.value.uiVal if e.valueType == short else e.value.ullVal for e in values]
-
-    def usage(self) -> "dict[str, Any]":
-        gpus = []
-        for handle in self.handles():
-            uuid = self.nvml.nvmlDeviceGetUUID(handle)
+    def health(self) -> dict[str, object]:
+        """Unlike the other requests, it leaves out a GPU that fails and answers for the rest."""
+        gpus, lost = [], 0
+        for index in range(self.nvml.number("DeviceGetCount_v2")):
             try:
-                gpus.append({"uuid": uuid} | self.usage_of(handle))
-            except RuntimeError as error:
+                gpu = self.nvml.handle(index)
+                gpus.append((gpu, self.health_of(gpu)))
+            except CallFailed as error:
+                lost += error.code == GPU_IS_LOST
+        if len({health["nvlinks"] for _, health in gpus}) > 1:
+            for gpu, health in gpus:
+                health["nvlink_ends"] = sorted(set(self.nvlinks(gpu)))
+        return {"gpus": [health for _, health in gpus], "lost": lost}
+
+    def health_of(self, gpu: c_void_p) -> dict[str, object]:
+        nvml, links = self.nvml, detail(self.links_up, gpu)
+        counters = {name: detail(nvml.total, gpu, field, [0]) for name, field in COUNTERS.items()}
+        for name, field in LINK_COUNTERS.items():
+            if links and counters[name] is None:
+                counters[name] = detail(nvml.total, gpu, field, links)
+        return self.identity(gpu) | {
+            "serial": detail(nvml.text, "DeviceGetSerial", gpu) or "",
+            "mig": bool(detail(nvml.mig, gpu)),
+            "load": detail(nvml.load, gpu) or 0,
+            "pcie_generation": detail(nvml.number, "DeviceGetCurrPcieLinkGeneration", gpu) or 0,
+            "max_pcie_generation": detail(nvml.number, "DeviceGetMaxPcieLinkGeneration", gpu) or 0,
+            "nvlinks": None if links is None else len(links),
+            "nvlink_ends": [],
+            "fabric": detail(nvml.fabric, gpu) or "",
+            "counters": {name: value for name, value in counters.items() if value is not None},
+        }
+
+    def usage(self) -> dict[str, object]:
+        gpus = []
+        for gpu in self.handles():
+            uuid = self.nvml.text("DeviceGetUUID", gpu)
+            try:
+                gpus.append({"uuid": uuid, **self.usage_of(gpu)})
+            except (CallFailed, RuntimeError) as error:
                 raise RuntimeError(f"{uuid}: {error}") from error
         return {"gpus": gpus}
 
-    def usage_of(self, handle: "Any") -> "dict[str, Any]":
+    def usage_of(self, gpu: c_void_p) -> dict[str, object]:
         nvml = self.nvml
-        gpu = {"minor": self.optional(nvml.nvmlDeviceGetMinorNumber, handle)}
-        if any(self.optional(nvml.nvmlDeviceGetMigMode, handle) or ()):
+        minor = optional(nvml.number, "DeviceGetMinorNumber", gpu)
+        if optional(nvml.mig, gpu):
             # In MIG mode the other calls need privileges, or are not supported at all.
-            return gpu | {"mig": True}
-        before = self.processes(handle)
-        memory = self.optional(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
-        after = self.processes(handle)
-        load = self.optional(nvml.nvmlDeviceGetUtilizationRates, handle)
+            return {"minor": minor, "mig": True}
+        before = optional(nvml.processes, gpu)
+        memory = optional(nvml.memory, gpu)
+        after = optional(nvml.processes, gpu)
+        load = optional(nvml.load, gpu)
         # Load alone would miss a tenant that waits for its data.
         if memory is None and after is None:
             raise RuntimeError("neither memory nor processes are reported, as before driver 510")
-        numa = after is not None and self.is_numa_node(handle)
+        node = None if after is None else detail(nvml.number, "DeviceGetNumaNodeId", gpu)
         before, after = before or {}, after or {}
-        return gpu | {
-            "exclusive": bool(self.optional(nvml.nvmlDeviceGetComputeMode, handle)),
-            "mps": bool(self.optional(nvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle)),
-            "memory": memory.used if memory else 0,
-            "numa": numa,
-            "load": load.gpu if load else 0,
+        return {
+            "minor": minor,
+            "exclusive": bool(optional(nvml.number, "DeviceGetComputeMode", gpu)),
+            "mps": bool(optional(nvml.processes, gpu, "MPSCompute")),
+            "memory": memory or 0,
+            "numa": node is not None and node >= 0,
+            "load": load or 0,
             # The calls are not atomic. With the larger of two readings around the total, memory
             # that a process took or gave back in between does not look like somebody else's.
-            "processes": [
-                (pid, max(before.get(pid, 0), after.get(pid, 0))) for pid in before | after
-            ],
+            "processes": {p: max(before.get(p, 0), after.get(p, 0)) for p in before | after},
         }
 
-    def is_numa_node(self, handle: "Any") -> bool:
-        call = getattr(self.nvml, "nvmlDeviceGetNumaNodeId", None)  # From nvidia-ml-py 12.550 on.
-        node = self.detail(call, handle) if call else None
-        return node is not None and node >= 0
 
-    def processes(self, handle: "Any") -> dict[int, int] | None:
-        # The name without a version hides an old driver behind an error that is no NVMLError.
-        found = self.optional(self.nvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
-        return None if found is None else {p.pid: p.usedGpuMemory or 0 for p in found}
+def reply(message: dict[str, object]) -> None:
+    print(ascii(message), flush=True)
 
 
-def reply(message: "dict[str, Any]") -> None:
-    print(json.dumps(message), flush=True)
-
-
-def main(parent: int, pynvml_home: str) -> None:
+def main(parent: int) -> None:
     # A call that hangs would never see its standard input close.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, SIGKILL)
     if os.getppid() != parent:
         return
     try:
-        # pynvml gives one error for a library that is absent and for one that is damaged.
-        ctypes.CDLL(LIBRARY)
+        library = ctypes.CDLL(LIBRARY)
     except OSError as error:
         absent = str(error).startswith(f"{LIBRARY}: cannot open") and "No such file" in str(error)
         reply({"error": str(error), "absent": absent})
         return
-    sys.path.append(pynvml_home)
     try:
-        reader = NvmlReader()
+        reader = NvmlReader(Library(library))
         for line in sys.stdin:
             reply(getattr(reader, line.strip())())
     except Exception as error:
@@ -251,4 +315,4 @@ def main(parent: int, pynvml_home: str) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]))

@@ -36,7 +36,7 @@ class PortStatus(NamedTuple):
 
     @property
     def active(self) -> bool:
-        return self.state.startswith("ACTIVE")
+        return self.state == "ACTIVE"
 
     @property
     def waits_for_manager(self) -> bool:

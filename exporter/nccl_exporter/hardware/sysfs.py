@@ -9,7 +9,9 @@ PCI_DEVICES, RDMA_DEVICES, INTERFACES = "bus/pci/devices", "class/infiniband", "
 def read(path: Path) -> str:
     """A file's text, or "" if it cannot be read."""
     try:
-        return path.read_text(errors="replace").strip()
+        # Unbuffered, since the checks read a few hundred files at each pass.
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace").strip()
     except (OSError, ValueError):
         return ""
 
