@@ -1,9 +1,9 @@
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 NCCL_BIN := .venv-nccl/bin
-QUICK := tests/config/test_units.py tests/config/test_schema.py tests/diagnosis \
-	tests/peers/test_pairing.py tests/sessions/test_nccl_log.py tests/sessions/test_environment.py \
-	tests/docs tests/standin
+QUICK := tests/docs tests/standin $(patsubst %,tests/config/test_%.py,units schema) \
+	$(patsubst %,tests/diagnosis/test_%.py,causes paths setup tables) \
+	$(patsubst %,tests/sessions/test_%.py,environment nccl_log)
 
 .PHONY: run quick test test-nccl gpu-check gpu-wheels lint lab generate clean
 

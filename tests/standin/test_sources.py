@@ -9,7 +9,7 @@ from tests.support.tools import ROOT, need
 def test_the_package_knows_nothing_of_it():
     sources = list((ROOT / "exporter").rglob("*.py"))
     assert sources
-    assert [path for path in sources if re.search(r"(?i)\bstandin", path.read_text())] == []
+    assert [path for path in sources if re.search(r"(?i)\bstandin(?!g)", path.read_text())] == []
 
 
 def test_its_script_passes_shellcheck():
