@@ -173,10 +173,14 @@ async def open_nvml() -> AsyncIterator[Nvml]:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    script = Path(__file__).with_name("nvml_reader.py")
+    # As a module it is compiled already, which a script is not.
+    program = (
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r}); "
+        f"import nvml_reader; nvml_reader.main({os.getpid()})"
+    )
     try:
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", str(script), str(os.getpid())],
+            [sys.executable, "-I", "-S", "-c", program],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,8 +1,8 @@
 """The child process that talks to NVML: one line of a Python literal for each line of its input.
 
-It is run as a script without `site`, and imports little, because an idle daemon starts it about
-three times a minute and its start-up is most of what idling costs. Importing nvidia-ml-py and json
-would more than double that, so the few calls are made here. `nvml.py` is the other end.
+It runs without `site` or its package, and imports little, because an idle daemon starts it
+about three times a minute and its start-up is most of what idling costs. Importing nvidia-ml-py
+and json would more than double that, so the few calls are made here. `nvml.py` is the other end.
 """
 
 import ctypes
@@ -312,7 +312,3 @@ def main(parent: int) -> None:
             reply(getattr(reader, line.strip())())
     except Exception as error:
         reply({"error": str(error) or repr(error)})
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))

@@ -30,13 +30,14 @@ class Offload:
                 await asyncio.wait([self._call])
             call: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             # Not an executor's thread: the interpreter would wait for that one at exit.
-            threading.Thread(target=_fulfil, args=(call, work), daemon=True).start()
+            threading.Thread(target=fulfil, args=(call, work), daemon=True).start()
             self._call = call
             await asyncio.wait([call])
         return call.result()
 
 
-def _fulfil(call: asyncio.Future[T], work: Callable[[], T]) -> None:
+def fulfil(call: asyncio.Future[T], work: Callable[[], T]) -> None:
+    """Does the work in this thread, and hands its result or error to the future's loop."""
     later = call.get_loop().call_soon_threadsafe
     # The loop may have closed by the time that a hung call returns.
     with contextlib.suppress(RuntimeError):

@@ -12,8 +12,8 @@ from nccl_exporter.tenancy.claims import verdict
 from nccl_exporter.tenancy.sources import KubeletSource, NvmlSource, Source
 
 #: Seconds between two questions: when idle, and during a session.
-FILE_PERIODS = (1.0, 0.05)
-KUBELET_PERIODS = (3.0, 0.2)
+FILE_PERIODS = (2.0, 0.05)
+KUBELET_PERIODS = (4.0, 0.2)
 
 
 class Watcher:
