@@ -12,7 +12,7 @@ from nccl_exporter.cli import flags
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
 from nccl_exporter.daemon.settings import Settings, load_settings
-from nccl_exporter.doctor import alone, installation, machine, running
+from nccl_exporter.doctor import alone, installation, machine, parts, running
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.errors import EXIT_FAILED, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
@@ -76,6 +76,9 @@ def _with_daemon(report: Report, client: Client, status: dict[str, Any], session
     )
     installation.devices(report, inventory)
     machine.examine(report, config, inventory, running.process_of(client))
+    # A daemon that watches has read NVML itself.
+    driver = not (status["paused"] or config.watch.interval)
+    parts.examine(report, config, inventory, driver, status["findings"])
     installation.peers(report, config, daemon_runs=True)
     if session:
         report.section("Session")
@@ -107,6 +110,7 @@ def _without_daemon(report: Report, args: argparse.Namespace, settings: Settings
         inventory = asyncio.run(read_inventory(config))
         installation.devices(report, inventory)
     machine.examine(report, config, inventory, os.getpid())
+    parts.examine(report, config, inventory, driver=not paused)
     installation.peers(report, config, daemon_runs=False)
     if not paused:
         alone.examine(report, settings, probe=not args.no_session)

@@ -35,7 +35,7 @@ class Environment:
             report.fact(name, shown_value(name, self.variables[name]) + origin)
 
     def library(self, name: str) -> str:
-        """Where the loader would find it, if anywhere. Loading a plugin could open the driver."""
+        """Returns the library's path, or "". It is not loaded: a plugin could open the driver."""
         folders = filter(None, self.variables.get("LD_LIBRARY_PATH", "").split(":"))
         paths = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
         with suppress(OSError):

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.doctor import bus, rdma
+from nccl_exporter.doctor import bus, peer_to_peer, rdma, variables
 from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.hardware.ports import read_ports
@@ -25,6 +25,7 @@ def examine(report: Report, config: Config, inventory: Inventory, pid: int) -> N
     environment = Environment(pid, config.env)
     needs_rdma = nccl and config.peers.enabled and not config.health.sockets_intended
     bus.examine(report, sysfs, inventory, environment.variables)
+    peer_to_peer.examine(report, sysfs)
     _network(report, config)
     rdma.examine(report, sysfs, pid, environment, needs_rdma)
     report.section("Limits")
@@ -33,10 +34,12 @@ def examine(report: Report, config: Config, inventory: Inventory, pid: int) -> N
     _memory_lock(report, proc, pins=nccl and any(port.active for port in read_ports(sysfs)))
     _shared_memory(report, proc, shared_memory_needed(len(inventory.devices)) if nccl else 0)
     environment.describe(report)
+    if nccl:
+        variables.examine(report, config, environment.variables, len(inventory.devices))
 
 
 def shared_memory_needed(ranks: int) -> int:
-    """Bytes. Without P2P, each link has two channels of 9.6 MB, and collectives have their own."""
+    """Returns bytes. Without P2P a link has two channels of 9.6 MB, and collectives have more."""
     return max(1 << 30, ranks * ranks * (32 << 20))
 
 

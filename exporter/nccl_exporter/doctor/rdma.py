@@ -6,8 +6,9 @@ from pathlib import Path
 from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.report import Report
 from nccl_exporter.hardware.ports import NATIVE_LAYERS, port_directories, read_ports
-from nccl_exporter.hardware.sysfs import read
+from nccl_exporter.hardware.sysfs import find, read
 
+_SLINGSHOT = "Slingshot"
 # The three that NCCL itself looks for.
 _PEER_MEMORY = (
     "module/nvidia_peermem/version",
@@ -18,11 +19,11 @@ _PEER_MEMORY = (
 
 def examine(report: Report, sysfs: str, pid: int, environment: Environment, needed: bool) -> None:
     report.section("RDMA")
-    layers = _ports(report, sysfs)
+    _ports(report, sysfs)
     verbs = sorted(Path(f"/proc/{pid}/root/dev/infiniband").glob("uverbs*"))
     library, plugin = environment.library("libibverbs.so.1"), _plugin(environment)
     driven = _driven() if library and verbs else None
-    peer_memory = any(Path(sysfs, path).exists() for path in _PEER_MEMORY)
+    layers, peer_memory = active_layers(sysfs), has_peer_memory(sysfs)
     report.fact("device files", ", ".join(file.name for file in verbs) or "none")
     count = "" if driven is None else f", lists {driven} devices"
     report.fact("libibverbs", library + count or "not found")
@@ -36,25 +37,40 @@ def examine(report: Report, sysfs: str, pid: int, environment: Environment, need
             "if that is intended, set health.sockets_intended"
         )
         return
+    # InfiniBand ports beside these, as on a B200 board, only manage the NVLink switches.
+    if layers - NATIVE_LAYERS and not plugin:
+        report.problem(
+            "NCCL has no network plugin, which EFA and Slingshot need; "
+            "put aws-ofi-nccl on LD_LIBRARY_PATH"
+        )
+    if _SLINGSHOT in layers:
+        return
     if not verbs:
         report.problem("/dev/infiniband has no uverbs device; pass the RDMA devices in")
     if not library:
         report.problem("libibverbs.so.1 is not found; install the RDMA user libraries")
     if driven == 0:
         report.problem("libibverbs lists no device; install its providers (ibverbs-providers)")
-    if not layers & NATIVE_LAYERS:
-        if not plugin:
-            report.problem(
-                "the active ports are neither InfiniBand nor RoCE, and NCCL has no network "
-                "plugin; for EFA, put aws-ofi-nccl on LD_LIBRARY_PATH"
-            )
-    elif environment.variables.get("NCCL_IB_DISABLE") == "1":
-        report.problem("NCCL_IB_DISABLE=1 turns off InfiniBand and RoCE")
 
 
-def _ports(report: Report, sysfs: str) -> set[str]:
-    """Lists them, and returns the link layers of those that are active."""
-    ports, folders, layers = read_ports(sysfs), port_directories(sysfs), set()
+def has_peer_memory(sysfs: str) -> bool:
+    return any(Path(sysfs, path).exists() for path in _PEER_MEMORY)
+
+
+def active_layers(sysfs: str) -> set[str]:
+    """Returns the link layers of the active RDMA ports, and Slingshot's if it has a device."""
+    folders = port_directories(sysfs)
+    active = [folders[p.name] for p in read_ports(sysfs) if p.active and p.name in folders]
+    slingshot = {_SLINGSHOT} if _slingshot_devices(sysfs) else set()
+    return {read(folder / "link_layer") for folder in active} | slingshot
+
+
+def _slingshot_devices(sysfs: str) -> list[str]:
+    return [device.name for device in find(Path(sysfs, "class/cxi"), "cxi*")]
+
+
+def _ports(report: Report, sysfs: str) -> None:
+    ports, folders = read_ports(sysfs), port_directories(sysfs)
     for port in ports:
         folder = folders.get(port.name, Path(sysfs))
         layer, state, physical = (read(folder / n) for n in ("link_layer", "state", "phys_state"))
@@ -64,11 +80,10 @@ def _ports(report: Report, sysfs: str) -> set[str]:
         facts = ["active" if port.active else f"NOT active ({why})", layer, port.rate]
         facts.append(firmware and f"firmware {firmware}")
         report.fact(port.name, ", ".join(filter(None, facts)))
-        if port.active:
-            layers.add(layer)
-    if not ports:
+    if slingshot := _slingshot_devices(sysfs):
+        report.fact(_SLINGSHOT, ", ".join(slingshot))
+    elif not ports:
         report.fact("ports", "none")
-    return layers
 
 
 def _plugin(environment: Environment) -> str:
@@ -78,7 +93,7 @@ def _plugin(environment: Environment) -> str:
 
 
 def _driven() -> int | None:
-    """How many devices have a provider. None if this command sees no device or no such library."""
+    """Returns how many devices have a provider, or None without a device or the library."""
     if not any(Path("/dev/infiniband").glob("uverbs*")):
         return None
     count = ctypes.c_int(0)

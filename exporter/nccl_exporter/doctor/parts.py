@@ -1,0 +1,31 @@
+"""One pass of the daemon's own checks."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from nccl_exporter.checks.runner import check_once
+from nccl_exporter.config.schema import Config
+from nccl_exporter.diagnosis.causes import join
+from nccl_exporter.diagnosis.failed_checks import FailedChecks
+from nccl_exporter.doctor.report import Report
+from nccl_exporter.model.causes import ACTIONS, action_for
+from nccl_exporter.model.hardware import Inventory
+
+
+def examine(
+    report: Report,
+    config: Config,
+    inventory: Inventory,
+    driver: bool,
+    standing: Sequence[Mapping[str, object]] = (),
+) -> None:
+    """NVML is read only with `driver`. Parts that `standing` findings name are not listed again."""
+    checked, failed = asyncio.run(check_once(config, inventory, driver)), FailedChecks()
+    report.section("Checks")
+    report.fact("ports", ", ".join(nic.name for nic in checked.nics) or "none")
+    report.fact("GPUs", ", ".join(gpu.name for gpu in checked.gpus) or "none")
+    failed.update(checked, [device.name for device in inventory.devices], {}, now=0)
+    named = {(each["component"], each["device"]) for each in standing}
+    for finding in join(config.node, config.zone, (), failed.standing, checked, ()):
+        if (finding.component, finding.device) not in named:
+            report.problem(f"{finding.reason}: {finding.evidence}. {ACTIONS[action_for(finding)]}")

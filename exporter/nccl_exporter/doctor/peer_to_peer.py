@@ -1,0 +1,69 @@
+"""What sends the traffic between two PCIe devices through the CPU: ACS and the IOMMU."""
+
+import platform
+import re
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from nccl_exporter.doctor.report import Report
+from nccl_exporter.hardware import pci
+from nccl_exporter.hardware.sysfs import RDMA_DEVICES, find, read
+
+_ACS, _ACS_CONTROL = 0x000D, 6
+#: P2P Request Redirect and P2P Completion Redirect.
+_REDIRECTS = 0x4 | 0x8
+_FIRST_EXTENDED = 0x100
+#: X86_FEATURE_HYPERVISOR, as the CPU's modalias lists it.
+_HYPERVISOR = ",009F"
+_VIRTUAL = re.compile("QEMU|KVM|VMware|Xen|Virtual Machine|Google Compute Engine")
+
+
+def examine(report: Report, sysfs: str) -> None:
+    gpus = pci.gpus(sysfs)
+    # Virtual machines and Grace need both.
+    if not gpus or platform.machine() != "x86_64" or _is_virtual(sysfs):
+        return
+    ports = {port for gpu in gpus for port in _switch_ports(gpu)}
+    for nic in find(Path(sysfs, RDMA_DEVICES), "*/device"):
+        if ports.intersection(above := _switch_ports(nic)):
+            ports.update(above)
+    controls = {port.name: _acs_control(port) for port in sorted(ports)}
+    redirecting = [name for name, bits in controls.items() if (bits or 0) & _REDIRECTS]
+    if None in controls.values():
+        report.fact("ACS", "not known, as only root can read it")
+    if redirecting:
+        report.problem(
+            f"ACS redirects peer-to-peer traffic on the switch ports {', '.join(redirecting)}; "
+            "turn ACS off in the BIOS, or with setpci -s PORT ECAP_ACS+6.w=0"
+        )
+    if translated := [gpu.name for gpu in gpus if read(gpu / "iommu_group/type").startswith("DMA")]:
+        report.problem(
+            f"the IOMMU translates the addresses of {', '.join(translated)}, which slows or breaks "
+            "GPUDirect; boot with iommu=pt, or turn the IOMMU off"
+        )
+
+
+def _is_virtual(sysfs: str) -> bool:
+    maker = " ".join(read(Path(sysfs, "class/dmi/id", n)) for n in ("sys_vendor", "product_name"))
+    flags = read(Path(sysfs, "devices/system/cpu/modalias"))
+    return _HYPERVISOR in flags or bool(_VIRTUAL.search(maker))
+
+
+def _switch_ports(card: Path) -> list[Path]:
+    """Returns the bridges above a card, less the root port, which leads to the CPU anyhow."""
+    return [path for path in card.resolve().parents if (path / "vendor").exists()][:-1]
+
+
+def _acs_control(port: Path) -> int | None:
+    """Returns the ACS control register, 0 if the port has none, or None if it cannot be read."""
+    with suppress(OSError, struct.error):
+        config, offset, seen = (port / "config").read_bytes(), _FIRST_EXTENDED, set()
+        while offset >= _FIRST_EXTENDED and offset not in seen:
+            capability, following = struct.unpack_from("<HH", config, offset)
+            if capability == _ACS:
+                return int(struct.unpack_from("<H", config, offset + _ACS_CONTROL)[0])
+            seen.add(offset)
+            offset = following >> 4 & ~3
+        return 0
+    return None
