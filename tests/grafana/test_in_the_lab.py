@@ -172,7 +172,7 @@ def gpu_node():
         for direction in ("host_to_device", "device_to_host")
     ]
     readings = [Measurement(series, 54e9, "host_copy") for series in copies]
-    agent.results.record(readings, dict.fromkeys(copies, 55e9), [], {}, time.time())
+    agent.results.record(readings, dict.fromkeys(copies, 55e9), [], {}, {}, time.time())
 
     class Metrics(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -190,6 +190,8 @@ class SessionReport:
     setup_worked: bool = False
     works_beside: bool = False
     stalled: Names = ()
+    #: By device, the bytes a second that the sender's half of its rail is rated for.
+    nameplates: dict[Name, Annotated[float, Field(ge=1, le=1e18)]] = field(default_factory=dict)
     type: Literal["report"] = "report"
 
 

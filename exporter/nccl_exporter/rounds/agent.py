@@ -7,6 +7,7 @@ from nccl_exporter.config.schema import HOST_PROBE, Config
 from nccl_exporter.diagnosis.causes import complete, join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.failed_checks import FailedChecks
+from nccl_exporter.diagnosis.nameplate import Shortfalls
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
@@ -33,6 +34,7 @@ class Agent:
         self.budget = Budget(config.schedule.budget, runtime.now())
         self.diagnosis = Diagnosis(self.node, config.zone, config.schedule.interval)
         self.failed_checks = FailedChecks()
+        self.shortfalls = Shortfalls(self.node)
         #: What is published: the findings of probes and of checks, joined.
         self.findings: tuple[Finding, ...] = ()
         self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
@@ -140,6 +142,7 @@ class Agent:
         )
         zone, before = self.config.zone, self.findings
         probed = [each for each in diagnosis.findings if each.reason != "port_down"]
+        probed += self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
         found = join(self.node, zone, probed, failed.standing, report, before)
         self.findings = tuple(complete(found, before, now))
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}

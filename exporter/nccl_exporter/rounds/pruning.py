@@ -20,6 +20,7 @@ def drop_unmeasurable(agent: Agent) -> None:
             f: n for f, n in diagnosis.intermittent.held.items() if f.component == "device"
         }
         diagnosis.paths.forget_rails()
+        agent.shortfalls.drop(lambda shortfall: not shortfall.op)
     if not agent.devices:
         return
     devices = {"", *agent.devices}
@@ -56,6 +57,7 @@ def drop_unmeasurable(agent: Agent) -> None:
     results.values = {s: latest for s, latest in results.values.items() if renewable(s, latest)}
     results.links = {link: state for link, state in results.links.items() if measured(link)}
     diagnosis.drop(lambda suspicion: not clearable(suspicion))
+    agent.shortfalls.drop(lambda s: s.device not in devices or s.probe not in probes(s.peers[0]))
     localization.located = {k: f for k, f in localization.located.items() if clearable(f.suspicion)}
     diagnosis.fleet.faults = {
         k: f for k, f in diagnosis.fleet.faults.items() if clearable(f.sample)

@@ -11,6 +11,7 @@ from nccl_exporter.model.status import Latest
 from nccl_exporter.peers.messages import Evidence, SessionReport
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.failures import attribute_failure
+from nccl_exporter.rounds.rating import judge_nameplates, link_nameplates, own_nameplates
 
 
 def make_report(
@@ -48,7 +49,8 @@ def make_report(
         *agent.setup.proof(plan.scope, devices),
         outcome.stalled_devices,
     )
-    return SessionReport(outcome.result, suspect, evidence, *facts)
+    nameplates = own_nameplates(agent, nics)
+    return SessionReport(outcome.result, suspect, evidence, *facts, nameplates=nameplates)
 
 
 def record_session(
@@ -96,9 +98,9 @@ def _learn(
         if peer != agent.node:
             agent.add_evidence(peer, reports[peer].evidence)
             paths = _join_halves(paths, theirs, agent.node)
-        expected = diagnosis.observe(
-            outcome.measurements, _conditions(agent, plan, paths, reports), now, peer
-        )
+        conditions = _conditions(agent, plan, paths, reports)
+        expected = diagnosis.observe(outcome.measurements, conditions, now, peer)
+        judge_nameplates(agent, plan, outcome.measurements, reports, conditions, expected)
         if agent.config.ranks_per_gpu == 1:
             offered = wiring(agent.inventory, agent.runtime.checks(), agent.config.env)
             diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, offered)
@@ -114,7 +116,8 @@ def _learn(
 
     corrupt = {reading.probe for reading in outcome.measurements if reading.value is None}
     agent.results.withdraw(covered, set(outcome.completed) - corrupt)
-    agent.results.record(outcome.measurements, expected, links, paths, now)
+    rated = link_nameplates(links, reports)
+    agent.results.record(outcome.measurements, expected, links, paths, rated, now)
 
 
 def _conditions(

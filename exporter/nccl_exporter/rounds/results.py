@@ -28,6 +28,7 @@ class Results:
         expected: Mapping[Series, float],
         attempted: Iterable[Link],
         paths: Mapping[Link, Path],
+        nameplates: Mapping[Link, float],
         now: float,
     ) -> None:
         groups: dict[Series, list[Measurement]] = {}
@@ -49,7 +50,9 @@ class Results:
         for link in attempted:
             if link.dst_node == self.node:
                 if worked.get(link):
-                    self.links[link] = LinkState(True, now, now, paths.get(link))
+                    self.links[link] = LinkState(
+                        True, now, now, paths.get(link), nameplates.get(link)
+                    )
                 else:
                     before = self.links.get(link)
                     self.links[link] = LinkState(False, now, before.succeeded if before else None)

@@ -131,6 +131,18 @@ class StoredCheck:
 
 
 @dataclass
+class StoredShortfall:
+    device: str
+    op: str
+    probe: str
+    measured: float
+    nameplate: float
+    peers: tuple[str, ...]
+    shared: bool
+    confirmed: bool
+
+
+@dataclass
 class StoredPath:
     device: str
     source: str
@@ -199,6 +211,7 @@ class StoredState:
     congested_at: float | None = None
     contacts: list[StoredContact] = field(default_factory=list)
     failed_checks: list[StoredCheck] = field(default_factory=list)
+    shortfalls: list[StoredShortfall] = field(default_factory=list)
     #: The published findings. Release 0.1.0 stored none.
     findings: list[StoredFinding] | None = None
     checks: StoredChecks = field(default_factory=StoredChecks)

@@ -11,6 +11,7 @@ from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.fleet import FleetFault
 from nccl_exporter.diagnosis.inter_node import LocatedFault, Part
 from nccl_exporter.diagnosis.intermittent import Incident
+from nccl_exporter.diagnosis.nameplate import Shortfall
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
 from nccl_exporter.model.findings import REASONS, Finding
@@ -86,6 +87,7 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
     state.paths.on_sockets, state.nics = paths.on_sockets, diagnosis.nics
     state.contacts = [_store(schema.StoredContact, each) for each in agent.roster.contacts.values()]
     state.failed_checks = [_store(schema.StoredCheck, c) for c in agent.failed_checks.standing]
+    state.shortfalls = [_store(schema.StoredShortfall, s) for s in agent.shortfalls.latest.values()]
     state.findings = [_store(schema.StoredFinding, each) for each in agent.findings]
     return schema.FORMAT.dump_json(state)
 
@@ -132,6 +134,7 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     diagnosis.nics = state.nics
     agent.roster.contacts = {each.node: _load(Contact, each) for each in state.contacts}
     agent.failed_checks.standing = [_load(FailedCheck, each) for each in state.failed_checks]
+    agent.shortfalls.latest = {(s.device, s.op): _load(Shortfall, s) for s in state.shortfalls}
     agent.findings = tuple(_load_findings(agent, state))
 
 

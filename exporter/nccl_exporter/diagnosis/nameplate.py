@@ -1,0 +1,148 @@
+"""What links are rated for, and the readings that have never come near it.
+
+Comparison cannot show a fleet that was slow from its first day. A reading that falls short of what
+is expected of it is `slow`, so only one whose expected value is itself too low is judged here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from nccl_exporter.diagnosis.intra_node import MOST
+from nccl_exporter.diagnosis.sentences import rail
+from nccl_exporter.model.checks import CheckReport, PcieLink
+from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.readings import Measurement
+
+#: A healthy rail reaches 73 % of its nameplate or more, and a host copy about 88 %.
+_FLOOR = 0.6
+#: What ends a finding. It is higher, so that noise about the floor does not make one come and go.
+_RECOVERED = 0.68
+#: A message that takes less than this at the nameplate's rate is slowed by its fixed costs.
+_SHORTEST = 0.5e-3
+#: Sessions in a row that must fall short.
+_SESSIONS = 3
+#: What two of NCCL's channels carry, which is all that it may give a transfer between nodes.
+_TWO_CHANNELS = 28e9
+#: A GPU that reports a narrower link reaches its host by NVLink-C2C.
+_NARROWEST = 4
+
+
+def _pcie_rate(link: PcieLink) -> float:
+    """Returns bytes a second, less the line code's share, or 0 if the link is not known."""
+    code = 8 / 10 if link.max_speed < 8 else 128 / 130
+    return link.max_speed * 1e9 * link.max_width / 8 * code
+
+
+def host_nameplate(report: CheckReport, device: str) -> float:
+    """Returns what a device's PCIe link is rated for in bytes a second, or 0."""
+    links = (gpu.pcie for gpu in report.gpus if gpu.name == device.partition(".")[0])
+    return next((_pcie_rate(link) for link in links if link.max_width >= _NARROWEST), 0.0)
+
+
+def rail_nameplate(report: CheckReport, device: str, ports: Sequence[str]) -> float:
+    """Returns the least of the ports' rates, their cards' PCIe links and the GPU's, or 0."""
+    nics = [nic for nic in report.nics if {nic.name, nic.name.partition(":")[0]} & set(ports)]
+    if not nics or not all(nic.gigabits for nic in nics):
+        return 0.0
+    # The functions of one card share its link.
+    cards = {nic.pci_address.rpartition(".")[0]: _pcie_rate(nic.pcie) for nic in nics}
+    rates = (sum(nic.gigabits for nic in nics) * 1e9 / 8, sum(cards.values()))
+    return min(filter(None, (*rates, host_nameplate(report, device))))
+
+
+def most_per_transfer(nccl_version: str, has_nvlink: bool) -> float:
+    """Returns the rate that NCCL may hold one transfer to, whatever the NIC could carry."""
+    release = [int(part) for part in nccl_version.split(".")[:2] if part.isdigit()]
+    return float("inf") if release >= [2, 29] and has_nvlink else _TWO_CHANNELS
+
+
+class Rated(NamedTuple):
+    """A rail's or a host copy's best reading in one session, with what it is judged by."""
+
+    reading: Measurement
+    #: The message's size, or that of the one for which a pilot stands in.
+    size: int
+    nameplate: float
+    #: What a sound path can reach. It is 0 where nothing can be said.
+    reach: float
+    expected: float
+    #: The level of its class on each peer that has one.
+    votes: Sequence[float]
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A device's latest sessions of one kind, all of which read too low."""
+
+    device: str
+    #: A host copy's direction, or "" for the rail.
+    op: str
+    probe: str
+    measured: float
+    nameplate: float
+    #: The other node of each session, or this one for a host copy.
+    peers: tuple[str, ...]
+    #: Whether other nodes are as slow.
+    shared: bool
+    confirmed: bool
+
+
+@dataclass(slots=True)
+class Shortfalls:
+    node: str
+    latest: dict[tuple[str, str], Shortfall] = field(default_factory=dict)
+
+    def observe(self, rated: Rated, peers: int, heard: bool) -> None:
+        """`peers` is how many this node works with, and `heard` whether any has given evidence."""
+        series, value = rated.reading.series, rated.reading.value or 0
+        key = (series.dst_device, series.op)
+        before = self.latest.get(key)
+        confirmed = before is not None and before.confirmed
+        floor = rated.reach * (_RECOVERED if confirmed else _FLOOR)
+        if max(value, rated.expected) >= floor or rated.size < rated.reach * _SHORTEST:
+            self.latest.pop(key, None)
+            return
+        if peers and not heard:
+            return
+        met = (*(before.peers if before else ()), series.src_node)[-_SESSIONS:]
+        # One slow partner makes every rail look slow.
+        enough = len(met) == _SESSIONS and (bool(series.op) or len(set(met)) >= min(2, peers))
+        shared = 0 < MOST * len(rated.votes) <= sum(vote < floor for vote in rated.votes)
+        self.latest[key] = Shortfall(
+            *(*key, rated.reading.probe, value, rated.nameplate, met, shared),
+            confirmed=enough or confirmed,
+        )
+
+    def drop(self, unwanted: Callable[[Shortfall], bool]) -> None:
+        self.latest = {key: each for key, each in self.latest.items() if not unwanted(each)}
+
+    def findings(self, zone: str, devices: int, nics: Mapping[str, str]) -> list[Finding]:
+        """Returns one for the fleet or the node, or else one for each part."""
+        confirmed = [each for each in self.latest.values() if each.confirmed]
+        found = []
+        for each in confirmed:
+            alike = {other.device for other in confirmed if bool(other.op) == bool(each.op)}
+            part = Finding(self.node, zone, "device", "below_nameplate", each.device)
+            if each.shared:
+                part = replace(part, zone="", component="fleet", device="")
+            elif len(alike) >= max(2, MOST * devices):
+                part = replace(part, component="node", device="")
+            elif not each.op:
+                part = replace(part, component="nic", nic=nics.get(each.device, ""))
+            evidence = f"{self.node} {_sentence(each, len(alike))}"
+            found.append(
+                replace(part, measured=each.measured, expected=each.nameplate, evidence=evidence)
+            )
+        return list(dict.fromkeys(found))
+
+
+def _sentence(shortfall: Shortfall, alike: int) -> str:
+    scale, unit = (1e9, "GB/s") if shortfall.nameplate >= 1e9 else (1e6, "MB/s")
+    rate, partners = f"{shortfall.measured / scale:.3g} {unit}", sorted(set(shortfall.peers))
+    what = f"{rail(shortfall.device)} receives {rate} from {' and '.join(partners)}"
+    if shortfall.op:
+        what = f"{shortfall.device} copies {rate} {shortfall.op.replace('_', ' ')}"
+    more = f", and so do {alike - 1} more" if alike > 1 else ""
+    shared = "; other nodes are as slow" if shortfall.shared else ""
+    return f"{what}{more}, against a nameplate of {shortfall.nameplate / scale:.3g}{shared}"
