@@ -4,8 +4,8 @@ import json
 import struct
 
 import pytest
-from tests.checks.machines import Machine, aws_p6
 
+from tests.checks.machines import Machine, aws_p6
 from tests.doctor.test_doctor import alone, problems
 from tests.standin.sysfs import write
 from tests.support.tools import free_port
