@@ -32,10 +32,10 @@ def make_cluster(nodes=5):
     return cluster
 
 
-def check(cluster, *results, ran=True):
+def check(cluster, *results):
     """Gives node-1 a pass of its checks, and returns its findings."""
     node = cluster.nodes["node-1"]
-    node.checks = lambda: CheckReport(results, NICS, GPUS, ran)
+    node.checks = lambda: CheckReport(results, NICS, GPUS)
     node.agent.update_findings()
     return node.agent.findings
 
@@ -77,6 +77,17 @@ def test_a_probe_that_agrees_adds_its_figures_and_changes_no_label():
     assert (finding, finding.since) == (first, first.since)
     assert finding.measured == pytest.approx(finding.expected / 2, rel=0.15)
     assert finding.evidence.endswith(". Its port " + first.evidence.partition(" port ")[2])
+
+
+def test_with_no_third_node_a_check_keeps_the_blame_from_the_partner():
+    cluster = make_cluster(nodes=2)
+    check(cluster, X8)
+    cluster.faults.append(SLOW_NIC)
+    for _ in range(12):
+        cluster.run(0.25)
+        assert everywhere(cluster) == [("node-1", "nic", "gpu3", "pcie_degraded", "pcie_width")]
+    assert check(cluster, X8)[0].measured
+    assert cluster.nodes["node-0"].agent.status() == "healthy"
 
 
 def test_a_check_that_agrees_gives_the_cause_and_only_a_dead_part_is_renamed():
@@ -127,12 +138,12 @@ def test_a_finding_stands_across_a_restart_and_while_its_own_check_is_unknown():
     document = store(old.nodes["node-1"].agent, StoredState(1, 2))
     new.run(1)
     restore(new.nodes["node-1"].agent, FORMAT.validate_json(document))
-    unknown = X8._replace(verdict="unknown", cause="", saw="gives no answer")
-    for found in (check(new, ran=False), check(new, unknown), check(new, X8)):
+    unknown = X8._replace(verdict="unknown", saw="gives no answer")
+    for found in (check(new, unknown), check(new, X8)):
         assert [(f, f.since, f.evidence) for f in found] == [
             (finding, finding.since, finding.evidence)
         ]
-    assert check(new, unknown._replace(cause="pcie_speed")) == ()
+    assert check(new, unknown._replace(cause="")) == ()
     assert check(new, unknown) == ()
 
 

@@ -25,7 +25,7 @@ class Session:
                 Measurement(series, value, "p", **flags) for series, value in values.items()
             ]
             self.expected = self.diagnosis.observe(readings, conditions or Conditions(), self.now)
-            self.diagnosis.update_findings(tuple(DEVICES), (), False, self.now)
+            self.diagnosis.update_findings(tuple(DEVICES), (), "", self.now)
         return [(f.component, f.reason, f.device) for f in self.diagnosis.findings]
 
 

@@ -5,11 +5,13 @@ from itertools import permutations
 
 import pytest
 
-from nccl_exporter.checks.runner import check_once
+from nccl_exporter.checks.runner import Checker
 from nccl_exporter.config.schema import Config
+from nccl_exporter.diagnosis.causes import join
+from nccl_exporter.diagnosis.failed_checks import FailedChecks
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.wiring import Wiring, wiring
-from nccl_exporter.model.checks import CheckReport
+from nccl_exporter.model.checks import CheckMemory, CheckReport
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.readings import Link, Path
 from nccl_exporter.sessions.nccl_log import NcclLog, join_halves
@@ -44,13 +46,17 @@ class Host:
         link = Link("here", f"gpu{src}", "here", f"gpu{dst}", "nccl")
         self.session(link, f"Channel 00/1 : 0[{src}] -> 1[{dst}] via {via}")
 
-    def checks(self):
-        ports = [path.name for path in self.sysfs.glob("class/infiniband/*")]
-        config = Config(health={"sysfs": str(self.sysfs)}, watch={"ports": ports})
-        return asyncio.run(check_once(config, Inventory("gloo"))).results
-
-    def findings(self, sockets_intended=False):
-        found = self.watch.findings("here", "", self.checks(), sockets_intended)
+    def findings(self, sockets_intended=False, lent=False):
+        """With the checks off, the ports that sessions have used are still watched."""
+        config = Config(health={"sysfs": str(self.sysfs)}, watch={"interval": "0s"})
+        checker, failed, users = Checker(CheckMemory()), FailedChecks(), self.watch.users()
+        asyncio.run(checker.check_sysfs(config, Inventory("gloo"), users, lent))
+        report = checker.report()
+        failed.update(report, (), users, 0)
+        active = [r.name for r in report.results if r.verdict == "good" and not sockets_intended]
+        down = [device for check in failed.standing for device in check.devices]
+        paths = self.watch.findings("here", "", down, "".join(active[:1]))
+        found = join("here", "", paths, failed.standing, report, ())
         self.causes = [f.cause for f in found]
         return [(f.component, f.reason, f.device, f.nic) for f in found]
 
@@ -85,7 +91,7 @@ def test_a_data_direct_port_is_known_by_its_name_in_sysfs(host):
 def test_a_dead_port_is_named_under_any_plugin_that_names_it(host):
     host.receive("NET/UCX/1/GDRDMA", using="NET/UCX : GPU Direct RDMA Enabled for HCA 1 'mlx5_1'")
     host.port("mlx5_1", "1: DOWN")
-    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1")]
+    assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
 
 
 def test_nvlink_to_one_partner_and_infiniband_to_the_next_is_no_change(host):
@@ -247,7 +253,8 @@ def test_shared_memory_beside_nvlink_is_one_finding_from_the_start(
 def test_a_roce_port_that_a_tenant_may_have_taken_is_not_down(host):
     host.receive("NET/IB/1/GDRDMA", using=IB.replace("/IB [", "/RoCE ["))
     host.port("mlx5_1", "1: DOWN")
-    assert host.watch.findings("here", "", host.checks(), False, {"gpu1"}) == []
+    (host.sysfs / "class/infiniband/mlx5_1/ports/1/link_layer").write_text("Ethernet")
+    assert host.findings(lent=True) == []
     assert host.findings() == [("nic", "port_down", "gpu1", "mlx5_1:1")]
 
 

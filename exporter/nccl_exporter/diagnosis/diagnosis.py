@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nccl_exporter.diagnosis import intra_node, retest
 from nccl_exporter.diagnosis.baselines import Baselines, Conditions, Votes
+from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.fleet import Fleet
 from nccl_exporter.diagnosis.inter_node import Localization, LocatedFault
 from nccl_exporter.diagnosis.intermittent import Incident, Intermittent
@@ -24,7 +25,6 @@ from nccl_exporter.diagnosis.suspicion import (
     State,
     Suspicion,
 )
-from nccl_exporter.model.checks import CheckResult
 from nccl_exporter.model.findings import REASONS, Finding
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Link, Measurement, Series
@@ -63,7 +63,8 @@ class Diagnosis:
         return ends
 
     def _rerouted(self) -> bool:
-        return any("unreachable" in REASONS[each.reason].explains for each in self.findings)
+        explains = (REASONS[each.reason].explains for each in self.findings)
+        return bool(self.localization.checked) or any("unreachable" in each for each in explains)
 
     def broken_devices(self) -> set[str]:
         """The devices that can talk to no other, whose rails therefore cannot be measured."""
@@ -321,13 +322,14 @@ class Diagnosis:
     def update_findings(
         self,
         devices: tuple[str, ...],
-        checks: Sequence[CheckResult],
-        sockets_intended: bool,
+        failed: Sequence[FailedCheck],
+        rdma_port: str,
         now: float,
-        busy: Collection[str] = (),
     ) -> None:
+        """`rdma_port` is an active port that NCCL should prefer to sockets, or ""."""
         self.devices, count = devices, len(devices)
-        lent = set(busy) - {each.device for each in self.findings if each.reason == "port_down"}
+        down = {device for each in failed if each.reason == "port_down" for device in each.devices}
+        self.localization.checked = {d for c in failed if "pair" in c.scopes for d in c.devices}
         localization, zone = self.localization, self.localization.zone
         localization.slow_zones = self.persistence.slow_now(now)
         self.drop(self._explained)
@@ -360,7 +362,7 @@ class Diagnosis:
         found = [
             *self.fleet.findings(self.software.change),
             *self.intermittent.findings(zone, count, localization.evidence, self._episode),
-            *self.paths.findings(self.node, zone, checks, sockets_intended, lent),
+            *self.paths.findings(self.node, zone, down, rdma_port),
             *intra_node.findings(self.node, zone, count, self._within(), ready),
             *LinkFindings(
                 localization, self.persistence, self._between(), count, has_healed, now

@@ -29,9 +29,8 @@ class FailedCheck:
         return ("pair",) if self.part == "port" else REASONS[self.reason].scopes
 
     def may_stand(self, result: CheckResult) -> bool:
-        """Whether `result` is of this check, and says neither good nor bad."""
-        same = result[:4] == (self.reason, self.part, self.name, "unknown")
-        return same and result.cause in ("", self.cause)
+        """Whether `result` says that this check, which was bad, cannot be read just now."""
+        return result[:5] == (self.reason, self.part, self.name, "unknown", self.cause)
 
 
 def identity(part: Nic | GpuInfo) -> str:
@@ -75,8 +74,6 @@ class FailedChecks:
         now: float,
     ) -> None:
         """`users` has the devices that were seen to use each NIC."""
-        if not report.ran:
-            return
         before = self.standing
         failing = [
             _describe(result, report, devices, users)

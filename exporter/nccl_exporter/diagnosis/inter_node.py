@@ -51,6 +51,8 @@ class Localization:
     has_third: bool = False
     #: When a search for a witness last found nobody free.
     no_witness_at: float = 0.0
+    #: The devices on whose rails a check fails. That check is their witness.
+    checked: set[str] = field(default_factory=set)
     located: dict[LinkEnd, LocatedFault] = field(default_factory=dict)
     #: When an end was clearly normal, and what it read, for the last few peers.
     normal: dict[LinkEnd, dict[str, tuple[float, float]]] = field(default_factory=dict)
@@ -208,6 +210,8 @@ class Localization:
         known = [s for s in unexplained if self.outside(s.peer) and self._crosses(s, self.zone)]
         if len(own) >= _WITNESSES and self._tested_inside(own):
             self._put(end, "own", own)
+        elif never_normal and end.device in self.checked:
+            self._put(end, "own", never_normal)
         elif end.device and self._behind_switch(never_normal):
             self._put(end, "switch", never_normal)
         elif (known or len(zonal) >= _WITNESSES) and end not in self.located:

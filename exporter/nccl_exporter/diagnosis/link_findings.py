@@ -36,6 +36,8 @@ class LinkFindings:
 
     def _lasts(self, fault: LocatedFault) -> bool:
         sample, zones = fault.suspicion, self.localization.peers
+        if fault.part == "own" and sample.end.device in self.localization.checked:
+            return True
         shared = fault.part == "zone" or (fault.exposed and sample.wide)
         if shared and fault.part == "own" and not sample.finding:
             # A node that does not know its zone may be in one whose uplink is slow.
@@ -62,7 +64,8 @@ class LinkFindings:
             component = "zone" if whole and zone else "switch"
             why = "; its neighbours there are as bad with others"
         else:
-            component, why = "node" if whole else "nic", "; those partners are normal with others"
+            component = "node" if whole else "nic"
+            why = "; those partners are normal with others" if sample.peer_normal_at else ""
         on_rail = component in ("nic", "switch") and not whole
         # It may yet turn out to be all the rails.
         undecided = on_rail and any(

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import rail
 from nccl_exporter.diagnosis.wiring import Wiring
-from nccl_exporter.model.checks import CheckResult
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.readings import Link, Path
 
@@ -169,41 +168,17 @@ class PathHistory:
         self.changed = {end: pair for end, pair in self.changed.items() if pair[0].source}
         self.on_sockets = []
 
-    def findings(
-        self,
-        node: str,
-        zone: str,
-        checks: Sequence[CheckResult],
-        sockets_intended: bool,
-        lent: Collection[str] = (),
-    ) -> list[Finding]:
-        """A tenant of the `lent` devices may have their RoCE ports, which then read as down."""
-        used = {
-            (path.device, nic)
-            for path in self.usual.values()
-            if path.transport in _RDMA and not (path.transport == "roce" and path.device in lent)
-            for nic in path.nic.replace(",", "+").split("+")
-        }
-        found = [
-            Finding(
-                *(node, zone, "nic", result.reason, device, nic),
-                evidence=f"{node} port {nic}, which {rail(device)} needs, {result.saw}",
-            )
-            for device, nic in sorted(used)
-            for result in _failed(checks, nic)
-        ]
+    def findings(self, node: str, zone: str, down: Collection[str], rdma_port: str) -> list[Finding]:
+        """`down` are the devices with a port that is down, and `rdma_port` one that is active."""
+        found = []
         # A port's fault accounts for its rail's detour, which must not outlast the repair.
-        faulty = {finding.device for finding in found}
         self.changed = {
-            k: p for k, p in self.changed.items() if p[0].source or p[0].device not in faulty
+            k: p for k, p in self.changed.items() if p[0].source or p[0].device not in down
         }
-        self.on_sockets = [device for device in self.on_sockets if device not in faulty]
+        self.on_sockets = [device for device in self.on_sockets if device not in down]
         rails = {now.device: (usual, now) for usual, now in self.changed.values() if not now.source}
-        active = [
-            each.name for each in checks if each.reason == "port_down" and each.verdict == "good"
-        ]
-        if self.on_sockets and active and not sockets_intended:
-            evidence = f"{node} sends over TCP sockets although its RDMA port {active[0]} is active"
+        if self.on_sockets and rdma_port:
+            evidence = f"{node} sends over TCP sockets although its RDMA port {rdma_port} is active"
             found.append(
                 Finding(
                     node, zone, "node", "transport_fallback", evidence=evidence, cause="no_rdma"
@@ -222,18 +197,11 @@ class PathHistory:
             )
             for device, (usual, now) in rails.items()
         ]
-        if len(changes) >= max(2, MOST * len({device for device, _ in used})):
+        on_rdma = {path.device for path in self.usual.values() if path.transport in _RDMA}
+        if len(changes) >= max(2, MOST * len(on_rdma)):
             evidence = f"{changes[0].evidence}, and {len(changes) - 1} more rails are alike"
             changes = [replace(changes[0], component="node", device="", nic="", evidence=evidence)]
         return found + changes
-
-
-def _failed(checks: Sequence[CheckResult], nic: str) -> list[CheckResult]:
-    """The checks that `nic` fails. A plugin may name only a device, which is well if a port is."""
-    checks = [each for each in checks if each.reason == "port_down"]
-    own = [each for each in checks if nic in (each.name, each.name.partition(":")[0])]
-    passed = {each.reason for each in own if each.verdict == "good"}
-    return [each for each in own if each.verdict == "bad" and each.reason not in passed]
 
 
 def _within(

@@ -135,14 +135,12 @@ class Agent:
         diagnosis.software = runtime.software
         report, now, failed = runtime.checks(), runtime.now(), self.failed_checks
         failed.update(report, self.devices, diagnosis.paths.users(), now)
-        intended = self.config.health.sockets_intended
-        busy = set(self.devices).difference(runtime.access().devices)
-        diagnosis.update_findings(
-            self.devices, runtime.checks().results, intended, runtime.now(), busy
-        )
+        rdma = () if self.config.health.sockets_intended else report.results
+        active = (r.name for r in rdma if (r.reason, r.verdict) == ("port_down", "good"))
+        diagnosis.update_findings(self.devices, failed.standing, next(active, ""), now)
         zone, before = self.config.zone, self.findings
-        probed = [each for each in diagnosis.findings if each.reason != "port_down"]
-        probed += self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
+        short = self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
+        probed = [*diagnosis.findings, *short]
         found = join(self.node, zone, probed, failed.standing, report, before)
         self.findings = tuple(complete(found, before, now))
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}

@@ -142,7 +142,7 @@ def _load_findings(agent: Agent, state: schema.StoredState) -> list[Finding]:
     if state.findings is not None:
         return [_load(Finding, each) for each in state.findings]
     # Release 0.1.0 stored when a suspicion was confirmed. A wrong path is as old as the file.
-    found = agent.diagnosis.paths.findings(agent.node, agent.config.zone, (), False)
+    found = agent.diagnosis.paths.findings(agent.node, agent.config.zone, (), "")
     starts = dict.fromkeys(found, state.steady)
     for each in (*state.cases, *(fault.case for fault in state.blames)):
         if each.finding:
