@@ -126,7 +126,11 @@ def test_one_node_that_is_slow_from_the_start_is_no_finding_of_the_fleet():
 
 @pytest.mark.parametrize(
     ("nodes", "slow", "part"),
-    [(4, ("gpu0", "gpu1"), ("fleet", "")), (1, ("gpu0", "gpu1"), ("node", "")), (1, ("gpu1",), ("device", "gpu1"))],
+    [
+        (4, ("gpu0", "gpu1"), ("fleet", "")),
+        (1, ("gpu0", "gpu1"), ("node", "")),
+        (1, ("gpu1",), ("device", "gpu1")),
+    ],
 )
 def test_slow_host_copies_are_named_as_widely_as_they_are_shared(nodes, slow, part):
     cluster = Rated(nodes, probes={**P2P, "host_copy": {"kind": "host_copy"}})

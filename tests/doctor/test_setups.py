@@ -38,7 +38,7 @@ def set_acs(bridge, control):
     (bridge / "config").write_bytes(config)
 
 
-def doctor(machine, env=None, peers=False, plugin=False):
+def doctor(machine, env=None, peers=False, plugin=False, watch="30s"):
     """Returns the problems, in a container that has what RDMA needs."""
     folder = machine.sysfs.parent
     write(
@@ -46,6 +46,7 @@ def doctor(machine, env=None, peers=False, plugin=False):
     )
     config = {
         "node": "gpu-7",
+        "watch": {"interval": watch},
         "state_dir": str(folder / "state"),
         "health": {"sysfs": str(machine.sysfs)},
         "env": {"LD_LIBRARY_PATH": str(folder), **(env or {})},
@@ -119,6 +120,13 @@ def test_a_bad_setting_is_named_once_with_its_remedy(tmp_path, setting):
     (problem,) = doctor(machine, dict([setting.split("=")]))
     assert setting in problem
     assert SETTINGS[setting] in problem
+
+
+def test_hardware_is_checked_also_where_the_daemons_checks_are_off(tmp_path):
+    machine = sound(tmp_path)
+    for name in ("a NIC at x8", "no NVLink"):
+        HARDWARE[name][0](machine)
+    assert [line.split()[1] for line in doctor(machine, watch="0s")] == ["nvlink_down:", "pcie_degraded:"]
 
 
 def test_a_virtual_machine_may_have_acs_and_an_iommu(tmp_path):

@@ -76,9 +76,7 @@ def _with_daemon(report: Report, client: Client, status: dict[str, Any], session
     )
     installation.devices(report, inventory)
     machine.examine(report, config, inventory, running.process_of(client))
-    # A daemon that watches has read NVML itself.
-    driver = not (status["paused"] or config.watch.interval)
-    parts.examine(report, config, inventory, driver, status["findings"])
+    parts.examine(report, config, inventory, status["paused"], status["findings"])
     installation.peers(report, config, daemon_runs=True)
     if session:
         report.section("Session")
@@ -110,7 +108,6 @@ def _without_daemon(report: Report, args: argparse.Namespace, settings: Settings
         inventory = asyncio.run(read_inventory(config))
         installation.devices(report, inventory)
     machine.examine(report, config, inventory, os.getpid())
-    parts.examine(report, config, inventory, driver=not paused)
     installation.peers(report, config, daemon_runs=False)
-    if not paused:
-        alone.examine(report, settings, probe=not args.no_session)
+    findings = [] if paused else alone.examine(report, settings, probe=not args.no_session)
+    parts.examine(report, config, inventory, paused, findings)

@@ -1,6 +1,6 @@
 """Turns a node's readings, its checks and its partners' evidence into findings and retests."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nccl_exporter.diagnosis import intra_node, retest

@@ -74,6 +74,8 @@ class FailedChecks:
         now: float,
     ) -> None:
         """`users` has the devices that were seen to use each NIC."""
+        if not report.ran:
+            return
         before = self.standing
         failing = [
             _describe(result, report, devices, users)

@@ -3,7 +3,7 @@
 A node judges only its own half of a path, so a borrowed NIC is reported where it was borrowed.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from nccl_exporter.diagnosis.intra_node import MOST
@@ -168,7 +168,9 @@ class PathHistory:
         self.changed = {end: pair for end, pair in self.changed.items() if pair[0].source}
         self.on_sockets = []
 
-    def findings(self, node: str, zone: str, down: Collection[str], rdma_port: str) -> list[Finding]:
+    def findings(
+        self, node: str, zone: str, down: Collection[str], rdma_port: str
+    ) -> list[Finding]:
         """`down` are the devices with a port that is down, and `rdma_port` one that is active."""
         found = []
         # A port's fault accounts for its rail's detour, which must not outlast the repair.

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import replace
+from typing import Any
 
 from nccl_exporter.daemon import standalone
 from nccl_exporter.daemon.settings import Settings
@@ -13,8 +14,8 @@ from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.system.logs import configure_logging
 
 
-def examine(report: Report, settings: Settings, probe: bool) -> None:
-    """Reports whether the node is busy and, with `probe`, runs the session."""
+def examine(report: Report, settings: Settings, probe: bool) -> list[dict[str, Any]]:
+    """Reports whether the node is busy and, with `probe`, runs the session. Returns findings."""
     report.section("Session" if probe else "Tenants")
     # The daemon's warnings would repeat the report, without hiding the token.
     configure_logging("error", "logfmt")
@@ -35,6 +36,7 @@ def examine(report: Report, settings: Settings, probe: bool) -> None:
     for outcome in outcomes:
         _describe(report, outcome)
     running.problems(report, status, tenancy.detail)
+    return list(status["findings"])
 
 
 def _describe(report: Report, outcome: Outcome) -> None:

@@ -16,10 +16,12 @@ def examine(
     report: Report,
     config: Config,
     inventory: Inventory,
-    driver: bool,
-    standing: Sequence[Mapping[str, object]] = (),
+    paused: bool,
+    standing: Sequence[Mapping[str, object]],
 ) -> None:
-    """NVML is read only with `driver`. Parts that `standing` findings name are not listed again."""
+    """Lists the faults that the node's `standing` findings lack, as when the checks are off."""
+    # With the checks on, those findings already have what NVML shows.
+    driver = not (paused or config.watch.interval)
     checked, failed = asyncio.run(check_once(config, inventory, driver)), FailedChecks()
     report.section("Checks")
     report.fact("ports", ", ".join(nic.name for nic in checked.nics) or "none")

@@ -84,6 +84,8 @@ class CheckReport(NamedTuple):
     results: tuple[CheckResult, ...] = ()
     nics: tuple[Nic, ...] = ()
     gpus: tuple[GpuInfo, ...] = ()
+    #: False until the first pass has answered.
+    ran: bool = True
 
 
 @dataclass(frozen=True)
