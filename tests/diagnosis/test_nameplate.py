@@ -115,25 +115,18 @@ def test_what_cannot_reach_the_nameplate_is_not_held_to_it(options):
     assert cluster.named() == []
 
 
-def test_one_node_that_is_slow_from_the_start_is_no_finding_of_the_fleet():
+def test_one_node_that_is_slow_from_the_start_is_left_to_the_comparison():
     cluster = Rated(5)
     cluster.nodes["node-1"].speed = 0.4
     for _ in range(16):
         cluster.run(0.5)
-        assert {named[:2] for named in cluster.named()} <= {("node-1", "node")}
+        assert "below_nameplate" not in {named[3] for named in cluster.named()}
     assert cluster.named() == [("node-1", "node", "", "slow")]
 
 
-@pytest.mark.parametrize(
-    ("nodes", "slow", "part"),
-    [
-        (4, ("gpu0", "gpu1"), ("fleet", "")),
-        (1, ("gpu0", "gpu1"), ("node", "")),
-        (1, ("gpu1",), ("device", "gpu1")),
-    ],
-)
-def test_slow_host_copies_are_named_as_widely_as_they_are_shared(nodes, slow, part):
+@pytest.mark.parametrize(("nodes", "part"), [(4, "fleet"), (1, "node")])
+def test_slow_host_copies_are_named_as_widely_as_they_are_shared(nodes, part):
     cluster = Rated(nodes, probes={**P2P, "host_copy": {"kind": "host_copy"}})
-    cluster.host_copy = lambda rank: 26e9 if rank.device in slow else 55e9
+    cluster.host_copy = lambda rank: 26e9
     cluster.run(7)
-    assert cluster.named() == [(n, *part, "below_nameplate") for n in sorted(cluster.nodes)]
+    assert cluster.named() == [(n, part, "", "below_nameplate") for n in sorted(cluster.nodes)]

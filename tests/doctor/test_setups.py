@@ -126,7 +126,10 @@ def test_hardware_is_checked_also_where_the_daemons_checks_are_off(tmp_path):
     machine = sound(tmp_path)
     for name in ("a NIC at x8", "no NVLink"):
         HARDWARE[name][0](machine)
-    assert [line.split()[1] for line in doctor(machine, watch="0s")] == ["nvlink_down:", "pcie_degraded:"]
+    assert [line.split()[1] for line in doctor(machine, watch="0s")] == [
+        "nvlink_down:",
+        "pcie_degraded:",
+    ]
 
 
 def test_a_virtual_machine_may_have_acs_and_an_iommu(tmp_path):

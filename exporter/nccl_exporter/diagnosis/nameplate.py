@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.intra_node import MOST
-from nccl_exporter.diagnosis.sentences import rail
+from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.model.checks import CheckReport, PcieLink
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.readings import Measurement
@@ -109,6 +109,8 @@ class Shortfalls:
         # One slow partner makes every rail look slow.
         enough = len(met) == _SESSIONS and (bool(series.op) or len(set(met)) >= min(2, peers))
         shared = 0 < MOST * len(rated.votes) <= sum(vote < floor for vote in rated.votes)
+        # Two faster peers outvote this node, so that it is about to be named as slow.
+        enough &= shared or len(rated.votes) < 2
         self.latest[key] = Shortfall(
             *(*key, rated.reading.probe, value, rated.nameplate, met, shared),
             confirmed=enough or confirmed,
@@ -139,10 +141,10 @@ class Shortfalls:
 
 def _sentence(shortfall: Shortfall, alike: int) -> str:
     scale, unit = (1e9, "GB/s") if shortfall.nameplate >= 1e9 else (1e6, "MB/s")
-    rate, partners = f"{shortfall.measured / scale:.3g} {unit}", sorted(set(shortfall.peers))
-    what = f"{rail(shortfall.device)} receives {rate} from {' and '.join(partners)}"
+    rate = f"{shortfall.measured / scale:.3g} {unit}"
+    what = f"{rail(shortfall.device)} receives {rate} from {listed(set(shortfall.peers))}"
     if shortfall.op:
         what = f"{shortfall.device} copies {rate} {shortfall.op.replace('_', ' ')}"
-    more = f", and so do {alike - 1} more" if alike > 1 else ""
+    more = f", like {alike - 1} more" if alike > 1 else ""
     shared = "; other nodes are as slow" if shortfall.shared else ""
     return f"{what}{more}, against a nameplate of {shortfall.nameplate / scale:.3g}{shared}"
