@@ -293,7 +293,7 @@ class Localization:
         outsiders = [peer for peer in peers if self.outside(peer)]
         neighbours = [peer for peer in peers if self.inside(peer)]
         near = [link for link in doubted if self.inside(link.peer)]
-        if len(near) == 1 and self.peer_is_bad(near[0]):
+        if len(doubted) > len(near) == 1 and self.peer_is_bad(near[0]):
             return neighbours or peers
         if near or not self.zone:
             return (outsiders if len(near) == len(doubted) > _WITNESSES else []) or peers
