@@ -123,7 +123,7 @@ def busy(seed):
                 count += 1
                 in_time += any(fault.is_named_by(f) and t <= ends[1] for f, t, _ in fleet.raises())
         false += fleet.false_pages(*faults)
-    sound = not any(each.names_node for each in false)
+    sound = all(each.component == "link" for each in false)
     result = f"{in_time} of {count} named by the end of the second gap; {describe(false)}"
     return in_time >= 0.9 * count and sound, result
 

@@ -13,6 +13,8 @@ from nccl_exporter.model.findings import Finding
 
 #: Sessions with no node in common that must be slow, and how many of them outvote a normal one.
 _QUORUM = 3
+#: Shares of the usual speed that differ by less than this may have one cause.
+ALIKE = 0.1
 
 
 @dataclass(slots=True)
@@ -83,8 +85,13 @@ class Fleet:
             return True
         slow, normal = self.sessions(name, heard, level, normal_since)
         slow += [(self.node, each) for each in self.recent[name]]
+        # One cause slows all alike and at once. Unrelated faults differ in depth and in age.
+        share = self.recent[name][-1].share
+        slow = [(n, e) for n, e in slow if abs(e.share - share) < ALIKE and e.time > normal_since]
         ends = [{node, each.peer} for node, each in slow]
         places = [{zones[node], each.peer_zone} for node, each in slow]
+        if not slow:
+            return False
         in_one_zone = not within and len(set(zones.values())) > 1 and set.intersection(*places)
         wanted = min(_QUORUM, len(zones) if within else len(zones) // 2)
         enough = _disjoint(ends) >= wanted and len(slow) >= _QUORUM * len(normal)

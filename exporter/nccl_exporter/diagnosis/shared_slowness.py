@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nccl_exporter.diagnosis.baselines import Baselines
-from nccl_exporter.diagnosis.fleet import Fleet
+from nccl_exporter.diagnosis.fleet import ALIKE, Fleet
 from nccl_exporter.diagnosis.inter_node import Localization
 from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
 from nccl_exporter.diagnosis.persistence import Persistence
@@ -13,7 +13,6 @@ from nccl_exporter.model.sessions import Software
 
 #: Rounds for which a node waits to hear whether other nodes are as slow within.
 _PATIENCE = 2
-_ALIKE = 0.1
 
 
 @dataclass(slots=True)
@@ -52,7 +51,7 @@ class SharedSlowness:
         if link.class_name not in self.fleet.recent:
             return False
         share = self.fleet.recent[link.class_name][-1].share
-        if any(abs(share - fault.depth) < _ALIKE for fault in self.fleet.faults.values()):
+        if any(abs(share - fault.depth) < ALIKE for fault in self.fleet.faults.values()):
             return True
         unlocated = not (link.finding or self.persistence.slow_zones or self.localization.located)
         return unlocated and self.persistence.lasts(link, 0, self.now, shared=True)
