@@ -18,7 +18,6 @@ from nccl_exporter.diagnosis.suspicion import (
     BAD,
     CLEARING,
     GOOD,
-    SIGHTINGS,
     Comparison,
     Event,
     LinkEnd,
@@ -187,6 +186,7 @@ class Diagnosis:
         for link, probe in links.items():
             series = Series("bandwidth", link.backend, *link[:4])
             self._add("unreachable", Measurement(series, None, probe), [BAD], False, now)
+            self.intermittent.traced({link.src_node, link.dst_node}, now - self._episode)
         for each in self._followed():
             if each.end.reason == "unreachable" and each.last_bad == now:
                 each.cause = cause
@@ -353,20 +353,15 @@ class Diagnosis:
                 if fault.suspicion.class_name in named and not (part and part.device):
                     del localization.located[end]
 
-        def has_healed(device: str) -> bool:
-            return any(each.device == device for each in self.intermittent.incidents)
-
         def ready(each: Suspicion) -> bool:
-            return self.persistence.lasts(each, SIGHTINGS, now) and not shared.may_be_shared(each)
+            return self.persistence.lasts(each, now) and not shared.may_be_shared(each)
 
         found = [
             *self.fleet.findings(self.software.change),
             *self.intermittent.findings(zone, count, localization.evidence, self._episode),
             *self.paths.findings(self.node, zone, down, rdma_port),
             *intra_node.findings(self.node, zone, count, self._within(), ready),
-            *LinkFindings(
-                localization, self.persistence, self._between(), count, has_healed, now
-            ).all(),
+            *LinkFindings(localization, self.persistence, self._between(), count, now).all(),
         ]
         self.findings = _smallest(
             replace(f, nic=self.nics.get(f.device, "")) if f.component == "nic" and not f.nic else f

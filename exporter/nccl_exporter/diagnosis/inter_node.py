@@ -18,7 +18,7 @@ from typing import Literal
 
 from nccl_exporter.diagnosis.peer_evidence import NormalReading, PeerEvidence
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
-from nccl_exporter.diagnosis.suspicion import LINK_SIGHTINGS, LinkEnd, State, Suspicion
+from nccl_exporter.diagnosis.suspicion import SIGHTINGS, LinkEnd, State, Suspicion
 
 _WITNESSES = 2
 #: Rounds after which a reading is too old to count. A busy node's next gap may be hours away.
@@ -279,11 +279,7 @@ class Localization:
         if link.confirmed and both_normal and not link.link_at_fault:
             return Purpose.CONFIRM
         waits = link.confirmed and not link.finding and (both_normal or not self.has_third)
-        if (
-            waits
-            and (self.inside(link.peer) or not link.wide)
-            and len(link.bad_times) < LINK_SIGHTINGS
-        ):
+        if waits and (self.inside(link.peer) or not link.wide) and len(link.bad_times) < SIGHTINGS:
             return Purpose.LASTING
         # One that was too mild to confirm is rechecked too, as its next turn may be far off.
         return Purpose.RECHECK if link.round_at < last_round else None

@@ -65,6 +65,14 @@ class Intermittent:
             )
         ]
 
+    def traced(self, peers: Collection[str], since: float) -> None:
+        """Drops recent failures on no known rail, once a retry has found the rail."""
+        self.incidents = [
+            each
+            for each in self.incidents
+            if each.device or each.peer not in peers or each.time < since
+        ]
+
     def rails(self) -> tuple[str, ...]:
         """The rails that are held, or "" for the whole node."""
         return tuple(each.device for each in self.held if each.component in ("nic", "node"))

@@ -1,13 +1,12 @@
 """Turns located faults, and links that no part accounts for, into findings once they last."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from nccl_exporter.diagnosis.inter_node import Localization, LocatedFault
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.persistence import Persistence
 from nccl_exporter.diagnosis.sentences import listed, rail, symptom
-from nccl_exporter.diagnosis.suspicion import LINK_SIGHTINGS, SIGHTINGS, Suspicion
+from nccl_exporter.diagnosis.suspicion import Suspicion
 from nccl_exporter.model.findings import Component, Finding
 
 #: Rounds for which a bad link waits for its witnesses before it is published as a link.
@@ -21,8 +20,6 @@ class LinkFindings:
     persistence: Persistence
     links: list[Suspicion]
     rails: int
-    #: Whether a device has lately been bad and healed, which calls for one more sighting.
-    has_healed: Callable[[str], bool]
     now: float
 
     def all(self) -> list[Finding]:
@@ -44,8 +41,7 @@ class LinkFindings:
             suspects = self.persistence.slow_zones.keys() - {zones.get(p) for p in fault.peers}
             if suspects and (not self.localization.zone or self.localization.zone in suspects):
                 return False
-        sightings = SIGHTINGS + self.has_healed(sample.end.device)
-        return self.persistence.lasts(sample, sightings, self.now, shared)
+        return self.persistence.lasts(sample, self.now, shared)
 
     def _name(self, fault: LocatedFault) -> None:
         node, zone = self.localization.node, self.localization.zone
@@ -127,7 +123,7 @@ class LinkFindings:
         if exposed and link.wide and slow_zone and not link.finding:
             return False
         shared = exposed and (link.wide or persistence.congestion_known(self.now))
-        return persistence.lasts(link, LINK_SIGHTINGS, self.now, shared)
+        return persistence.lasts(link, self.now, shared)
 
     def _doubt(self, link: Suspicion) -> str:
         """Says where to look. One normal end does not prove the other bad: it may be the link."""

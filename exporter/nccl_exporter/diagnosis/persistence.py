@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from nccl_exporter.diagnosis.suspicion import Suspicion
+from nccl_exporter.diagnosis.suspicion import SIGHTINGS, Suspicion
 
 #: Rounds in a row in which a shared path must be slow; and as many where congestion has been seen.
 _ROUNDS, _CONGESTED_ROUNDS = 3, 12
@@ -12,7 +12,7 @@ _CONGESTION_REMEMBERED = 14 * 86400
 _DIP = 45.0
 #: Rounds for which a zone counts as slow after its last slow reading.
 _SLOW_ZONE_ROUNDS = 4
-_MOST_ZONES, _MOST_SIGHTINGS = 16, 4
+_MOST_ZONES = 16
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class Persistence:
     def congestion_known(self, now: float) -> bool:
         return self.congested_at is not None and now - self.congested_at < _CONGESTION_REMEMBERED
 
-    def lasts(self, suspicion: Suspicion, sightings: int, now: float, shared: bool = False) -> bool:
+    def lasts(self, suspicion: Suspicion, now: float, shared: bool = False) -> bool:
         """A finding stays one, and wrong data is never waited for. Congestion stops no transfer."""
         reason = suspicion.end.reason
         if suspicion.finding or reason == "corrupt":
@@ -46,7 +46,7 @@ class Persistence:
             return suspicion.rounds >= (
                 _CONGESTED_ROUNDS if self.congestion_known(now) else _ROUNDS
             )
-        return len(self.sightings(suspicion.bad_times)) >= sightings or now < self.requested_until
+        return len(self.sightings(suspicion.bad_times)) >= SIGHTINGS or now < self.requested_until
 
     def sightings(self, times: list[float]) -> list[float]:
         """The latest of these times that lie a dip's length apart."""
@@ -54,7 +54,7 @@ class Persistence:
         for time in times:
             if time - kept[-1] >= self.dip:
                 kept.append(time)
-        return kept[-_MOST_SIGHTINGS:]
+        return kept[-SIGHTINGS:]
 
     def count(self, suspicion: Suspicion, now: float) -> None:
         """Takes note that it is bad now."""

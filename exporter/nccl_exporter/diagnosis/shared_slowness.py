@@ -8,11 +8,11 @@ from nccl_exporter.diagnosis.fleet import ALIKE, Fleet
 from nccl_exporter.diagnosis.inter_node import Localization
 from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
 from nccl_exporter.diagnosis.persistence import Persistence
-from nccl_exporter.diagnosis.suspicion import SIGHTINGS, Suspicion
+from nccl_exporter.diagnosis.suspicion import Suspicion
 from nccl_exporter.model.sessions import Software
 
 #: Rounds for which a node waits to hear whether other nodes are as slow within.
-_PATIENCE = 2
+_PATIENCE = 6
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class SharedSlowness:
         if any(abs(share - fault.depth) < ALIKE for fault in self.fleet.faults.values()):
             return True
         unlocated = not (link.finding or self.persistence.slow_zones or self.localization.located)
-        return unlocated and self.persistence.lasts(link, 0, self.now, shared=True)
+        return unlocated and self.persistence.lasts(link, self.now, shared=True)
 
     def may_be_shared(self, within: Suspicion) -> bool:
         """Whether a slowness within the node must wait for word that other nodes are normal."""
@@ -88,7 +88,7 @@ class SharedSlowness:
         """Whether the class has had no healthy session on this software, on any node."""
         name, within = suspicion.class_name, suspicion.peer == self.fleet.node
         changed = 0 < self.baselines.classes[name].own.seen < self.software.changed_at
-        lasts = not within or self.persistence.lasts(suspicion, SIGHTINGS, self.now)
+        lasts = not within or self.persistence.lasts(suspicion, self.now)
         return changed and lasts and not self._normal_with_same_software(name)
 
     def _normal_with_same_software(self, name: str) -> bool:

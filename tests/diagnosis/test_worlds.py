@@ -1,0 +1,70 @@
+"""The quicker worlds of `benchmarks.worlds`, and what they leave out."""
+
+from dataclasses import replace
+
+import pytest
+
+from nccl_exporter.state.schema import FORMAT, StoredState
+from nccl_exporter.state.translation import restore, store
+from tests.simulation.faults import Fault
+from tests.simulation.worlds import DAY, WORLDS, Fleet
+
+QUICK = (
+    *("switch", "fast_first_reading", "slower_driver", "slower_fleet_with_no_known_change"),
+    *("lost_gpu", "slow_from_the_start", "small_mtu", "congestion", "missing_labels"),
+)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_a_world_meets_its_target(name):
+    met, result = WORLDS[name](0)
+    assert met, result
+
+
+def parts(fleet):
+    return {(f.component, f.reason, f.device) for f in fleet.findings()}
+
+
+@pytest.mark.parametrize("rail_is_known", [True, False], ids=["NCCL", "gloo"])
+def test_a_nic_that_drops_out_is_held_until_it_has_long_been_well(rail_is_known):
+    fleet = Fleet(5, 0, devices=2, start_up=2)
+    if not rail_is_known:
+        measure = fleet.measure
+        fleet.measure = lambda plan: replace(measure(plan), stalled_devices=())
+    fleet.inject(
+        Fault("nic", "node-1", "gpu1", factor=0, present=lambda _: fleet.rng.random() < 0.3)
+    )
+    fleet.run(DAY / 2)
+    fleet.faults.clear()
+    fleet.run(4)
+    assert {(f.node, f.reason) for f in fleet.findings()} == {("node-1", "intermittent")}
+    fleet.run(DAY)
+    assert fleet.findings() == []
+
+
+def test_shared_and_intermittent_findings_survive_a_restart_and_the_shared_ones_clear():
+    def make():
+        return Fleet(12, 0, zone_size=4, devices=2, start_up=2)
+
+    fleet = make()
+    fleet.run(12)
+    fleet.inject(
+        Fault("nic", "node-1", "gpu0", factor=0, present=lambda _: fleet.rng.random() < 0.3)
+    )
+    fleet.run(24)
+    fleet.faults = [Fault("switch", device="gpu1", zone="zone-1", factor=0.5)]
+    fleet.run(4)
+    fleet.install(fleet.nodes, "580", 0.8)
+    fleet.run(4)
+    held = ("nic", "intermittent", "gpu0")
+    assert parts(fleet) == {held, ("switch", "slow", "gpu1"), ("fleet", "slow", "")}
+    assert [name for name, n in fleet.nodes.items() if n.agent.status() == "degraded"] == ["node-1"]
+    for name, node in make().nodes.items():
+        before = fleet.nodes[name].agent
+        restore(node.agent, FORMAT.validate_json(store(before, StoredState(0, 0))))
+        node.agent.update_findings()
+        assert set(node.agent.findings) == set(before.findings)
+    fleet.faults = []
+    fleet.install(fleet.nodes, "570", 1)
+    fleet.run(8)
+    assert parts(fleet) <= {held}
