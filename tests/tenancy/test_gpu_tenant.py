@@ -27,7 +27,7 @@ def runs(daemon, result):
 def under_way(daemon):
     # A program that torch starts while it loads is a grandchild too, for a moment.
     with suppress(psutil.NoSuchProcess):
-        return any(rank.cpu_times().user > 5 for rank in workers(daemon))
+        return any(sum(rank.cpu_times()[:2]) > 5 for rank in workers(daemon))
 
 
 def test_its_own_workers_never_count_as_tenants(tmp_path, config):
