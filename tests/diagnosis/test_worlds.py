@@ -68,3 +68,11 @@ def test_shared_and_intermittent_findings_survive_a_restart_and_the_shared_ones_
     fleet.install(fleet.nodes, "570", 1)
     fleet.run(8)
     assert parts(fleet) <= {held}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_node_that_takes_its_slowness_for_normal_vouches_for_no_link(seed):
+    fleet = Fleet(5, seed, devices=2, start_up=2)
+    faults = fleet.inject(Fault("node", "node-1", factor=0.4))
+    fleet.run(8)
+    assert fleet.verdict(*faults)[0], fleet.raises()

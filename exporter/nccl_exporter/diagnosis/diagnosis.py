@@ -1,65 +1,45 @@
 """Turns a node's readings, its checks and its partners' evidence into findings and retests."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nccl_exporter.diagnosis import intra_node, retest
 from nccl_exporter.diagnosis.baselines import Baselines, Conditions, Votes
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.fleet import Fleet
-from nccl_exporter.diagnosis.inter_node import Localization, LocatedFault
-from nccl_exporter.diagnosis.intermittent import Incident, Intermittent
+from nccl_exporter.diagnosis.intermittent import Intermittent
 from nccl_exporter.diagnosis.link_findings import LinkFindings
+from nccl_exporter.diagnosis.overlap import smallest
 from nccl_exporter.diagnosis.paths import PathHistory
 from nccl_exporter.diagnosis.peer_evidence import ClassReading, PeerEvidence
-from nccl_exporter.diagnosis.persistence import Persistence
 from nccl_exporter.diagnosis.shared_slowness import SharedSlowness
 from nccl_exporter.diagnosis.suspicion import (
-    BAD,
     CLEARING,
     GOOD,
-    Comparison,
-    Event,
     LinkEnd,
-    State,
     Suspicion,
 )
+from nccl_exporter.diagnosis.tracking import SuspicionTracker
 from nccl_exporter.model.findings import REASONS, Finding
 from nccl_exporter.model.hardware import HOST
-from nccl_exporter.model.readings import Link, Measurement, Series
+from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.sessions import Software
 
 _UNUSED_BASELINE = 90 * 86400
 _ASKED = 4
 
 
-class Diagnosis:
+class Diagnosis(SuspicionTracker):
     def __init__(self, node: str, zone: str, interval: float, min_tolerance: float = 0.1) -> None:
-        self.node = node
+        super().__init__(node, zone, interval)
         self.baselines = Baselines(min_tolerance)
-        self.localization = Localization(node, zone, interval)
-        self.persistence = Persistence(interval)
-        self.paths, self.fleet, self.intermittent = PathHistory(), Fleet(node), Intermittent(node)
+        self.paths, self.fleet = PathHistory(), Fleet(node)
         #: The node's devices, and its software, as of the last `update_findings`.
         self.devices: tuple[str, ...] = ()
         self.software = Software()
-        #: By this node's end, the peer and the peer's device.
-        self.suspicions: dict[tuple[LinkEnd, str, str], Suspicion] = {}
         self.findings: tuple[Finding, ...] = ()
         #: The NIC that each device last used, for the label of a finding.
         self.nics: dict[str, str] = {}
-
-    def _within(self) -> list[Suspicion]:
-        return [each for each in self.suspicions.values() if each.peer == self.node]
-
-    def _between(self) -> list[Suspicion]:
-        return [each for each in self.suspicions.values() if each.peer != self.node]
-
-    def _by_end(self) -> dict[LinkEnd, list[Suspicion]]:
-        ends: dict[LinkEnd, list[Suspicion]] = {}
-        for link in self._between():
-            ends.setdefault(link.end, []).append(link)
-        return ends
 
     def _rerouted(self) -> bool:
         explains = (REASONS[each.reason].explains for each in self.findings)
@@ -70,10 +50,6 @@ class Diagnosis:
         return {
             f.device for f in self.findings if (f.component, f.reason) == ("device", "unreachable")
         }
-
-    def _followed(self) -> list[Suspicion]:
-        located = (fault.suspicion for fault in self.localization.located.values())
-        return [*self.suspicions.values(), *located]
 
     def congested(self, now: float) -> bool:
         """Whether the zone's uplink is slow, and has not been for long enough to be a finding."""
@@ -130,10 +106,6 @@ class Diagnosis:
             slow_zones=self.persistence.slow_zones,
         )
 
-    @property
-    def _episode(self) -> float:
-        return self.persistence.interval / 3
-
     def observe(
         self, readings: Sequence[Measurement], conditions: Conditions, now: float, peer: str = ""
     ) -> dict[Series, float]:
@@ -156,9 +128,9 @@ class Diagnosis:
             unpublished = reading.pilot and not reading.stands_in
             if each.expected and not unpublished:
                 expected[series] = each.expected
-            # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
             comparisons = [GOOD] * len(each.comparisons) if unpublished else each.comparisons
             reason = "high_latency" if series.quantity == "latency" else "slow"
+            # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
             if series.backend != HOST and (reason in suspected or comparisons != [GOOD]):
                 normal = each.clearly_normal or unpublished
                 normal &= reason in suspected or (len(comparisons) >= CLEARING and reason == "slow")
@@ -167,132 +139,6 @@ class Diagnosis:
                 self._add(reason, reading, comparisons, normal, now, each.class_name, steady)
         self._observe_delivery([each for each in readings if each.series.backend != HOST], now)
         return expected
-
-    def _observe_delivery(self, readings: Sequence[Measurement], now: float) -> None:
-        ends = [*(end for end, _, _ in self.suspicions), *self.localization.located]
-        reasons = {end.reason for end in ends} & {"corrupt", "unreachable"}
-        if any(reading.value is None for reading in readings):
-            reasons.add("corrupt")
-        for reading in readings if reasons else ():
-            series, wrong = reading.series, reading.value is None
-            if "corrupt" in reasons:
-                self._add("corrupt", reading, [Comparison(wrong)], not wrong, now)
-            if "unreachable" in reasons and series.quantity == "bandwidth":
-                sizeless = Measurement(series._replace(size=0), None, reading.probe)
-                self._add("unreachable", sizeless, [GOOD], True, now)
-
-    def observe_failure(self, links: Mapping[Link, str], now: float, cause: str = "") -> None:
-        """Takes links that are known to have failed, each with its probe."""
-        for link, probe in links.items():
-            series = Series("bandwidth", link.backend, *link[:4])
-            self._add("unreachable", Measurement(series, None, probe), [BAD], False, now)
-            self.intermittent.traced({link.src_node, link.dst_node}, now - self._episode)
-        for each in self._followed():
-            if each.end.reason == "unreachable" and each.last_bad == now:
-                each.cause = cause
-
-    def observe_group_failure(self, peer: str, now: float) -> None:
-        """Takes a pair session that failed with nothing to show on which rail."""
-        self.intermittent.incidents.append(
-            Incident(self.intermittent.sessions, now, "", peer, "", True)
-        )
-
-    def observe_devices(self, devices: Iterable[str], failed: bool, probe: str, now: float) -> None:
-        """Takes devices on which CUDA failed, or worked."""
-        for device in devices if failed or self.suspicions else ():
-            series = Series("bandwidth", "", self.node, "", self.node, device, op=intra_node.CUDA)
-            self._add(
-                "unreachable", Measurement(series, None, probe), [Comparison(failed)], False, now
-            )
-
-    def _add(
-        self,
-        reason: str,
-        reading: Measurement,
-        comparisons: list[Comparison],
-        normal: bool,
-        now: float,
-        class_name: str = "",
-        steady: bool = True,
-    ) -> None:
-        series, localization = reading.series, self.localization
-        if series.dst_node == self.node:
-            end = LinkEnd(reason, series.dst_device, True, series.size, series.op)
-            peer, peer_device = series.src_node, series.src_device or series.root
-        else:
-            end = LinkEnd(reason, series.src_device, False, series.size)
-            peer, peer_device = series.dst_node, series.dst_device
-        key = (end, peer, peer_device)
-        if normal and peer != self.node:
-            localization.note_normal(end, peer, reading.value or 0.0, now)
-        for comparison in comparisons:
-            fault = localization.fault_for(end, peer) if peer != self.node else None
-            if comparison.bad and not fault and key not in self.suspicions:
-                self.suspicions[key] = Suspicion(*key, reading.probe, now, reading.pilot)
-            suspicion = fault.suspicion if fault else self.suspicions.get(key)
-            if suspicion is None:
-                continue
-            if comparison.bad:
-                suspicion.class_name, suspicion.peer = class_name, peer
-            elif (
-                class_name != suspicion.class_name
-                and (reading.value or 0) < suspicion.witness_floor
-            ):
-                # Another class may have nothing to compare with, or be this slow by design.
-                continue
-            elif suspicion.settled and suspicion.finding:
-                self._retest_all_of(suspicion.finding)
-            suspicion.add(comparison, now)
-            if comparison.bad:
-                self.persistence.count(suspicion, now)
-            elif suspicion.state is State.CLOSED:
-                self._close(suspicion, fault, steady, now)
-
-    def _close(
-        self, suspicion: Suspicion, fault: LocatedFault | None, steady: bool, now: float
-    ) -> None:
-        """Ends it. If it was more than noise, it was congestion or an incident of this end."""
-        localization, end = self.localization, suspicion.end
-        if fault:
-            del localization.located[end]
-        else:
-            del self.suspicions[end, suspicion.peer, suspicion.peer_device]
-        failed, part = end.reason == "unreachable", fault.part if fault else "own"
-        if not (steady and (failed or (end.reason == "slow" and suspicion.confirmed_at))):
-            return
-        for peer in fault.peers if fault else (suspicion.peer,):
-            within, wide = peer == self.node, suspicion.wide
-            theirs = localization.evidence_from(peer).intermittent
-            if part == "zone" or (wide and not (within or localization.inside(peer))):
-                if not suspicion.finding and (part == "zone" or not fault):
-                    self.persistence.note(now, {}, now)
-            elif (
-                part == "own"
-                and not (within and wide)
-                and not {"", suspicion.peer_device} & set(theirs)
-            ):
-                exposed = not (within or localization.inside(peer))
-                unsure = not failed and (exposed or (wide and not localization.zoned))
-                ends = [(end.device, suspicion.peer_device)]
-                ends += [(suspicion.peer_device, end.device)] * (within and not end.op)
-                self.intermittent.incidents += [
-                    Incident(
-                        self.intermittent.sessions,
-                        suspicion.since,
-                        own,
-                        peer,
-                        other,
-                        failed,
-                        unsure,
-                    )
-                    for own, other in ends
-                ]
-
-    def _retest_all_of(self, finding: Finding) -> None:
-        """When part of a finding recovers, the rest is measured again before it is renamed."""
-        for each in self._followed():
-            if each.finding == finding:
-                each.apply(Event.PART_RECOVERS)
 
     def _explained(self, suspicion: Suspicion) -> bool:
         if suspicion.peer != self.node and self.localization.explained(suspicion):
@@ -363,7 +209,7 @@ class Diagnosis:
             *intra_node.findings(self.node, zone, count, self._within(), ready),
             *LinkFindings(localization, self.persistence, self._between(), count, now).all(),
         ]
-        self.findings = _smallest(
+        self.findings = smallest(
             replace(f, nic=self.nics.get(f.device, "")) if f.component == "nic" and not f.nic else f
             for f in found
         )
@@ -402,9 +248,6 @@ class Diagnosis:
         waiting = any(each.confirmed and not each.finding for each in (*own, *self._within()))
         return waiting or any(link.finding and not link.own_normal_at for link in self._between())
 
-    def drop(self, unwanted: Callable[[Suspicion], bool]) -> None:
-        self.suspicions = {key: each for key, each in self.suspicions.items() if not unwanted(each)}
-
     def forget_peer(self, peer: str) -> None:
         self.drop(lambda suspicion: suspicion.peer == peer)
         self.localization.evidence.pop(peer, None)
@@ -424,30 +267,3 @@ class Diagnosis:
         self.paths, self.fleet = PathHistory(), Fleet(self.node)
         self.intermittent = Intermittent(self.node)
         return count
-
-
-def _smallest(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Returns each finding once, and none that another one explains."""
-    found = list(dict.fromkeys(findings))
-    devices = {(f.device, f.reason) for f in found if f.component == "device"}
-    hidden = {
-        (f.component, f.device, f.peer_node, f.peer_device, reason)
-        for f in found
-        for reason in REASONS[f.reason].explains
-    }
-
-    held = {f.device for f in found if f.reason == "intermittent" and f.component != "link"}
-
-    def explained(f: Finding) -> bool:
-        if (f.component, f.device, f.peer_node, f.peer_device, f.reason) in hidden:
-            return True
-        if (
-            f.reason in REASONS["intermittent"].explains
-            and f.component in ("link", "nic")
-            and {"", f.device} & held
-        ):
-            return True
-        uses_device = f.component == "nic" or (f.component == "link" and f.names_node)
-        return uses_device and bool(devices & {(f.device, f.reason), (f.peer_device, f.reason)})
-
-    return tuple(finding for finding in found if not explained(finding))

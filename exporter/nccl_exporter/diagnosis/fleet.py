@@ -111,11 +111,11 @@ class Fleet:
                 if fault.agreed
                 else "no node is normal with that software"
             )
-            since = f", since its {change}" if change else ""
+            after = f", after its {change}" if change else ""
             part = Finding(
                 self.node, "", "fleet", sample.end.reason, cause=change and "software_change"
             )
-            sample.name(part, f"{self.node} {symptom(sample, other)}{since}; {why}")
+            sample.name(part, f"{self.node} {symptom(sample, other)}{after}; {why}")
         return [fault.sample.finding for fault in self.faults.values() if fault.sample.finding]
 
 

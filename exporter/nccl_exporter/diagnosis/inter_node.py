@@ -134,7 +134,12 @@ class Localization:
         for end in self.normal:
             if anywhere := self._normal_at(end, listener, False, floors.get(end, 0)):
                 normal = outside_only and self._normal_at(end, listener, True, floors.get(end, 0))
-                yield NormalReading(end, (normal or None) if outside_only else anywhere, anywhere)
+                best = max(
+                    value for peer, (_, value) in self.normal[end].items() if peer != listener
+                )
+                yield NormalReading(
+                    end, (normal or None) if outside_only else anywhere, anywhere, best
+                )
 
     def bad_ends(self, listener: str, ends: Mapping[LinkEnd, list[Suspicion]]) -> Iterator[LinkEnd]:
         for end, links in ends.items():
@@ -146,7 +151,8 @@ class Localization:
         peer_end = link.peer_end
         for each in self.evidence_from(link.peer).normal_readings:
             time = each.anywhere if anywhere else each.normal
-            if each.end == peer_end and time is not None and time > link.since:
+            fast = each.value is None or each.value >= link.witness_floor
+            if each.end == peer_end and fast and time is not None and time > link.since:
                 return time
         return None
 

@@ -16,6 +16,8 @@ class NormalReading(NamedTuple):
     end: LinkEnd
     normal: float | None
     anywhere: float
+    #: The best that it read. The speaker may take for normal what has always been slow.
+    value: float | None = None
 
 
 class ClassReading(NamedTuple):

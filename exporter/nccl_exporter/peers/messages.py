@@ -58,6 +58,7 @@ class EndReading:
     end: Annotated[End, Field(alias="lane")]
     normal: Age | None
     anywhere: Age
+    value: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
