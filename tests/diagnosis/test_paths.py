@@ -190,7 +190,7 @@ def test_a_port_that_is_down_from_the_start_is_named_and_its_repair_is_not(host)
 
 
 def test_a_nic_that_is_borrowed_beside_an_active_one_is_a_finding_from_the_start(host):
-    rails = Rails(host)
+    rails, host.wiring = Rails(host), Wiring(active={"mlx5_0:1", "mlx5_1:1"})
     assert rails((0, 0)) == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
     assert rails((0, 0), theirs=(0, 0)) == [("nic", "path_changed", "gpu1", "mlx5_1:1")]
     assert rails((0, 1)) == []

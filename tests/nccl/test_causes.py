@@ -65,13 +65,15 @@ def test_a_nic_that_is_slow_and_at_x8_is_one_finding_and_one_page(tmp_path):
 def test_a_node_that_is_wrong_from_its_first_day_is_named_in_its_first_round(tmp_path):
     """Its GPUs have NVLink but cannot map each other's memory, and no GPUDirect."""
     config = {**CONFIG, "probes": {"p2p": {"kind": "p2p", "sizes": ["256KiB"]}}}
+    # Without this, NCCL refuses to start on such GPUs.
+    config["env"] = {"NCCL_IGNORE_DISABLED_P2P": "1"}
     shape = Shape(nvlink=True, peer_access=False)
     with StandinLab(tmp_path, nodes=2, shape=shape, config=config, start=False) as lab:
         lab.hardware["node-1"].set_gpudirect(False)
         lab.start_all()
         run_rounds(lab, lab.names, lambda: len(lab.samples("nccl_link_info")) == 8, "every path")
         assert {(f["node"], f["component"], f["cause"]) for f in findings(lab)} == {
-            ("node-1", "node", "no_gpudirect"),
             ("node-1", "node", "no_p2p"),
             ("node-2", "node", "no_p2p"),
         }
+        assert ["with GPUDirect" in f["evidence"] for f in findings(lab)] == [True, False]

@@ -141,7 +141,10 @@ class PathHistory:
             key, own = f"{end} {devices}", _cards(wiring.nics.get(path.device, ()))
             others = _used_by_others(path, ours.values())
             if offered := _offered(node, link, ours, theirs, wiring):
-                self.usual[key] = offered
+                first, self.usual[key] = key not in self.usual, offered
+                # The checks watch the missed port from now on, and will say whether it is down.
+                if first and offered.cards - path.cards and not {*offered.nics} & {*wiring.active}:
+                    continue
             if key in self.usual and _cause(self.usual[key], path) in wiring.intended:
                 self.usual[key] = path
                 self.changed.pop(end, None)
@@ -203,6 +206,10 @@ class PathHistory:
         if len(changes) >= max(2, MOST * len(on_rdma)):
             evidence = f"{changes[0].evidence}, and {len(changes) - 1} more rails are alike"
             changes = [replace(changes[0], component="node", device="", nic="", evidence=evidence)]
+        if changes and changes[0] in found:
+            # Its rails and its own links both name the node, which is one finding.
+            within = found.pop(found.index(changes[0]))
+            changes = [replace(within, evidence=f"{within.evidence}; {changes[0].evidence}")]
         return found + changes
 
 

@@ -244,7 +244,11 @@ class _PairSession:
         except ChannelError:
             record_session(agent, plan, outcome, reports)
             raise
+        watched = agent.diagnosis.paths.users().keys()
         record_session(agent, plan, outcome, reports)
+        if agent.diagnosis.paths.users().keys() - watched:
+            # The checks have yet to read a port that this session has shown to matter.
+            await agent.runtime.look()
         channel.send(PeerUpdate(agent.evidence_for(peer)))
         agent.add_evidence(peer.node, (await expect(channel, PeerUpdate)).evidence)
         agent.update_findings()
