@@ -274,7 +274,8 @@ ALERTS = (
         "NcclProbesFailing",
         "warning",
         _nodes(_FAILING, *_UNEXPLAINED),
-        "20m",
+        # Over two default intervals, which a dead node may need to meet enough partners.
+        "40m",
         f"Probes fail on {NODES}",
         f"A probe has only failed for an hour on {NODES}, and no finding explains it.",
     ),

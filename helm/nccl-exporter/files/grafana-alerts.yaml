@@ -1333,7 +1333,7 @@ groups:
             type: gt
             params:
             - 0
-    for: 20m
+    for: 40m
     noDataState: OK
     execErrState: KeepLast
     labels:

@@ -379,7 +379,7 @@ groups:
         unless on (node) nccl_exporter_backend_up == 0
         unless on (node) nccl_exporter_stuck_processes > 0
       )
-    for: 20m
+    for: 40m
     labels:
       severity: warning
     annotations:
