@@ -105,7 +105,7 @@ def congestion(run):
 
 
 def intermittent(run):
-    """Sessions cannot be made shorter, so a dip lasts for one session and not for 30 seconds."""
+    """A dip lasts for a session and its retest, as one of 30 seconds does on the real clock."""
     run.learn()
 
     def sessions():
@@ -114,7 +114,7 @@ def intermittent(run):
     for _ in range(PATIENCE):
         before = sessions()
         run.lab.shape(0.4 * MBIT, node="node-2", rail=1)
-        run.wait(2, lambda before=before: sessions() > before)
+        run.wait(2, lambda before=before: sessions() >= before + 2)
         run.lab.heal()
         run.wait(1)
         if run.pages():
