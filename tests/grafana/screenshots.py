@@ -1,4 +1,4 @@
-"""Takes the pictures in docs/images/. It needs root, and about 8 minutes."""
+"""Takes the pictures in docs/images/. It needs root, and about 3 minutes."""
 
 import tempfile
 import time
@@ -21,29 +21,39 @@ def save(board, name, last_panel):
     board.page.wait_for_timeout(2000)
     box = (rows.last if rows.count() else board.panel(last_panel)).bounding_box()
     size = {"width": board.page.viewport_size["width"], "height": box["y"] + box["height"] + 8}
+    write(board.page, name, size)
+
+
+def write(page, name, size):
     file = IMAGES / f"{name}.png"
-    board.page.screenshot(path=file, clip={"x": 0, "y": 0, **size})
+    page.screenshot(path=file, clip={"x": 0, "y": 0, **size})
     Image.open(file).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
         file, optimize=True
     )
 
 
 def from_the_lab(directory, grafana):
-    config = {"schedule": {"interval": "15s"}}
+    probes = {kind: {"kind": kind, "sizes": ["256KiB"]} for kind in ("p2p", "all_reduce")}
+    config = {"schedule": {"interval": "10s"}, "probes": probes}
     with (
-        Lab(directory, 4, 2, config=config) as lab,
+        Lab(directory, 4, 2, 40, config=config, loopback_mbit=80) as lab,
         Prometheus(directory, lab.targets) as prometheus,
     ):
         start = time.time()
-        time.sleep(180)
-        lab.shape(100, node="node-3", rail=1)
+        time.sleep(50)
+        lab.shape(20, node="node-3", rail=1)
         wait_for(lambda: lab["node-3"].samples("nccl_finding", component="nic"), "a finding", 600)
-        time.sleep(120)
+        time.sleep(25)
         view = {"seconds": round(time.time() - start), "end": time.time(), "width": 1280}
         save(grafana.open("fleet", prometheus, **view), "fleet", "Share of expected bandwidth")
         save(grafana.open("node", prometheus, **view, node="node-3"), "node", "Rails: sent")
         ends = {"src_node": "node-1", "dst_node": "node-3"}
         save(grafana.open("link", prometheus, **view, **ends), "link", "Latency")
+        page = grafana.browser.new_page(viewport={"width": 1100, "height": 900})
+        page.goto(lab["node-3"].url)
+        page.locator("#cluster td.slow").first.wait_for()
+        legend = page.locator(".legend").bounding_box()
+        write(page, "page", {"width": 1100, "height": legend["y"] + legend["height"] + 16})
 
 
 def from_a_simulation(directory, grafana):

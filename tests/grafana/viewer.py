@@ -77,14 +77,14 @@ class Board:
 
 class Viewer:
     def __init__(self, browser, directory):
-        self._browser = browser
+        self.browser = browser
         self._directory = directory
 
     def open(self, name, prometheus, *, end=None, seconds=300, mode="dark", width=1440, **chosen):
         board = dashboard(name)
         # A table that is off the screen is not drawn.
         rows = max(panel["gridPos"]["y"] + panel["gridPos"]["h"] for panel in board["panels"])
-        page = self._browser.new_page(viewport={"width": width, "height": 48 + 38 * rows})
+        page = self.browser.new_page(viewport={"width": width, "height": 48 + 38 * rows})
         page.set_default_timeout(120_000)
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
@@ -129,8 +129,9 @@ def viewer(directory):
     subprocess.run([esbuild, "main.jsx", f"--outdir={directory}", *flags], cwd=PANELS, check=True)
     (directory / "index.html").write_text(PAGE)
     with sync_playwright() as playwright:
-        # No name resolves, so neither the browser nor a library can call home.
-        offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        # Only loopback and the lab resolve, so neither the browser nor a library can call home.
+        hosts = "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 198.18.*, EXCLUDE 198.19.*"
+        offline = ["--no-proxy-server", f"--host-resolver-rules={hosts}"]
         browser = playwright.chromium.launch(executable_path=need("chromium"), args=offline)
         with contextlib.closing(browser):
             yield Viewer(browser, directory)
