@@ -87,12 +87,12 @@ def findings(
     return [each.finding for each in suspicions if each.finding]
 
 
-def retests(suspicions: list[Suspicion], recent: float) -> Iterator[RetestRequest]:
+def retests(suspicions: list[Suspicion], last_round: float) -> Iterator[RetestRequest]:
     """Node sessions leave out what cannot talk, so only that needs a recheck."""
     for each in suspicions:
         if not each.settled:
             yield RetestRequest.of(each, Purpose.CONFIRM)
         elif each.confirmed and not each.finding and len(each.bad_times) < SIGHTINGS:
             yield RetestRequest.of(each, Purpose.LASTING)
-        elif each.end.reason == "unreachable" and each.last_bad < recent:
+        elif each.end.reason == "unreachable" and each.round_at < last_round:
             yield RetestRequest.of(each, Purpose.RECHECK)
