@@ -90,7 +90,11 @@ class Soak:
     def matrix_is_whole(self, since):
         stamps = self.lab.samples("nccl_link_last_success_timestamp_seconds")
         links = {(s.labels["src_node"], s.labels["dst_node"]) for s in stamps}
-        fresh = all(s.value > since for s in stamps) and not self.lab.samples("nccl_finding")
+        # A node that was slowed again and again is rightly held as intermittent.
+        standing = [
+            s for s in self.lab.samples("nccl_finding") if s.labels["reason"] != "intermittent"
+        ]
+        fresh = all(s.value > since for s in stamps) and not standing
         return fresh and links == set(itertools.product(self.lab.names, repeat=2))
 
     def strays(self):

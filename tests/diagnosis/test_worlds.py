@@ -76,3 +76,20 @@ def test_a_node_that_takes_its_slowness_for_normal_vouches_for_no_link(seed):
     faults = fleet.inject(Fault("node", "node-1", factor=0.4))
     fleet.run(8)
     assert fleet.verdict(*faults)[0], fleet.raises()
+
+
+def test_dips_that_are_over_before_their_retest_count_if_both_directions_have_them():
+    fleet, dips = Fleet(5, 0, devices=2, start_up=2), []
+    for node in fleet.nodes.values():
+        node.agent.thresholds = lambda backend, repeats: None
+
+    def present(now):
+        """For one session each round."""
+        dips.append(now // 900)
+        return dips.count(dips[-1]) == 2
+
+    fleet.run(4)
+    faults = fleet.inject(Fault("nic", "node-1", "gpu1", factor=0.4, present=present))
+    fleet.run(DAY / 2)
+    assert fleet.verdict(*faults)[0], fleet.raises()
+    assert parts(fleet) == {("nic", "intermittent", "gpu1")}

@@ -137,7 +137,10 @@ class SuspicionTracker:
             del localization.located[end]
         else:
             del self.suspicions[end, suspicion.peer, suspicion.peer_device]
-        dip = end.reason == "slow" and suspicion.confirmed_at
+        # One slow reading may be noise. Both directions of a rail in one session are not.
+        key = (end._replace(inbound=not end.inbound), suspicion.peer, suspicion.peer_device)
+        both_ways = key in self.suspicions and self.suspicions[key].since == suspicion.since
+        dip = end.reason == "slow" and (suspicion.confirmed_at or both_ways)
         if not (steady and (dip or end.reason == "unreachable")):
             return
         part, peers = (fault.part, fault.peers) if fault else ("own", (suspicion.peer,))
