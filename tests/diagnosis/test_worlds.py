@@ -84,9 +84,9 @@ def test_dips_that_are_over_before_their_retest_count_if_both_directions_have_th
         node.agent.thresholds = lambda backend, repeats: None
 
     def present(now):
-        """For one session each round."""
-        dips.append(now // 900)
-        return dips.count(dips[-1]) == 2
+        """In one session of five at random, but never in two in a row."""
+        dips.append(not any(dips[-2:]) and fleet.rng.random() < 0.2)
+        return dips[-1]
 
     fleet.run(4)
     faults = fleet.inject(Fault("nic", "node-1", "gpu1", factor=0.4, present=present))

@@ -60,6 +60,7 @@ class Limits(NamedTuple):
     severe: float
     slow: float
     normal: float
+    floor: float
 
     def scaled(self, factor: float) -> "Limits":
         return self if factor == 1 else Limits(*(limit * factor for limit in self))
@@ -95,6 +96,7 @@ class Baseline:
             max(level * quarter**5, floor),
             max(level * quarter**4, floor),
             max(level * quarter**2, floor),
+            floor,
         )
 
     def note_step(self, step: float) -> None:

@@ -218,7 +218,11 @@ def _compare(
                 each.steps.append(step)
         baseline.admit(score, usual.slow, now)
         severe = score < limits.severe
-        comparisons.append(Comparison(True, severe, typical, expected, wide) if slow else GOOD)
+        comparisons.append(
+            Comparison(True, severe, typical, expected, wide, score < limits.floor)
+            if slow
+            else GOOD
+        )
     normal = bool(limits.expected) and scale.score(typical) >= limits.normal
     published = usual.expected or baseline.level
     reading = last if len(group) == 1 else last._replace(value=typical)

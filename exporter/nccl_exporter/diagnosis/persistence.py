@@ -46,7 +46,8 @@ class Persistence:
             return suspicion.rounds >= (
                 _CONGESTED_ROUNDS if self.congestion_known(now) else _ROUNDS
             )
-        return len(self.sightings(suspicion.bad_times)) >= SIGHTINGS or now < self.requested_until
+        at_once = suspicion.under_floor or now < self.requested_until
+        return len(self.sightings(suspicion.bad_times)) >= SIGHTINGS or at_once
 
     def sightings(self, times: list[float]) -> list[float]:
         """The latest of these times that lie a dip's length apart."""

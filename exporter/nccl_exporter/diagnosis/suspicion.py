@@ -74,6 +74,8 @@ class Comparison(NamedTuple):
     expected: float | None = None
     #: Nearly all series of its class were low in that session.
     wide: bool = False
+    #: It is under the floor that the config sets.
+    under_floor: bool = False
 
 
 GOOD, BAD = Comparison(False), Comparison(True)
@@ -100,6 +102,7 @@ class Suspicion:
     rounds: int = 0
     round_at: float = 0.0
     wide: bool = False
+    under_floor: bool = False
     #: "mtu" if only large messages fail.
     cause: str = ""
     confirmed_at: float | None = None
@@ -153,7 +156,7 @@ class Suspicion:
         needed = REASONS[self.end.reason].readings
         self.run, self.good_run = [*self.run, comparison.severe][-needed:], 0
         self.last_bad, self.measured, self.expected = now, comparison.measured, comparison.expected
-        self.wide = comparison.wide
+        self.wide, self.under_floor = comparison.wide, comparison.under_floor
         if len(self.run) == needed:
             self.apply(Event.SEVERE_RUN if sum(self.run) >= needed - 1 else Event.MILD_RUN)
         if self.confirmed and self.confirmed_at is None:
