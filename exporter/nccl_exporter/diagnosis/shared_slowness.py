@@ -34,7 +34,7 @@ class SharedSlowness:
                     del fleet.faults[name]
         for each in suspicions:
             name, within = each.class_name, each.peer == fleet.node
-            if name in named or not (each.confirmed and each.wide):
+            if name in named or not (each.confirmed and each.wide) or (within and each.under_floor):
                 continue
             if not (within or localization.inside(each.peer) or self._beyond_uplinks(each)):
                 continue
@@ -59,8 +59,10 @@ class SharedSlowness:
     def may_be_shared(self, within: Suspicion) -> bool:
         """Whether a slowness within the node must wait for word that other nodes are normal."""
         name, interval = within.class_name, self.localization.interval
-        if within.finding or not (
-            within.wide and self.localization.peers and name in self.fleet.recent
+        if (
+            within.finding
+            or within.under_floor
+            or not (within.wide and self.localization.peers and name in self.fleet.recent)
         ):
             return False
         level = self.fleet.faults[name].depth if name in self.fleet.faults else 1.0
