@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from nccl_exporter.probes.progress import Progress
 from nccl_exporter.probes.timing import PILOT_SIZE, Operation, sweep
 
 MIB = 1 << 20
@@ -15,6 +16,7 @@ class SimulatedLink:
     def __init__(self, rate, latency=0.0, stalls=None, on_gpu=False):
         self.rate, self.latency, self.stalls = rate, latency, stalls or {}
         self.rank = SimpleNamespace(share=lambda value, members: [value], on_gpu=on_gpu)
+        self.rank.progress = Progress()
         self.runs = []
 
     def sweep(self, size, allowance, duration=0.1):
