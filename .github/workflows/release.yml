@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image's two variants and the chart to the repository's own
+# A tag such as v0.2.0 publishes the image's two variants and the chart to the repository's own
 # GitHub packages.
 name: release
 

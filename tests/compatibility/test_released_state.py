@@ -81,7 +81,8 @@ def assert_serves_the_same(daemon, name):
         assert -60 < served_by_release(name)["time"] - finding["since"] < 600
         # Its sentence has gained an ending, and that of a changed path is reworded.
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(finding["since"]))
-        finding["evidence"], ending = finding["evidence"].split(f", since {when}. ")
+        before, after = finding["evidence"].split(f", since {when}")
+        finding["evidence"], _, ending = (before + after).partition(". ")
         assert ending == ACTIONS[finding["action"]]
         finding["evidence"] = re.sub("in place of (.*)", r"and used \1 before", finding["evidence"])
     assert_holds(served, stored, "status")
