@@ -79,11 +79,12 @@ def assert_serves_the_same(daemon, name):
     for finding in served["findings"]:
         # Raised during the recording, which took minutes and ended a little after its "time".
         assert -60 < served_by_release(name)["time"] - finding["since"] < 600
-        # Its sentence has gained an ending, and that of a changed path is reworded.
+        # Its sentence has gained a start, an action and an address, and a path's is reworded.
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(finding["since"]))
         before, after = finding["evidence"].split(f", since {when}")
         finding["evidence"], _, ending = (before + after).partition(". ")
         assert ending == ACTIONS[finding["action"]]
+        finding["evidence"] = re.sub(r"(rail \d|gpu\d) \([^)]*\)", r"\1", finding["evidence"])
         finding["evidence"] = re.sub("in place of (.*)", r"and used \1 before", finding["evidence"])
     assert_holds(served, stored, "status")
 
