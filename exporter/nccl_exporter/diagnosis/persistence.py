@@ -47,7 +47,10 @@ class Persistence:
                 _CONGESTED_ROUNDS if self.congestion_known(now) else _ROUNDS
             )
         at_once = suspicion.under_floor or now < self.requested_until
-        return len(self.sightings(suspicion.bad_times)) >= SIGHTINGS or at_once
+        times = self.sightings(suspicion.bad_times)
+        # A busy node's gaps are too short for all of them, and it would wait hours for the last.
+        spread = len(times) == SIGHTINGS - 1 and times[-1] - times[0] >= self.round
+        return at_once or spread or len(times) == SIGHTINGS
 
     def sightings(self, times: list[float]) -> list[float]:
         """The latest of these times that lie a dip's length apart."""

@@ -9,7 +9,7 @@ from nccl_exporter.model.findings import REASONS, Finding
 #: Good readings in a row that close a confirmed suspicion.
 CLEARING = 3
 #: How often, a dip's length apart, a part must be bad in a row to be named.
-SIGHTINGS = 3
+SIGHTINGS = 4
 
 
 class State(Enum):
