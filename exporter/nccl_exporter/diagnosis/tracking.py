@@ -145,7 +145,7 @@ class SuspicionTracker:
             return
         part, peers = (fault.part, fault.peers) if fault else ("own", (suspicion.peer,))
         uplink = part == "zone" or (not fault and suspicion.wide and self._exposed(suspicion.peer))
-        if uplink and not suspicion.finding:
+        if uplink and suspicion.confirmed_at and not suspicion.finding:
             self.persistence.note(now, {}, now)
         for peer in peers if part == "own" else ():
             self._note_incident(suspicion, peer)

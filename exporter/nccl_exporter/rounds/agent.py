@@ -8,6 +8,7 @@ from nccl_exporter.diagnosis.causes import complete, join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.failed_checks import FailedChecks
 from nccl_exporter.diagnosis.nameplate import Shortfalls
+from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
@@ -106,6 +107,14 @@ class Agent:
         pair_first = self.config.peers.enabled and self.pair_turn() < self.node_turn
         second = node_first if scope == "pair" else pair_first
         return "" if urgent or self.budget.above_reserve(now, second) else "paced"
+
+    def saves_for_witness(self, caller: str) -> bool:
+        """Whether the last of the budget is needed for a witness that the caller cannot be."""
+        now = self.runtime.now()
+        if self.budget.left(now) >= self.budget.session_seconds:
+            return False
+        wanted = [r.peers for r in self.diagnosis.retests(now) if r.purpose is Purpose.WITNESS]
+        return bool(wanted) and not any(caller in peers for peers in wanted)
 
     async def wait(self, sessions: float) -> None:
         """Sleeps for as long as that many sessions take."""

@@ -114,6 +114,8 @@ async def answer(agent: Agent, channel: Channel, offer: Offer) -> None:
     free = agent.rails(backend, runtime.access())
     shared = tuple(device for device in free if proposal and device in proposal.devices)
     decline = _objection(agent, proposal, shared if proposal else free)
+    if proposal and not decline and agent.saves_for_witness(peer.node):
+        decline = "budget"
     evidence = agent.evidence_for(peer) if offer.wants_evidence else None
     lately = now - agent.config.schedule.interval
     tips = roster.asked_by(address, now, lately) if proposal and backend != HOST else ()
