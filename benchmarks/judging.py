@@ -12,8 +12,6 @@ from tests.simulation.cluster import Cluster
 from tests.simulation.trials import Score, link_faults, random_faults
 
 HEALTHY_ROUNDS = 4
-#: Smaller clusters are run on several seeds, to have about this many nodes in all.
-NODES_IN_ALL = 2560
 
 
 def play(nodes, seed, rounds, free=1.0):
@@ -45,9 +43,9 @@ def play(nodes, seed, rounds, free=1.0):
     }, [rule.name for rule in score.rules]
 
 
-def trial(nodes, rounds, free):
+def trial(nodes, rounds, free, seeds=1):
     total = {}
-    for seed in range(max(1, NODES_IN_ALL // nodes) if free == 1 else 1):
+    for seed in range(seeds):
         part, rules = play(nodes, seed, rounds, free)
         total = {key: total[key] + value for key, value in part.items()} if total else part
         gc.collect()
@@ -106,12 +104,13 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="*", default=[64, 512, 4096])
     parser.add_argument("--busy-nodes", type=int, nargs="*", default=[1024], help="with 5 %% free")
     parser.add_argument("--rounds", type=int, default=7, help="with faults, and 3 more to finish")
+    parser.add_argument("--nodes-in-all", type=int, default=2560, help="over all seeds of a size")
     parser.add_argument("--decays", type=int, default=3, help="seeds")
     args = parser.parse_args()
     gc.disable()
     print("Simulated.")
     for nodes in args.nodes:
-        trial(nodes, args.rounds, free=1)
+        trial(nodes, args.rounds, free=1, seeds=max(1, args.nodes_in_all // nodes))
     for nodes in args.busy_nodes:
         trial(nodes, 48, free=0.05)
     if args.decays:
