@@ -95,7 +95,11 @@ class Fleet:
         in_one_zone = not within and len(set(zones.values())) > 1 and set.intersection(*places)
         wanted = min(_QUORUM, len(zones) if within else len(zones) // 2)
         enough = _disjoint(ends) >= wanted and len(slow) >= _QUORUM * len(normal)
-        return enough and not set.intersection(*ends) and not in_one_zone
+        # One slow node and one stray session must not pass for the fleet either.
+        distinct = set(map(frozenset, ends))
+        beside = min(sum(node not in each for each in distinct) for node in set.union(*ends))
+        widespread = beside >= max(1, min(2, len(zones) - (1 if within else 2)))
+        return enough and widespread and not in_one_zone
 
     def add(self, suspicion: Suspicion, agreed: bool) -> None:
         depth = self.recent[suspicion.class_name][-1].share

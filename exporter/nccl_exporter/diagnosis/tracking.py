@@ -148,7 +148,8 @@ class SuspicionTracker:
         if uplink and suspicion.confirmed_at and not suspicion.finding:
             self.persistence.note(now, {}, now)
         for peer in peers if part == "own" else ():
-            self._note_incident(suspicion, peer)
+            if peer == self.node or peer in localization.peers:
+                self._note_incident(suspicion, peer)
 
     def _exposed(self, peer: str) -> bool:
         """Whether traffic with it may cross an uplink."""
