@@ -15,12 +15,15 @@ from nccl_exporter.errors import UserError
 #: one is imported, which keeps the daemon small.
 COMMANDS = {
     "serve": "run the exporter (the default)",
+    "status": "say what is wrong in the fleet, with no probe",
     "check": "ask for one round now, wait, and print the findings",
     "matrix": "draw or save the pairwise bandwidth matrix",
+    "verify": "inside a job: say whether its nodes are good, and which to leave out",
     "bench": "measure by hand",
     "pause": "stop probing, and wait until the GPUs are released",
     "resume": "allow probing again",
     "reset": "forget the baselines after an intended change",
+    "accept": "declare a finding intended, and judge that part from its present level",
     "doctor": "gather facts for a bug report, and say what is misconfigured",
 }
 

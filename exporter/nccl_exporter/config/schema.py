@@ -189,6 +189,7 @@ class Health(Section):
 class Kubernetes(Section):
     zone_label: Name | None = None
     node_condition: bool = False
+    node_label: bool = False
     events: bool = False
 
 

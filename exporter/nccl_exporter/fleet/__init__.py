@@ -1,0 +1,1 @@
+"""The fleet's status, put together from many nodes' own."""
