@@ -1,0 +1,129 @@
+"""Prints a report as a table, as JSON, or as the hostlist of the nodes to leave out."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from nccl_exporter.config.hostlist import fold, is_name
+from nccl_exporter.fleet.report import Report
+from nccl_exporter.model.causes import ACTIONS, UNKNOWN
+from nccl_exporter.model.findings import Finding
+from nccl_exporter.system.printable import printable
+
+FORMATS = ("table", "json", "exclude")
+
+
+def render(report: Report, format: str, now: float) -> str:
+    """Returns the text to print, without its last newline. `now` is the Unix time."""
+    if format == "json":
+        return json.dumps(report.as_json(), indent=2)
+    if format == "exclude":
+        return _exclude(report.named("degraded"))
+    sections = [[_totals(report)]]
+    sections += [list(_finding(finding, now)) for finding in report.culprits()]
+    if unknown := list(_unknown(report, now)):
+        sections.append(["Unknown:", *unknown])
+    if report.acceptances:
+        sections.append(["Accepted:", *(_acceptance(each, now) for each in report.acceptances)])
+    if degraded := report.named("degraded"):
+        sections.append([f"Leave out: {_listed(degraded)}"])
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections)
+
+
+def _exclude(names: list[str]) -> str:
+    """The shell splits this text into sbatch's arguments, so an odd name must stay out of it."""
+    for name in names:
+        if not is_name(name):
+            print(f"nccl-exporter: {name!r} is degraded, but fits no hostlist", file=sys.stderr)
+    return fold(filter(is_name, names))
+
+
+def _listed(names: list[str]) -> str:
+    odd = [repr(name) for name in names if not is_name(name)]
+    return ",".join(filter(None, [fold(filter(is_name, names)), *odd]))
+
+
+def _totals(report: Report) -> str:
+    counts = [(len(report.named(each)), each) for each in ("degraded", "unknown", "healthy")]
+    parts = ", ".join(f"{count} {status}" for count, status in counts if count)
+    total = len(report.nodes)
+    text = f"{total} node{'s' * (total != 1)}: {parts}." if total else "No node is known."
+    if report.not_asked:
+        text += f" {report.not_asked} more were not asked; name them, or ask Prometheus."
+    return text if report.findings else f"{text} No findings."
+
+
+def _finding(finding: Finding, now: float) -> Iterator[str]:
+    yield f"{_part(finding)}: {finding.reason}"
+    action = ACTIONS.get(finding.action, finding.action)
+    # A node's evidence also tells the time and the action, which have their own lines here.
+    evidence = re.sub(r", since [\d-]+ [\d:]+ UTC", "", finding.evidence.removesuffix(action))
+    for label, text in (
+        ("seen", evidence.strip()),
+        ("since", finding.since and _when(finding.since, now)),
+        ("cause", finding.cause or UNKNOWN),
+        ("action", action),
+    ):
+        if text:
+            yield f"  {label:8}{text}"
+
+
+def _part(finding: Finding) -> str:
+    zone = f"zone {finding.zone}" if finding.zone else "no zone"
+    match finding.component:
+        case "fleet":
+            return "the whole fleet"
+        case "zone":
+            return f"the uplink of {zone}"
+        case "switch":
+            return f"the switch of rail {finding.device} in {zone}"
+        case "link":
+            source = f"{finding.peer_node} {finding.peer_device}".strip()
+            return f"the link from {source} to {finding.node} {finding.device}".strip()
+        case "node":
+            return finding.node
+        case _:
+            devices = " ".join(dict.fromkeys(filter(None, [finding.device, finding.nic])))
+            return f"{finding.node}, {finding.component} {devices}".strip()
+
+
+def _unknown(report: Report, now: float) -> Iterator[str]:
+    alike: dict[tuple[str, bool], list[str]] = {}
+    for name in report.named("unknown"):
+        node = report.nodes[name]
+        alike.setdefault((node.why, bool(node.last_success)), []).append(name)
+    for (why, _), names in alike.items():
+        times = sorted(filter(None, (report.nodes[name].last_success for name in names)))
+        ages = " to ".join(dict.fromkeys(_age(now - time) for time in times[-1:] + times[:1]))
+        evidence = f"Last measured {ages} ago." if times else "No measurement is known."
+        yield f"  {_listed(names)}: {_sentence(why)}{evidence}"
+
+
+def _sentence(text: str) -> str:
+    return f"{text.removesuffix('.')}. " if text else ""
+
+
+def _acceptance(acceptance: Mapping[str, Any], now: float) -> str:
+    peer = acceptance.get("peer_node") and f"with {acceptance['peer_node']}"
+    part = _words([acceptance.get("component"), acceptance.get("device"), peer])
+    when = acceptance.get("time") and f"on {_when(acceptance['time'], now)}"
+    text = f"  {acceptance['node']}, {_words([part, when])}"
+    return f"{text}: {acceptance['reason']}" if acceptance.get("reason") else text
+
+
+def _words(words: Iterable[Any]) -> str:
+    return " ".join(filter(None, words))
+
+
+def _when(time: float, now: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC ({_age(now - time)} ago)"
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"

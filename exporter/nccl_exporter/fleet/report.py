@@ -1,0 +1,55 @@
+"""What `status` and `verify` say of many nodes, and its JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED
+from nccl_exporter.fleet.culprits import culprits
+from nccl_exporter.model.findings import Finding, Status
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSummary:
+    status: Status
+    #: A plain sentence on why the node is unknown, or is not measuring now.
+    why: str = ""
+    #: The Unix time of its last probe that worked.
+    last_success: float | None = None
+    zone: str = ""
+    #: The node's own page.
+    url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    nodes: Mapping[str, NodeSummary]
+    #: As the nodes publish them, with `since` as a Unix time, or 0 where it is not known.
+    findings: Sequence[Finding] = ()
+    #: As in `/api/v1/status`.
+    acceptances: Sequence[Mapping[str, Any]] = ()
+    #: Peers past the number that an exporter asks.
+    not_asked: int = 0
+
+    def named(self, status: Status) -> list[str]:
+        return sorted(name for name, node in self.nodes.items() if node.status == status)
+
+    def culprits(self) -> list[Finding]:
+        """Returns each fault once, with those that name a node first."""
+        return culprits(self.findings, {name: node.zone for name, node in self.nodes.items()})
+
+    @property
+    def exit_status(self) -> int:
+        if self.named("degraded"):
+            return EXIT_FAILED
+        in_doubt = self.named("unknown") or self.not_asked or not self.nodes
+        return EXIT_NOTHING_MEASURED if in_doubt else 0
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "nodes": {name: asdict(self.nodes[name]) for name in sorted(self.nodes)},
+            "findings": [asdict(finding) for finding in self.culprits()],
+            "acceptances": [dict(each) for each in self.acceptances],
+            "exclude": self.named("degraded"),
+            "not_asked": self.not_asked,
+        }

@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from nccl_exporter.fleet.printing import render
+from nccl_exporter.fleet.report import NodeSummary, Report
+from nccl_exporter.model.findings import Finding
+from nccl_exporter.outputs.findings import published
+
+NOW = 1_800_000_000.0
+HEALTHY, DEGRADED, UNKNOWN = map(NodeSummary, ("healthy", "degraded", "unknown"))
+
+
+def link(node, peer, reason="slow", device="gpu0", since=NOW):
+    return Finding(node, "a", "link", reason, device, "", peer, device, since=since)
+
+
+def culprits(*findings, zones="aabc"):
+    nodes = {f"n{i}": NodeSummary("healthy", zone=zone) for i, zone in enumerate(zones, 1)}
+    return Report(nodes, findings).culprits()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "not_asked", "status"),
+    [
+        ([HEALTHY, HEALTHY], 0, 0),
+        ([HEALTHY, UNKNOWN, DEGRADED], 0, 1),
+        ([HEALTHY, UNKNOWN], 0, 3),
+        ([HEALTHY], 1, 3),
+        ([], 0, 3),
+    ],
+)
+def test_exit_status(nodes, not_asked, status):
+    named = {f"n{i}": node for i, node in enumerate(nodes)}
+    assert Report(named, not_asked=not_asked).exit_status == status
+
+
+def test_a_shared_part_and_a_link_are_listed_once_after_the_nodes():
+    first = Finding("n2", "a", "switch", "slow", "gpu1", since=NOW - 9)
+    again = Finding("n1", "a", "switch", "slow", "gpu1", since=NOW)
+    elsewhere = Finding("n3", "b", "switch", "slow", "gpu1", since=NOW)
+    nic = Finding("n4", "c", "nic", "slow", "gpu2")
+    earlier = link("n2", "n1", since=NOW - 1)
+    found = culprits(link("n1", "n2"), earlier, again, first, elsewhere, nic)
+    assert found == [nic, first, elsewhere, earlier]
+    assert len(culprits(*(Finding(f"n{i}", z, "fleet", "slow") for i, z in enumerate("ab")))) == 1
+
+
+def test_two_zones_alone_share_one_uplink():
+    uplinks = [Finding("n1", "a", "zone", "slow"), Finding("n3", "b", "zone", "slow")]
+    assert culprits(*uplinks) == uplinks
+    assert culprits(*uplinks, zones="aabb") == uplinks[:1]
+
+
+def test_the_victim_of_a_named_part_is_left_out():
+    nic = Finding("n2", "a", "nic", "slow", "gpu0")
+    other_rail, corrupt = link("n1", "n2", device="gpu1"), link("n3", "n2", "corrupt")
+    assert culprits(link("n1", "n2"), nic, other_rail, corrupt) == [nic, other_rail, corrupt]
+    switch = Finding("n3", "b", "switch", "slow", "gpu0")
+    assert culprits(link("n1", "n3"), switch) == [switch]
+
+
+def test_each_format():
+    nic = Finding(
+        *("n2", "", "nic", "slow", "gpu1", "mlx5_1"),
+        evidence="n2 sends 20 GB/s, expected 40 GB/s",
+        cause="pcie_width",
+        action="reseat_card",
+        since=NOW - 600,
+    )
+    nodes = {"n1": HEALTHY, "n2": DEGRADED, "n3": DEGRADED}
+    nodes |= {f"n{i}": NodeSummary("unknown", "It is paused.", NOW - 3600 * i) for i in (4, 5)}
+    nodes["n6"] = NodeSummary("unknown", "It does not answer.")
+    accepted = {"node": "n1", "component": "nic", "device": "gpu0", "reason": "x8\x1b", "time": NOW}
+    report = Report(nodes, [published(nic, 0)], [accepted])
+    assert render(report, "table", NOW).splitlines() == [
+        "6 nodes: 2 degraded, 3 unknown, 1 healthy.",
+        "",
+        "n2, nic gpu1 mlx5_1: slow",
+        "  seen    n2 sends 20 GB/s, expected 40 GB/s.",
+        "  since   2027-01-15 07:50 UTC (10m ago)",
+        "  cause   pcie_width",
+        "  action  Drain the node and reseat the card.",
+        "",
+        "Unknown:",
+        "  n[4-5]: It is paused. Last measured 4h to 5h ago.",
+        "  n6: It does not answer. No measurement is known.",
+        "",
+        "Accepted:",
+        r"  n1, nic gpu0 on 2027-01-15 08:00 UTC (0s ago): x8\x1b",
+        "",
+        "Leave out: n[2-3]",
+    ]
+    assert render(report, "exclude", NOW) == "n[2-3]"
+    document = json.loads(render(report, "json", NOW))
+    assert document["exclude"] == ["n2", "n3"]
+    assert document["nodes"]["n4"]["status"] == "unknown"
+    assert document["findings"][0]["cause"] == "pcie_width"
+
+
+def test_an_odd_name_cannot_become_an_argument_of_sbatch(capsys):
+    report = Report({"n1": DEGRADED, "x --hold": DEGRADED})
+    assert render(report, "exclude", NOW) == "n1"
+    assert "'x --hold' is degraded" in capsys.readouterr().err
