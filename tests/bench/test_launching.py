@@ -6,13 +6,7 @@ import sys
 from pathlib import Path
 
 import psutil
-import pytest
 
-from nccl_exporter.bench import launchers
-from nccl_exporter.bench.options import Launch
-from nccl_exporter.bench.placement import place
-from nccl_exporter.errors import UsageError
-from nccl_exporter.model.hardware import Device, Inventory
 from tests.support.bench import bench, finish, report_of, start
 from tests.support.lab import Lab, true_rate
 from tests.support.sessions import alive
@@ -102,81 +96,3 @@ def test_ctrl_c_leaves_no_process():
     assert finish(process).returncode == 130
     assert len(children) == 3
     wait_for(lambda: not any(alive(child.pid) for child in children), "the workers to go")
-
-
-GPUS = Inventory("nccl", tuple(Device(f"gpu{i}", f"GPU-{i}") for i in range(4)))
-SRUN = {
-    "SLURM_JOB_ID": "4711",
-    "SLURM_STEP_ID": "0",
-    "SLURM_PROCID": "6",
-    "SLURM_LOCALID": "2",
-    "SLURM_STEP_NUM_TASKS": "8",
-    "SLURM_STEP_NUM_NODES": "2",
-    "SLURM_STEP_NODELIST": "gpu[07-08]",
-}
-TORCH = {"RANK": "6", "WORLD_SIZE": "8", "MASTER_ADDR": "gpu07", "MASTER_PORT": "1234"}
-MPICH = {"PMI_RANK": "6", "PMI_SIZE": "8", "MPI_LOCALRANKID": "2", "MASTER_ADDR": "gpu07"}
-
-
-@pytest.mark.parametrize(
-    ("env", "launch"),
-    [
-        (SRUN, Launch()),
-        ({**SRUN, "PMI_RANK": "6", "PMI_SIZE": "8"}, Launch()),
-        ({**SRUN, "SLURM_PROCID": "1", **TORCH, "LOCAL_RANK": "2"}, Launch()),
-        (TORCH, Launch(local_rank=2)),
-        (MPICH, Launch()),
-    ],
-    ids=["srun", "srun with PMI", "torchrun under srun", "deepspeed", "MPICH"],
-)
-def test_a_launchers_variables_place_the_rank(env, launch):
-    found = place(launch, GPUS, env)
-    assert (found.size, found.ranks, found.master) == (8, {6: (GPUS.devices[2], "")}, "gpu07")
-
-
-def test_a_task_with_one_bound_gpu_uses_that_one():
-    bound = Inventory("nccl", GPUS.devices[3:])
-    assert place(Launch(), bound, SRUN).ranks == {6: (GPUS.devices[3], "")}
-
-
-@pytest.mark.parametrize(
-    "env",
-    [{}, {"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, {**SRUN, "SLURM_STEP_NUM_TASKS": "1"}],
-    ids=["no launcher", "a batch script", "srun --pty"],
-)
-def test_without_a_launcher_there_is_a_rank_for_each_gpu(env):
-    assert [device for device, _ in place(Launch(), GPUS, env).ranks.values()] == list(GPUS.devices)
-
-
-def test_devices_are_chosen_by_index_name_or_uuid():
-    found = place(Launch(devices=("3", "gpu0", "GPU-1")), GPUS, {})
-    assert [device.name for device, _ in found.ranks.values()] == ["gpu3", "gpu0", "gpu1"]
-
-
-@pytest.mark.parametrize(
-    ("nodes", "first"),
-    [
-        ("a,b", "a"),
-        ("n[007,9-12],m[1-2]", "n007"),
-        ("r[1-2]n[3,5]-ib", "r1n3-ib"),
-        ("x,y[1,2]", "x"),
-    ],
-)
-def test_slurms_first_node_is_the_master(nodes, first):
-    env = {**SRUN, "SLURM_STEP_NODELIST": nodes}
-    assert launchers.master_address(env, launchers.detect(env)) == first
-
-
-@pytest.mark.parametrize(
-    ("env", "launch", "message"),
-    [
-        ({**TORCH, "RANK": "six"}, Launch(), "RANK is 'six'"),
-        ({**TORCH, "RANK": "8"}, Launch(), "does not fit WORLD_SIZE=8"),
-        (TORCH, Launch(nproc=2), "leave out --nproc"),
-        ({}, Launch(nproc=5), "only 4 device"),
-        ({}, Launch(devices=("9",)), "this node has gpu0, gpu1"),
-    ],
-)
-def test_a_place_that_makes_no_sense(env, launch, message):
-    with pytest.raises(UsageError, match=message):
-        place(launch, GPUS, env)

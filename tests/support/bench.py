@@ -6,7 +6,7 @@ import subprocess
 
 from tests.support.tools import EXPORTER
 
-_LAUNCHERS = ("RANK", "WORLD_SIZE", "LOCAL_", "MASTER_", "SLURM_", "OMPI_", "PMI_")
+_LAUNCHERS = ("RANK", "WORLD_SIZE", "LOCAL_", "MASTER_", "SLURM_", "OMPI_", "PMI", "PALS_", "MV2_")
 
 
 def start(*words, env=None, prefix=(), **options):

@@ -62,7 +62,7 @@ async def run_async(
         inventory = await read_inventory(config)
     placement = place(launch, inventory, os.environ)
     _check_ranks(benchmark, placement)
-    task = _task(benchmark, placement, launch.timeout)
+    task = _task(benchmark, launch, placement)
     chosen = {k: v for k, v in os.environ.items() if k.startswith(("NCCL_", "GLOO_", "TORCH_"))}
     if COMMANDS[benchmark.command].measures_links:
         chosen = NO_PXN | chosen
@@ -116,7 +116,7 @@ def _check_ranks(benchmark: Benchmark, placement: Placement) -> None:
             raise UsageError(f"--{name} is {rank}, but the ranks are 0 to {placement.size - 1}")
 
 
-def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[str, Any]:
+def _task(benchmark: Benchmark, launch: Launch, placement: Placement) -> dict[str, Any]:
     """Returns the part of a job that every rank gets. All ranks must agree on `terms`."""
     default = 8 if benchmark.mode == "ping-pong" else DEFAULT_SIZE[placement.backend]
     trace = benchmark.trace and os.fspath(benchmark.trace)
@@ -124,6 +124,8 @@ def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[st
     terms = {
         "version": __version__,
         "backend": placement.backend,
+        # With --world-size alone, the nodes may differ in this.
+        "ranks_each": None if launch.world_size else len(placement.ranks),
         "world_size": placement.size,
         **dataclasses.asdict(benchmark),
         "size": benchmark.sizes(default),
@@ -133,7 +135,8 @@ def _task(benchmark: Benchmark, placement: Placement, timeout: float) -> dict[st
     return {
         "terms": terms,
         "options": terms | {"kind": kind, "trace": trace, "summary": summary},
-        "timeout": timeout,
+        "timeout": launch.timeout,
+        "named_devices": len(launch.devices) if not (launch.nproc or launch.ngpus) else 0,
         "node": socket.gethostname(),
         "alone": not placement.master,
         "reuses_store": placement.store_exists,

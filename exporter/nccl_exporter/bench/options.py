@@ -107,14 +107,25 @@ class Launch:
     local_rank: int | None = None
     #: Seconds to wait for all ranks, and after that for any progress.
     timeout: float = 120.0
+    nnodes: int | None = None
+    node_rank: int | None = None
+    #: GPUs for each process that is started, as nccl-tests' -g.
+    ngpus: int | None = None
 
     def __post_init__(self) -> None:
         _one_of("--backend", self.backend, ("auto", "nccl", "gloo"))
         _at_least(self, nproc=1, ranks_per_gpu=1, world_size=1, starting_rank=0, local_rank=0)
+        _at_least(self, nnodes=1, node_rank=0, ngpus=1)
         _seconds("--timeout", self.timeout)
-        if self.ranks_per_gpu > 16 or (self.nproc or 0) > 64:
-            raise UsageError("--ranks-per-gpu may be at most 16, and --nproc at most 64")
+        if self.ranks_per_gpu > 16 or (self.nproc or self.ngpus or 0) > 64:
+            raise UsageError("--ranks-per-gpu may be at most 16, and --nproc and -g at most 64")
+        if self.nproc and self.ngpus:
+            raise UsageError("give --nproc or -g, not both")
         if self.master_port is not None and not 0 < self.master_port < 65536:
             raise UsageError(f"--master-port must be from 1 to 65535, not {self.master_port}")
         if (self.world_size is None) != (self.starting_rank is None):
             raise UsageError("--world-size and --starting-rank go together")
+        if self.nnodes and self.world_size:
+            raise UsageError("give --nnodes and --node-rank, or --world-size and --starting-rank")
+        if self.node_rank is not None and self.node_rank >= (self.nnodes or 0):
+            raise UsageError(f"--node-rank {self.node_rank} needs --nnodes above {self.node_rank}")

@@ -85,57 +85,88 @@ def place(launch: Launch, inventory: Inventory, env: Mapping[str, str]) -> Place
     if absent := set(launch.interfaces) - psutil.net_if_stats().keys():
         known = ", ".join(sorted(psutil.net_if_stats()))
         raise UsageError(f"--interfaces: there is no {min(absent)!r}; this node has {known}")
-    launched = launchers.detect(env) if launch.world_size is None else None
-    if launched and launch.nproc not in (None, 1):
-        raise UsageError(f"{launched.launcher} starts a process for each rank; leave out --nproc")
-    first = launched.rank if launched else launch.starting_rank or 0
-    devices = _devices(launch, inventory, first, bool(launched or launch.world_size))
-    local = dict(enumerate(devices))
-    if launched:
-        index = launched.local_rank if launch.local_rank is None else launch.local_rank
-        # A launcher that binds a GPU to each task leaves just that one visible.
-        local = {index: devices[index % len(devices)]}
-    size = launched.size if launched else launch.world_size or len(local)
-    if first + len(local) > size:
-        raise UsageError(
-            f"{len(local)} rank(s) from --starting-rank {first} do not fit --world-size {size}"
-        )
-    interfaces = launch.interfaces or ("",)
-    ranks = {
-        rank: (device, interfaces[index % len(interfaces)])
-        for rank, (index, device) in enumerate(local.items(), first)
-    }
-    if len(ranks) == size:
-        return Placement(inventory.backend, size, ranks, devices, on_one_node=True)
-    if not (master := launch.master_addr or launchers.master_address(env, launched)):
-        raise UsageError("give the address of rank 0's node as --master-addr or $MASTER_ADDR")
-    port = launch.master_port or launchers.master_port(env)
-    agent_serves = env.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-    store_exists = agent_serves and port == launchers.master_port(env)
-    one_node = bool(launched and launched.on_one_node)
-    return Placement(inventory.backend, size, ranks, devices, one_node, master, port, store_exists)
-
-
-def _devices(launch: Launch, inventory: Inventory, first: int, joins: bool) -> tuple[Device, ...]:
-    if len(set(launch.devices)) < len(launch.devices):
-        raise UsageError("--devices names a device twice; --ranks-per-gpu shares a GPU")
-    if inventory.backend == "gloo":
-        if launch.ranks_per_gpu > 1:
-            raise UsageError("--ranks-per-gpu needs a GPU; on gloo, use --nproc")
-        count = launch.nproc or (1 if joins else 2)
-        names = [f"cpu{name.removeprefix('cpu')}" for name in launch.devices]
-        if wrong := [name[3:] for name in names if not name[3:].isdecimal()]:
-            raise UsageError(f"--devices: there is no {wrong[0]!r}; gloo's are cpu0, cpu1, ...")
-        devices = [Device(name) for name in names or (f"cpu{first + i}" for i in range(count))]
+    launched = launchers.read(launch, env)
+    if launched and launched.launcher != launchers.BY_HAND:
+        count = _ranks_of_task(launch, inventory, launched)
+        first, size = launched.rank * count, launched.size * count
+        devices = choose_devices(launch, inventory, range(first, first + count))
+        start = _first_device(launch, launched, count, len(devices))
     else:
-        devices = [d for name in launch.devices for d in _named(name, inventory)]
-        devices = devices or list(inventory.devices)
-    if launch.nproc and launch.nproc > len(devices):
+        # This process starts all the ranks of its node.
+        joins = launch.world_size or (launch.nnodes or 1) > 1
+        wanted = launch.nproc or (launch.ngpus or 0) * launch.ranks_per_gpu
+        devices = choose_devices(launch, inventory, range(wanted or (1 if joins else 2)))
+        count, start = wanted or len(devices), 0
+        first = launch.starting_rank or (launch.node_rank or 0) * count
+        size = launch.world_size or (launch.nnodes or 1) * count
+        devices = choose_devices(launch, inventory, range(first, first + count))[:count]
+    if count > len(devices):
         raise UsageError(
-            f"--nproc is {launch.nproc}, but there are only {len(devices)} device(s); "
+            f"{count} ranks are asked for here, but there are only {len(devices)} device(s); "
             "use --ranks-per-gpu to share GPUs, or --backend gloo"
         )
-    return tuple(devices[: launch.nproc])
+    if first + count > size:
+        raise UsageError(
+            f"{count} rank(s) from --starting-rank {first} do not fit --world-size {size}"
+        )
+    interfaces = launch.interfaces or ("",)
+    # A launcher that binds GPUs to each task leaves just those visible, so the index wraps.
+    ranks = {
+        rank: (devices[index % len(devices)], interfaces[index % len(interfaces)])
+        for rank, index in enumerate(range(start, start + count), first)
+    }
+    if count == size:
+        return Placement(inventory.backend, size, ranks, devices, on_one_node=True)
+    one_node = bool(launched and launched.nnodes == 1)
+    master = launchers.master(launch, launched, env)
+    return Placement(inventory.backend, size, ranks, devices, one_node, *master)
+
+
+def _ranks_of_task(launch: Launch, inventory: Inventory, launched: launchers.Launched) -> int:
+    """Returns 1, unless the flags ask for more ranks on this node than it has tasks."""
+    if launch.ngpus:
+        return launch.ngpus * launch.ranks_per_gpu
+    named = len(choose_devices(launch, inventory, range(0))) if launch.devices else 1
+    wanted, tasks = launch.nproc or named, launched.local_size
+    if not tasks and (launch.nproc or 1) > 1:
+        raise UsageError(
+            f"{launched.launcher} does not say how many tasks this node has; leave out --nproc, "
+            "or give the GPUs of each task as -g"
+        )
+    if not tasks or wanted <= tasks:
+        return 1
+    if wanted % tasks:
+        flag = "--nproc" if launch.nproc else "--devices"
+        raise UsageError(
+            f"{flag} asks for {wanted} ranks on this node, which its {tasks} tasks cannot share "
+            "evenly; start one task a node, or one a rank"
+        )
+    return wanted // tasks
+
+
+def _first_device(launch: Launch, launched: launchers.Launched, count: int, devices: int) -> int:
+    """Returns the index, among this node's ranks, of a task's first rank."""
+    if launched.local_rank is None and max(devices, len(launch.interfaces)) > count:
+        raise UsageError(
+            f"nothing says which device or interface is task {launched.rank}'s; set LOCAL_RANK, "
+            "or with one task a node give --nnodes and --node-rank"
+        )
+    return (launched.local_rank or 0) * count
+
+
+def choose_devices(launch: Launch, inventory: Inventory, ranks: range) -> tuple[Device, ...]:
+    """Returns those of `--devices`, else all GPUs, or on gloo a device for each of `ranks`."""
+    if len(set(launch.devices)) < len(launch.devices):
+        raise UsageError("--devices names a device twice; --ranks-per-gpu shares a GPU")
+    if inventory.backend != "gloo":
+        named = tuple(device for name in launch.devices for device in _named(name, inventory))
+        return named or inventory.devices
+    if launch.ranks_per_gpu > 1:
+        raise UsageError("--ranks-per-gpu needs a GPU; on gloo, use --nproc")
+    numbers = [name.removeprefix("cpu") for name in launch.devices]
+    if wrong := [number for number in numbers if not number.isdecimal()]:
+        raise UsageError(f"--devices: there is no {wrong[0]!r}; gloo's are cpu0, cpu1, ...")
+    return tuple(Device(f"cpu{number}") for number in numbers or ranks)
 
 
 def _named(name: str, inventory: Inventory) -> list[Device]:

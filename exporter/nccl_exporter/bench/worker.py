@@ -23,6 +23,13 @@ __all__ = ["versions", "work"]
 
 #: NCCL makes its connections' buffers later, on first use.
 _GPU_RESERVE = 512 << 20
+#: The names of the terms that are no flag.
+_TERMS = {
+    "command": "command",
+    "version": "version",
+    "nccl": "nccl",
+    "ranks_each": "the number of ranks in a process",
+}
 
 
 def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
@@ -58,6 +65,11 @@ def _measure(
     emit("arrived")
     places = rank.share([job["node"], job["device"], "" if job["shares_gpu"] else job["uuid"]])
     _refuse_shared_gpus([uuid for *_, uuid in places])
+    if (here := sum(node == job["node"] for node, *_ in places)) < job["named_devices"]:
+        raise UsageError(
+            f"--devices names {job['named_devices']} devices, but {job['node']} has {here} "
+            "rank(s); give the GPUs of each task as -g"
+        )
     rank.seed = rank.share(os.urandom(8).hex())[0]
     rank.join()
     emit("up")
@@ -91,21 +103,22 @@ def _meet(rank: Rank, job: Mapping[str, Any]) -> None:
                 raise UserError(f"rank {listed} did not arrive within {job['timeout']:g} s")
             time.sleep(0.02)
 
-    if store.add(f"here/{rank.index}", 1) > 1:
-        raise UsageError(f"two processes claim rank {rank.index}; check --starting-rank")
+    store.set(f"here/{rank.index}", "")
     terms = {**job["terms"], "nccl": versions()["nccl"] if rank.on_gpu else ""}
     if rank.index == 0:
         store.set("terms", json.dumps(terms))
     wait_for("terms")
     _compare(rank.index, terms, json.loads(store.get("terms")))
-    store.set(f"agreed/{rank.index}", "")
+    if store.add(f"agreed/{rank.index}", 1) > 1:
+        raise UsageError(
+            f"two processes claim rank {rank.index}; check --node-rank or --starting-rank"
+        )
     wait_for(*(f"agreed/{index}" for index in rank.everyone))
 
 
 def _compare(index: int, own: Mapping[str, Any], first: Mapping[str, Any]) -> None:
     differences = [
-        f"{key if key in ('command', 'version', 'nccl') else flag(key)} is {first.get(key)} on "
-        f"rank 0 and {value} on rank {index}"
+        f"{_TERMS.get(key) or flag(key)} is {first.get(key)} on rank 0 and {value} on rank {index}"
         for key, value in own.items()
         if first.get(key) != value
     ]

@@ -1,25 +1,21 @@
 """`nccl-exporter bench`: measure by hand."""
 
 import argparse
-import dataclasses
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from nccl_exporter.bench import api, launchers, plot, progress, render
-from nccl_exporter.bench.options import COMMANDS, DTYPES, MODES, Benchmark, Launch, flag
+from nccl_exporter.bench.options import COMMANDS, DTYPES, MODES, Benchmark, flag
 from nccl_exporter.cli import flags
+from nccl_exporter.cli.launch_flags import add_launch, given, launch_of
 from nccl_exporter.config.units import parse_duration
 from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix import writers
 from nccl_exporter.system.printable import printable
 
 _duration = flags.parsed_by(parse_duration)
-
-
-def _names(text: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
 _OWN_FLAGS: dict[str, dict[str, Any]] = {
@@ -46,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             allow_abbrev=False,
         )
         _add_measurement(command.add_argument_group("what to measure").add_argument, name)
-        _add_launch(command.add_argument_group("where the ranks run").add_argument)
+        add_launch(command)
         _add_output(command.add_argument_group("output").add_argument, name)
 
 
@@ -62,20 +58,6 @@ def _add_measurement(add: Any, command: str) -> None:
         add("--iterations", type=int, metavar="N", help="operations a trial (default: for 50 ms)")
     for name in kind.flags:
         add(flag(name), **_OWN_FLAGS[name])
-
-
-def _add_launch(add: Any) -> None:
-    add("--backend", choices=("auto", "nccl", "gloo"), help="auto is gloo only without a driver")
-    add("--nproc", type=int, metavar="N", help="ranks on this node (default: one a GPU, else 2)")
-    add("--devices", type=_names, metavar="LIST", help="the GPUs to use, such as 0,3 or gpu0,gpu3")
-    add("--ranks-per-gpu", type=int, metavar="N", help="above 1, NCCL runs over its sockets")
-    add("--interfaces", type=_names, metavar="LIST", help="for socket traffic, dealt out to ranks")
-    add("--master-addr", metavar="HOST", help="rank 0's node (default: $MASTER_ADDR)")
-    add("--master-port", type=int, metavar="PORT", help="default: $MASTER_PORT, else 29500")
-    add("--world-size", type=int, metavar="N", help="the ranks on all nodes, when started by hand")
-    add("--starting-rank", type=int, metavar="RANK", help="this node's first rank")
-    add("--local_rank", "--local-rank", type=int, metavar="N", help="added by some launchers")
-    add("--timeout", type=_duration, metavar="TIME", help="for arrival and progress (default: 2m)")
 
 
 def _add_output(add: Any, command: str) -> None:
@@ -97,10 +79,6 @@ def _check_writable(path: str) -> None:
         raise UsageError(f"{path}: cannot write there; name a file in a writable directory")
 
 
-def _given(cls: type, args: argparse.Namespace) -> dict[str, Any]:
-    return {f.name: getattr(args, f.name) for f in dataclasses.fields(cls) if f.name in args}
-
-
 def _show_output(text: str) -> None:
     if text:
         print(printable(text, keep="\n"), file=sys.stderr)
@@ -108,12 +86,12 @@ def _show_output(text: str) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.command = args.command.replace("_", "-")
-    benchmark, launch = Benchmark(**_given(Benchmark, args)), Launch(**_given(Launch, args))
+    benchmark, launch = Benchmark(**given(Benchmark, args)), launch_of(args)
     default = "table" if render.on_terminal(args.output) else "json"
     format = writers.choose_format(args.format, args.output, default)
     if format == "npy" and args.command != "matrix":
         raise UsageError("the npy format is for `bench matrix` with --output FILE")
-    launched = launchers.detect(os.environ) if launch.world_size is None else None
+    launched = launchers.read(launch, os.environ)
     if not (launched.rank if launched else launch.starting_rank):
         if args.plot:
             plot.check(args.plot)
