@@ -56,7 +56,7 @@ class Host:
         active = [r.name for r in report.results if r.verdict == "good" and not sockets_intended]
         down = [device for check in failed.standing for device in check.devices]
         paths = self.watch.findings("here", "", down, "".join(active[:1]))
-        found = join("here", "", paths, failed.standing, report, ())
+        found = [each.finding for each in join("here", "", paths, failed.standing, report, ())]
         self.causes = [f.cause for f in found]
         return [(f.component, f.reason, f.device, f.nic) for f in found]
 

@@ -7,9 +7,9 @@ import pytest
 
 from nccl_exporter.model.findings import REASONS, Component, Status
 from nccl_exporter.model.sessions import Result
+from nccl_exporter.model.skips import SKIPS
 from nccl_exporter.outputs.catalog import CATALOG
 from nccl_exporter.peers.messages import Decline
-from nccl_exporter.rounds.status import SKIPS
 from tests.support.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -138,6 +138,9 @@ class Daemon:
     def status(self) -> dict[str, Any]:
         return api.status(self.node.status())
 
+    def history(self) -> dict[str, Any]:
+        return api.history(self.node.status())
+
     def sessions(self) -> list[dict[str, Any]]:
         return list(self.node.journal.sessions)
 

@@ -7,6 +7,7 @@ from math import inf, log
 from statistics import median, median_high
 from typing import NamedTuple
 
+from nccl_exporter.diagnosis.acceptances import Level
 from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass, Limits, Reference
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.suspicion import GOOD, Comparison
@@ -68,6 +69,8 @@ class ComparedSeries(NamedTuple):
     expected: float | None
     clearly_normal: bool
     class_name: str
+    #: It was held against an accepted level, under the usual one.
+    accepted: bool
 
 
 class Votes(NamedTuple):
@@ -78,6 +81,8 @@ class Votes(NamedTuple):
     caps: Mapping[str, float] = {}
     #: The share of its level that a class is judged by, where the whole fleet has slowed down.
     depths: Mapping[str, float] = {}
+    #: The levels that were accepted on either node of the session.
+    accepted: Sequence[Level] = ()
 
 
 class Baselines:
@@ -111,22 +116,22 @@ class Baselines:
             on_cpu = first.series.quantity == "collective" and first.series.backend != "nccl"
             if on_cpu or conditions.loopback or scale.inverse:
                 least = max(least, _WIDE_TOLERANCE)
-            limits = []
+            limits, judged = [], []
             for group in members:
                 unfloored = scale.inverse or (first.pilot and not group[-1].stands_in)
                 floor = 0.0 if unfloored else conditions.floors.get(group[0].probe, 0.0)
                 baseline = each.members.get(group[0].series) or Baseline()
                 each.members[group[0].series], baseline.seen = baseline, now
-                limits.append(baseline.limits(reference, least, floor))
+                limits.append(usual := baseline.limits(reference, least, floor))
+                accepted = _accepted_share(votes.accepted, group[0].series, usual, scale)
+                judged.append(usual.scaled(accepted))
             low = [
-                s / own.expected for s, own in zip(scores, limits, strict=True) if s < own.normal
+                s / own.expected for s, own in zip(scores, judged, strict=True) if s < own.normal
             ]
             share = median(low) if len(low) >= MOST * len(members) else 1.0
-            for group, own in zip(members, limits, strict=True):
-                wide = share < depth
-                compared.append(
-                    ComparedSeries(*_compare(group, each, own, depth, wide, scale, now), name)
-                )
+            for group, usual, own in zip(members, limits, judged, strict=True):
+                result = _compare(group, each, usual, own, depth, share < depth, scale, now)
+                compared.append(ComparedSeries(*result, name, own != usual))
             slow, typical = min(own.slow for own in limits), median_high(scores)
             if typical >= slow:
                 each.own.seen = now
@@ -134,7 +139,8 @@ class Baselines:
                 each.own.admit(typical, slow, now)
             key = threshold_key(first.series)
             if slow and not first.pilot:
-                shares[name], mildest[key] = share, min(slow * depth, mildest.get(key, inf))
+                lowest = min(own.slow for own in judged) * depth
+                shares[name], mildest[key] = share, min(lowest, mildest.get(key, inf))
                 self.thresholds[key] = scale.value(mildest[key])
         return compared, shares
 
@@ -188,6 +194,16 @@ class _Scale(NamedTuple):
         return 1 / score - self.slack if self.inverse else score
 
 
+def _accepted_share(levels: Sequence[Level], series: Series, usual: Limits, scale: _Scale) -> float:
+    """Returns the share of its usual limits that a series is held to."""
+    if not (levels and usual.expected):
+        return 1.0
+    covering = [level for level in levels if level.covers(series)]
+    exact = [each for each in covering if series.dst_device and each.size == series.size]
+    shares = [scale.score(each.value) / usual.expected for each in exact]
+    return min([1.0, *(shares or (each.share for each in covering))])
+
+
 def _typical(group: list[Measurement]) -> float:
     return (group[0].value or 0.0) if len(group) == 1 else median(m.value or 0.0 for m in group)
 
@@ -196,13 +212,14 @@ def _compare(
     group: list[Measurement],
     each: ComparisonClass,
     usual: Limits,
+    judged: Limits,
     depth: float,
     wide: bool,
     scale: _Scale,
     now: float,
 ) -> tuple[Measurement, list[Comparison], float | None, bool]:
-    """Holds readings against `depth` of the usual limits, but learns only what meets them whole."""
-    last, typical, limits = group[-1], _typical(group), usual.scaled(depth)
+    """Holds readings against `depth` of `judged`, but learns only what meets the usual limits."""
+    last, typical, limits = group[-1], _typical(group), judged.scaled(depth)
     baseline = each.members[last.series]
     expected = scale.value(limits.expected) if limits.expected else None
     comparisons = []
@@ -224,6 +241,6 @@ def _compare(
             else GOOD
         )
     normal = bool(limits.expected) and scale.score(typical) >= limits.normal
-    published = usual.expected or baseline.level
+    published = judged.expected or baseline.level
     reading = last if len(group) == 1 else last._replace(value=typical)
     return reading, comparisons, scale.value(published) if published else None, normal

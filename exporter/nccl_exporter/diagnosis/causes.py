@@ -5,8 +5,9 @@ Each gets its start, its cause, its action, and the names that a technician find
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from nccl_exporter.diagnosis.failed_checks import FailedCheck, identity
 from nccl_exporter.diagnosis.intra_node import MOST
@@ -47,6 +48,14 @@ class _Part:
         )
 
 
+class Joined(NamedTuple):
+    """A finding, and what it was made of."""
+
+    finding: Finding
+    probed: list[Finding]
+    checks: list[FailedCheck]
+
+
 def join(
     node: str,
     zone: str,
@@ -54,15 +63,20 @@ def join(
     failed: Sequence[FailedCheck],
     report: CheckReport,
     before: Sequence[Finding],
-) -> list[Finding]:
-    """Returns one finding for each part. `before` is what was published until now."""
-    parts, alone = _parts(node, zone, failed, report), []
+    accepted: Collection[FailedCheck] = (),
+) -> list[Joined]:
+    """Returns one finding for each part. `before` is what was published until now.
+
+    An `accepted` check raises nothing by itself, but can still be the cause of a further drop.
+    """
+    parts, alone = _parts(node, zone, sorted(failed, key=accepted.__contains__), report), []
     for finding in probed:
         if part := next((p for p in parts if p.explains(finding, len(report.gpus))), None):
             part.probed.append(finding)
         else:
-            alone.append(_identified(finding, report))
-    return [*(_joined(part, before) for part in parts), *alone]
+            alone.append(Joined(_identified(finding, report), [finding], []))
+    parts = [p for p in parts if p.probed or any(check not in accepted for check in p.checks)]
+    return [*(Joined(_joined(p, before), p.probed, p.checks) for p in parts), *alone]
 
 
 def _parts(node: str, zone: str, failed: Sequence[FailedCheck], report: CheckReport) -> list[_Part]:

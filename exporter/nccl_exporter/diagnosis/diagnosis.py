@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nccl_exporter.diagnosis import intra_node, retest
+from nccl_exporter.diagnosis.acceptances import Acceptance, Level
 from nccl_exporter.diagnosis.baselines import Baselines, Conditions, Votes
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.fleet import Fleet
@@ -20,7 +21,7 @@ from nccl_exporter.diagnosis.suspicion import (
     Suspicion,
 )
 from nccl_exporter.diagnosis.tracking import SuspicionTracker
-from nccl_exporter.model.findings import REASONS, Finding
+from nccl_exporter.model.findings import REASONS, Finding, Part
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.sessions import Software
@@ -37,18 +38,21 @@ class Diagnosis(SuspicionTracker):
         #: The node's devices, and its software, as of the last `update_findings`.
         self.devices: tuple[str, ...] = ()
         self.software = Software()
+        #: All that was found; and of that, what is neither accepted nor explained by the rest.
+        self.found: tuple[Finding, ...] = ()
         self.findings: tuple[Finding, ...] = ()
+        self.acceptances: dict[Part, Acceptance] = {}
         #: The NIC that each device last used, for the label of a finding.
         self.nics: dict[str, str] = {}
 
     def _rerouted(self) -> bool:
-        explains = (REASONS[each.reason].explains for each in self.findings)
+        explains = (REASONS[each.reason].explains for each in smallest(self.found))
         return bool(self.localization.checked) or any("unreachable" in each for each in explains)
 
     def broken_devices(self) -> set[str]:
         """The devices that can talk to no other, whose rails therefore cannot be measured."""
         return {
-            f.device for f in self.findings if (f.component, f.reason) == ("device", "unreachable")
+            f.device for f in self.found if (f.component, f.reason) == ("device", "unreachable")
         }
 
     def congested(self, now: float) -> bool:
@@ -67,6 +71,11 @@ class Diagnosis(SuspicionTracker):
         # From now on these classes are judged by a lower level, at which the peer is normal.
         if lowered := theirs.depths.items() - self.localization.evidence_from(peer).depths.items():
             self.drop(lambda s: s.peer == peer and s.wide and s.class_name in dict(lowered))
+        if new := set(theirs.accepted) - set(self.localization.evidence_from(peer).accepted):
+            ends = {end for each in new for end in (each[1:3], each[3:5])}
+            self.drop(
+                lambda s: s.peer == peer and bool(s.measured) and (peer, s.peer_device) in ends
+            )
         self.localization.evidence[peer] = theirs
         self.persistence.note(theirs.congested_at, theirs.slow_zones, theirs.heard)
         if faulty := [*theirs.intermittent, *(end.device for end in theirs.own_faults)]:
@@ -76,6 +85,19 @@ class Diagnosis(SuspicionTracker):
             self.drop(
                 lambda s: s.peer == peer and bool(s.end.device) and s.peer_device not in present
             )
+
+    def _accepted_with(self, peer: str) -> list[Level]:
+        """Returns this node's accepted levels that a session with `peer` goes through."""
+        return [
+            level
+            for each in self.acceptances.values()
+            if not (each.uplink and self.localization.inside(peer))
+            for level in each.levels
+            if level.concerns(self.node, peer)
+        ]
+
+    def is_accepted(self, finding: Finding) -> bool:
+        return any(each.hides(finding) for each in self.acceptances.values())
 
     def evidence(self, listener: str) -> PeerEvidence:
         localization, broken = self.localization, sorted(self.broken_devices())
@@ -104,6 +126,7 @@ class Diagnosis(SuspicionTracker):
             intermittent=self.intermittent.rails(),
             congested_at=self.persistence.congested_at,
             slow_zones=self.persistence.slow_zones,
+            accepted=tuple(self._accepted_with(listener)),
         )
 
     def observe(
@@ -116,6 +139,7 @@ class Diagnosis(SuspicionTracker):
             [theirs.levels for theirs in localization.evidence.values()],
             {name: partner.levels[name] for name in partner.proven if name in partner.levels},
             self.fleet.depths(partner),
+            [*self._accepted_with(peer or self.node), *map(Level._make, partner.accepted)],
         )
         self.intermittent.count_session()
         compared, shares = self.baselines.compare(readings, conditions, votes, now)
@@ -136,7 +160,8 @@ class Diagnosis(SuspicionTracker):
                 normal &= reason in suspected or (len(comparisons) >= CLEARING and reason == "slow")
                 # Where the CPU sets the speed, readings come and go with its other work.
                 steady = series.quantity in ("bandwidth", "host_copy") and not conditions.loopback
-                self._add(reason, reading, comparisons, normal, now, each.class_name, steady)
+                facts = each.class_name, steady, each.accepted
+                self._add(reason, reading, comparisons, normal, now, *facts)
         self._observe_delivery([each for each in readings if each.series.backend != HOST], now)
         return expected
 
@@ -209,10 +234,11 @@ class Diagnosis(SuspicionTracker):
             *intra_node.findings(self.node, zone, count, self._within(), ready),
             *LinkFindings(localization, self.persistence, self._between(), count, now).all(),
         ]
-        self.findings = smallest(
+        self.found = tuple(
             replace(f, nic=self.nics.get(f.device, "")) if f.component == "nic" and not f.nic else f
             for f in found
         )
+        self.findings = smallest(each for each in self.found if not self.is_accepted(each))
 
     def retests(self, now: float) -> list[retest.RetestRequest]:
         """What to measure or ask next, the most urgent first."""
@@ -233,7 +259,7 @@ class Diagnosis(SuspicionTracker):
         if peer == self.node:
             return {
                 max(f.device, f.peer_device)
-                for f in self.findings
+                for f in smallest(self.found)
                 if f.reason == "unreachable" and (f.component == "device" or f.peer_node == peer)
             }
         localization = self.localization

@@ -241,7 +241,9 @@ class Localization:
         """What was last bad before `last_round` is due for a recheck."""
         every = list(chain(*ends.values()))
         suspects = {link.peer for link in every}
-        suspects |= {peer for peer, theirs in self.evidence.items() if theirs.own_faults}
+        suspects |= {
+            peer for peer, theirs in self.evidence.items() if theirs.own_faults or theirs.accepted
+        }
         good = [peer for peer in self.peers if peer not in suspects]
         for link in sorted(every, key=lambda link: link.last_bad):
             if purpose := self._purpose_with_peer(link, last_round):

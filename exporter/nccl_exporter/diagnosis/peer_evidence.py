@@ -58,4 +58,6 @@ class PeerEvidence:
     #: See `diagnosis.persistence`.
     congested_at: float | None = None
     slow_zones: dict[str, float] = field(default_factory=dict)
+    #: The fields of each accepted `Level` that a session with the listener goes through.
+    accepted: tuple[tuple[bool, str, str, str, str, str, int, float, float], ...] = ()
     heard: float = 0.0

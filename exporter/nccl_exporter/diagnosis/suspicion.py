@@ -108,6 +108,8 @@ class Suspicion:
     confirmed_at: float | None = None
     measured: float | None = None
     expected: float | None = None
+    #: What its latest bad sessions read, since one of them alone may be a stray.
+    readings: list[float] = field(default_factory=list)
     #: When this end, and when the peer's, was shown to be normal with a third node.
     own_normal_at: float | None = None
     peer_normal_at: float | None = None
@@ -153,6 +155,8 @@ class Suspicion:
             return
         if comparison.severe and now > self.last_bad:
             self.apply(Event.SEVERE)
+        if comparison.measured and now > self.last_bad:
+            self.readings = [*self.readings[-2:], comparison.measured]
         needed = REASONS[self.end.reason].readings
         self.run, self.good_run = [*self.run, comparison.severe][-needed:], 0
         self.last_bad, self.measured, self.expected = now, comparison.measured, comparison.expected

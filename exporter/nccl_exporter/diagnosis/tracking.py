@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nccl_exporter.diagnosis import intra_node
+from nccl_exporter.diagnosis.history import Figures
 from nccl_exporter.diagnosis.inter_node import Localization, LocatedFault
 from nccl_exporter.diagnosis.intermittent import Incident, Intermittent
 from nccl_exporter.diagnosis.persistence import Persistence
@@ -15,7 +16,7 @@ from nccl_exporter.diagnosis.suspicion import (
     State,
     Suspicion,
 )
-from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.findings import Finding, Part
 from nccl_exporter.model.readings import Link, Measurement, Series
 
 
@@ -27,6 +28,8 @@ class SuspicionTracker:
         self.intermittent = Intermittent(node)
         #: By this node's end, the peer and the peer's device.
         self.suspicions: dict[tuple[LinkEnd, str, str], Suspicion] = {}
+        #: The figures of the readings that have ended findings since these were last published.
+        self.recovered: dict[Part, Figures] = {}
 
     def _within(self) -> list[Suspicion]:
         return [each for each in self.suspicions.values() if each.peer == self.node]
@@ -94,6 +97,7 @@ class SuspicionTracker:
         now: float,
         class_name: str = "",
         steady: bool = True,
+        accepted: bool = False,
     ) -> None:
         series, localization = reading.series, self.localization
         if series.dst_node == self.node:
@@ -114,10 +118,9 @@ class SuspicionTracker:
                 continue
             if comparison.bad:
                 suspicion.class_name, suspicion.peer = class_name, peer
-            elif (
-                class_name != suspicion.class_name
-                and (reading.value or 0) < suspicion.witness_floor
-            ):
+            elif (accepted or class_name != suspicion.class_name) and (
+                reading.value or 0
+            ) < suspicion.witness_floor:
                 # Another class may have nothing to compare with, or be this slow by design.
                 continue
             elif suspicion.settled and suspicion.finding:
@@ -127,6 +130,8 @@ class SuspicionTracker:
                 self.persistence.count(suspicion, now)
             elif suspicion.state is State.CLOSED:
                 self._close(suspicion, fault, steady, now)
+                if suspicion.finding and suspicion.measured:
+                    self.recovered[suspicion.finding.part] = reading.value, suspicion.expected
 
     def _close(
         self, suspicion: Suspicion, fault: LocatedFault | None, steady: bool, now: float

@@ -48,6 +48,19 @@ REASONS = {
 }
 
 
+class Part(NamedTuple):
+    """One thing that findings can name, as its node sees it."""
+
+    component: str
+    device: str = ""
+    peer_node: str = ""
+    peer_device: str = ""
+
+    def __str__(self) -> str:
+        source = f"from {self.peer_node} {self.peer_device}" if self.peer_node else ""
+        return " ".join(f"{self.component} {self.device} {source}".split())
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """A confirmed fault. The fields up to `peer_device` are the labels of `nccl_finding`."""
@@ -69,6 +82,13 @@ class Finding:
     action: str = field(default="", compare=False)
     #: When it was raised: on the node's clock, and in a `NodeStatus` as a Unix time.
     since: float = field(default=0.0, compare=False)
+    #: How often its part was named in the last 30 days, this time included.
+    times_raised: int = field(default=1, compare=False)
+
+    @property
+    def part(self) -> "Part":
+        """What it names. A NIC goes by its rail, since plugins spell its own name differently."""
+        return Part(self.component, self.device or self.nic, self.peer_node, self.peer_device)
 
     @property
     def names_node(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.history import Event
 from nccl_exporter.model.readings import Link, Path, Series
 
 DURATION_BOUNDS = (0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0)
@@ -69,7 +70,13 @@ class NodeStatus:
     inventory: Inventory
     daemon: DaemonStatus
     status: Status
+    #: Why the status is unknown, and why nothing is being measured just now, if either is so.
+    why: str = ""
+    time: float = 0.0
     findings: tuple[Finding, ...]
+    #: The event that made each acceptance that stands, and the latest events, the oldest first.
+    acceptances: tuple[Event, ...] = ()
+    history: tuple[Event, ...] = ()
     #: The detail of each problem that holds, by its key in `PROBLEMS`.
     problems: Mapping[str, str]
     #: Traffic across the border of its zone is slow, but not yet for long enough to be a fault.

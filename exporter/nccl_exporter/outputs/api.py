@@ -2,10 +2,13 @@
 
 from collections import Counter
 from dataclasses import asdict
-from typing import Any
+from typing import Any, get_args
 
 from nccl_exporter import __version__
+from nccl_exporter.config.schema import HOST_PROBE
+from nccl_exporter.model.history import Event
 from nccl_exporter.model.readings import Link, Series
+from nccl_exporter.model.sessions import Scope
 from nccl_exporter.model.status import Latest, NodeStatus
 
 
@@ -24,6 +27,8 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "nccl_version": daemon.nccl_version,
         "driver_version": inventory.driver_version,
         "status": node.status,
+        "why": node.why,
+        "time": node.unix_time(node.time),
         "congested": node.congested,
         "busy": daemon.busy,
         "busy_reason": daemon.busy_reason,
@@ -33,17 +38,47 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "problems": dict(node.problems),
         "state_problem": daemon.state_problem,
         "last_success": node.unix_time(max(node.succeeded.values(), default=None)),
+        "last_successes": {scope: node.unix_time(_last(node, scope)) for scope in get_args(Scope)},
         "budget_seconds": node.budget_seconds,
         "devices": [
             {key: value for key, value in asdict(device).items() if key != "nic_distances"}
             for device in inventory.devices
         ],
         "findings": [asdict(finding) for finding in node.findings],
+        "acceptances": [acceptance(node, each) for each in node.acceptances],
         "changes": list(daemon.changes),
         "peers": [peer._asdict() for peer in node.peers],
         "known_peers": node.known_peers,
         "declines": dict(+declines),
     }
+
+
+def _last(node: NodeStatus, scope: str) -> float | None:
+    """A transfer in host memory says nothing about the devices."""
+    times = [
+        t for (probe, s), t in node.succeeded.items() if s == scope and probe != HOST_PROBE.name
+    ]
+    return max(times, default=None)
+
+
+def acceptance(node: NodeStatus, event: Event) -> dict[str, Any]:
+    names = ("node", "component", "device", "nic", "peer_node", "measured", "expected")
+    facts = {name: getattr(event.finding, name) for name in names}
+    return {**facts, "reason": event.note, "time": node.unix_time(event.time)}
+
+
+def history(node: NodeStatus) -> dict[str, Any]:
+    events = [
+        {
+            "time": node.unix_time(event.time),
+            "event": event.kind,
+            **asdict(event.finding),
+            "since": node.unix_time(event.finding.since),
+            "note": event.note,
+        }
+        for event in reversed(node.history)
+    ]
+    return {"node": node.node, "events": events}
 
 
 def link_rows(node: NodeStatus) -> list[dict[str, Any]]:
@@ -64,6 +99,7 @@ def link_rows(node: NodeStatus) -> list[dict[str, Any]]:
             "latency_seconds": latency.get(link),
             "up": state.up,
             "timestamp": node.unix_time(state.succeeded),
+            "age_seconds": round(node.time - state.attempted, 1),
             "transport": state.path.transport if state.path else "",
         }
         for link, state in node.links.items()

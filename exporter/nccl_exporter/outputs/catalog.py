@@ -30,6 +30,9 @@ CATALOG = {
     "nccl_link_latency_seconds": Spec(LINK, "Half the round trip of a small message."),
     "nccl_link_up": Spec(LINK, "Whether the last attempt to measure the link worked."),
     "nccl_link_last_success_timestamp_seconds": Spec(LINK, "When the link was last measured."),
+    "nccl_link_last_failure_timestamp_seconds": Spec(
+        LINK, "When the last attempt failed; present only while the link is down."
+    ),
     "nccl_link_info": Spec(
         (*LINK, "transport", "src_nic", "dst_nic", "gpudirect"), "The path that the link took."
     ),
@@ -86,6 +89,9 @@ CATALOG = {
     ),
     "nccl_finding_cause_info": Spec(
         (*FINDING, "cause", "action"), "The finding's cause, and what to do about it."
+    ),
+    "nccl_acceptance_timestamp_seconds": Spec(
+        ("node", "component", "device", "peer_node"), "When an operator accepted the part as it is."
     ),
     "nccl_zone_congested": Spec(
         ("node", "zone"), "Whether the zone's uplink is slow, too briefly so far to be a fault."

@@ -48,6 +48,9 @@ def _results(status: NodeStatus) -> Iterator[Row]:
     for link, state in status.links.items():
         yield "nccl_link_up", link, state.up
         yield "nccl_link_last_success_timestamp_seconds", link, status.unix_time(state.succeeded)
+        if not state.up:
+            failed = status.unix_time(state.attempted)
+            yield "nccl_link_last_failure_timestamp_seconds", link, failed
         yield "nccl_link_nameplate_bytes_per_second", link, state.nameplate
         if path := state.path:
             yield "nccl_link_info", (*link, *path[:3], str(path.gpudirect).lower()), 1
@@ -58,6 +61,9 @@ def _results(status: NodeStatus) -> Iterator[Row]:
         yield "nccl_finding_expected", labels, finding.expected
         yield "nccl_finding_since_timestamp_seconds", labels, finding.since
         yield "nccl_finding_cause_info", (*labels, finding.cause, finding.action), 1
+    # Two links into one device of a node would give the same labels.
+    for part, time in {each.finding.part[:3]: each.time for each in status.acceptances}.items():
+        yield "nccl_acceptance_timestamp_seconds", (status.node, *part), status.unix_time(time)
 
 
 def _result(series: Series, latest: Latest, time: float | None) -> Iterator[Row]:

@@ -1,17 +1,21 @@
 """The parts that make up one node, which the steps of a round work with."""
 
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 from nccl_exporter.config.schema import HOST_PROBE, Config
-from nccl_exporter.diagnosis.causes import complete, join
+from nccl_exporter.diagnosis.acceptances import Level, check_state
+from nccl_exporter.diagnosis.causes import Joined, complete, join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.failed_checks import FailedChecks
+from nccl_exporter.diagnosis.history import History
 from nccl_exporter.diagnosis.nameplate import Shortfalls
 from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
+from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.sessions import PROTOCOL, Digests, Probe, Scope
 from nccl_exporter.peers.evidence import from_wire, to_wire
 from nccl_exporter.peers.messages import Evidence, PeerInfo
@@ -38,9 +42,13 @@ class Agent:
         self.shortfalls = Shortfalls(self.node)
         #: What is published: the findings of probes and of checks, joined.
         self.findings: tuple[Finding, ...] = ()
+        self.joined: list[Joined] = []
+        self.history = History()
         self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
         #: When the last routine node session ended, and whether it failed.
         self.node_turn, self.node_failed = 0.0, False
+        #: When an accepted level was last undone.
+        self.undone_at = 0.0
         #: How often each retest has been tried in this round.
         self.tries: Counter[object] = Counter()
         self.setup = Setup("")
@@ -125,7 +133,12 @@ class Agent:
         self.runtime.changed()
 
     def evidence_for(self, peer: PeerInfo) -> Evidence:
-        return to_wire(self.diagnosis.evidence(peer.node), peer.protocol, self.runtime.now())
+        evidence = self.diagnosis.evidence(peer.node)
+        if peer.protocol == 1:
+            # It knows no acceptances, and would take the slow link for its own.
+            ends = (end for each in evidence.accepted if (end := Level(*each).rail_end()))
+            evidence = replace(evidence, own_faults=(*evidence.own_faults, *ends))
+        return to_wire(evidence, peer.protocol, self.runtime.now())
 
     def add_evidence(self, peer: str, evidence: Evidence) -> None:
         self.diagnosis.add_evidence(peer, from_wire(evidence, self.runtime.now()))
@@ -149,22 +162,47 @@ class Agent:
         diagnosis.update_findings(self.devices, failed.standing, next(active, ""), now)
         zone, before = self.config.zone, self.findings
         short = self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
-        probed = [*diagnosis.findings, *short]
-        found = join(self.node, zone, probed, failed.standing, report, before)
-        self.findings = tuple(complete(found, before, now))
+        probed = [*diagnosis.findings, *(f for f in short if not diagnosis.is_accepted(f))]
+        states = {state for each in diagnosis.acceptances.values() for state in each.checks}
+        accepted = [check for check in failed.standing if check_state(check) in states]
+        self.joined = join(self.node, zone, probed, failed.standing, report, before, accepted)
+        found = complete([each.finding for each in self.joined], before, now)
+        self.findings = self.history.update(before, found, diagnosis.recovered, now)
+        parts = {each.part for each in found}
+        diagnosis.recovered = {k: v for k, v in diagnosis.recovered.items() if k in parts}
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
 
     def status(self) -> Status:
         if any(finding.names_node for finding in self.findings):
             return "degraded"
-        measured = any(
-            latest.value is not None and series.backend != HOST
+        return "unknown" if self.doubt() else "healthy"
+
+    def has_rails(self) -> bool:
+        """Whether it is meant to measure with other nodes, even if a lookup has found none."""
+        alone = self.roster.members.count == 1 and not (self.roster.known() or self.roster.contacts)
+        return self.config.peers.enabled and bool(self.probes["pair"]) and not alone
+
+    def doubt(self) -> str:
+        """Returns why the node cannot be called healthy though no finding names it, or ""."""
+        sources = {
+            series.src_node
             for series, latest in self.results.values.items()
+            if latest.value is not None and series.backend != HOST
+        }
+        problem = next((PROBLEMS[name] for name, _ in self.setup.problems.values()), "")
+        turn = self.pair_turn() if self.has_rails() else self.node_turn
+        doubts = (
+            (not self.devices, self.inventory.problem or "it has no device to probe with"),
+            (not self.config.schedule.budget, "it only watches, since schedule.budget is 0"),
+            (problem, problem),
+            (self.node_failed, "its last node session failed"),
+            (not sources, "it has no fresh reading"),
+            (self.has_rails() and sources == {self.node}, "it has no fresh reading with a peer"),
+            (self.diagnosis.undecided(), "a bad reading is being retested, and may be its fault"),
+            (turn < self.undone_at, "it has not been measured since an acceptance was undone"),
         )
-        measured &= self.config.schedule.budget > 0
-        in_doubt = self.node_failed or self.setup.problems or self.diagnosis.undecided()
-        return "healthy" if measured and self.devices and not in_doubt else "unknown"
+        return next((text for holds, text in doubts if holds), "")
 
     def reset(self) -> int:
         """Forgets the baselines, and returns how many there were."""

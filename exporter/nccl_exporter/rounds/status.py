@@ -6,17 +6,24 @@ from types import MappingProxyType
 from typing import Any, get_args
 
 from nccl_exporter.model.sessions import Result
+from nccl_exporter.model.skips import SKIPS
 from nccl_exporter.model.status import DaemonStatus, NodeStatus, PeerStatus
 from nccl_exporter.peers.messages import Decline
 from nccl_exporter.rounds.agent import Agent
-from nccl_exporter.tenancy.claims import REASONS
-
-SKIPS = (*REASONS, "paused", "settling", "budget", "checks_only", "paced", "no_devices", "stuck")
 
 
 def _frozen(values: Mapping[Any, Any], zeros: Iterable[object] = ()) -> Mapping[Any, Any]:
     """Returns a read-only copy. Counters start at 0, or `increase` would miss a first step."""
     return MappingProxyType({**dict.fromkeys(zeros, 0), **values})
+
+
+def _why(agent: Agent) -> str:
+    doubt = agent.doubt() if agent.status() == "unknown" else ""
+    obstacle = agent.runtime.access().reason or agent.over_budget("node", urgent=True)
+    # The doubt has said these already.
+    waiting = "" if obstacle in ("no_devices", "checks_only") else SKIPS.get(obstacle, "")
+    text = "; ".join(filter(None, (doubt, waiting)))
+    return text and f"{text[0].upper()}{text[1:]}."
 
 
 def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
@@ -31,7 +38,11 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         inventory=agent.inventory,
         daemon=daemon,
         status=agent.status(),
+        why=_why(agent),
+        time=agent.runtime.now(),
         findings=agent.findings,
+        acceptances=tuple(each.event() for each in agent.diagnosis.acceptances.values()),
+        history=tuple(agent.history.events),
         problems=_frozen(dict(agent.setup.problems.values())),
         congested=agent.diagnosis.congested(agent.runtime.now()),
         values=_frozen(agent.results.values),

@@ -67,6 +67,7 @@ class StoredFinding:
     cause: str = ""
     action: str = ""
     since: float = 0.0
+    times_raised: int = 1
 
 
 @dataclass
@@ -92,6 +93,25 @@ class StoredSuspicion:
     round_at: float = 0.0
     wide: bool = False
     cause: str = ""
+    readings: list[float] = field(default_factory=list)
+
+
+@dataclass
+class StoredAcceptance:
+    finding: StoredFinding
+    reason: str
+    levels: tuple[tuple[bool, str, str, str, str, str, int, float, float], ...]
+    hidden: tuple[StoredFinding, ...]
+    checks: tuple[tuple[str, str, str], ...]
+    uplink: bool
+
+
+@dataclass
+class StoredEvent:
+    time: float
+    kind: str
+    finding: StoredFinding
+    note: str
 
 
 @dataclass
@@ -215,6 +235,8 @@ class StoredState:
     #: The published findings. Release 0.1.0 stored none.
     findings: list[StoredFinding] | None = None
     checks: StoredChecks = field(default_factory=StoredChecks)
+    acceptances: list[StoredAcceptance] = field(default_factory=list)
+    history: list[StoredEvent] = field(default_factory=list)
 
 
 FORMAT = TypeAdapter(StoredState)

@@ -5,16 +5,19 @@ from math import inf
 from statistics import median_high
 from typing import Any, TypeVar
 
+from nccl_exporter.diagnosis.acceptances import Acceptance, Level
 from nccl_exporter.diagnosis.baseline import BLOCK, Baseline
 from nccl_exporter.diagnosis.causes import complete
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.fleet import FleetFault
+from nccl_exporter.diagnosis.history import History
 from nccl_exporter.diagnosis.inter_node import LocatedFault, Part
 from nccl_exporter.diagnosis.intermittent import Incident
 from nccl_exporter.diagnosis.nameplate import Shortfall
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
 from nccl_exporter.model.findings import REASONS, Finding
+from nccl_exporter.model.history import Event
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.status import Latest, LinkState
 from nccl_exporter.peers.roster import Contact
@@ -56,6 +59,22 @@ def _load_suspicion(stored: schema.StoredSuspicion) -> Suspicion:
     return _load(Suspicion, stored, end=end, state=state, finding=finding)
 
 
+def _store_acceptance(acceptance: Acceptance) -> schema.StoredAcceptance:
+    finding = _store(schema.StoredFinding, acceptance.finding)
+    hidden = tuple(_store(schema.StoredFinding, each) for each in acceptance.hidden)
+    return _store(schema.StoredAcceptance, acceptance, finding=finding, hidden=hidden)
+
+
+def _load_acceptance(stored: schema.StoredAcceptance) -> Acceptance:
+    return _load(
+        Acceptance,
+        stored,
+        finding=_load(Finding, stored.finding),
+        levels=tuple(map(Level._make, stored.levels)),
+        hidden=tuple(_load(Finding, each) for each in stored.hidden),
+    )
+
+
 def store(agent: Agent, state: schema.StoredState) -> bytes:
     """Adds what the agent knows to `state`, and returns the document."""
     diagnosis, paths = agent.diagnosis, agent.diagnosis.paths
@@ -89,6 +108,11 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
     state.failed_checks = [_store(schema.StoredCheck, c) for c in agent.failed_checks.standing]
     state.shortfalls = [_store(schema.StoredShortfall, s) for s in agent.shortfalls.latest.values()]
     state.findings = [_store(schema.StoredFinding, each) for each in agent.findings]
+    state.acceptances = [_store_acceptance(each) for each in diagnosis.acceptances.values()]
+    state.history = [
+        _store(schema.StoredEvent, each, finding=_store(schema.StoredFinding, each.finding))
+        for each in agent.history.events
+    ]
     return schema.FORMAT.dump_json(state)
 
 
@@ -136,6 +160,10 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     agent.failed_checks.standing = [_load(FailedCheck, each) for each in state.failed_checks]
     agent.shortfalls.latest = {(s.device, s.op): _load(Shortfall, s) for s in state.shortfalls}
     agent.findings = tuple(_load_findings(agent, state))
+    diagnosis.acceptances = {a.finding.part: a for a in map(_load_acceptance, state.acceptances)}
+    agent.history = History(
+        _load(Event, each, finding=_load(Finding, each.finding)) for each in state.history
+    )
 
 
 def _load_findings(agent: Agent, state: schema.StoredState) -> list[Finding]:

@@ -1,0 +1,128 @@
+"""The parts that an operator has declared to be as intended, and what they are judged by now.
+
+A slow part's readings are held against the level that was accepted, here and on its partners, so
+a further drop is found like any other. Baselines learn nothing from them, so an acceptance can be
+undone. What has no level, such as a port that is down, is hidden while it stays as it was.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+from nccl_exporter.diagnosis.failed_checks import FailedCheck
+from nccl_exporter.diagnosis.suspicion import LinkEnd, Suspicion
+from nccl_exporter.model.findings import Finding, Part
+from nccl_exporter.model.history import Event
+from nccl_exporter.model.readings import Series
+
+#: The reasons that a level takes the place of.
+LEVELLED = ("slow", "high_latency")
+#: The fleet's speed is judged elsewhere. A finding under this share of the accepted one is new.
+_FURTHER = 0.9
+
+
+class Level(NamedTuple):
+    """What some series read when they were accepted. An empty node stands for any other."""
+
+    latency: bool
+    src_node: str
+    src_device: str
+    dst_node: str
+    dst_device: str
+    op: str
+    size: int
+    value: float
+    #: How it compared with the usual, from 0 to 1.
+    share: float
+
+    @classmethod
+    def of(cls, node: str, suspicion: Suspicion, any_peer: bool) -> "Level":
+        end, latency = suspicion.end, suspicion.end.reason == "high_latency"
+        here = node, end.device
+        there = ("", "") if any_peer else (suspicion.peer, suspicion.peer_device)
+        ends = (*there, *here) if end.inbound else (*here, *there)
+        value = median(suspicion.readings or [suspicion.measured or 0.0])
+        usual = suspicion.expected or value
+        return cls(latency, *ends, end.op, end.size, value, min(value / usual, usual / value))
+
+    def rail_end(self) -> LinkEnd | None:
+        """Returns the end that it holds for, if that is with any other node."""
+        if self.src_node and self.dst_node:
+            return None
+        device, inbound = self.src_device or self.dst_device, not self.src_node
+        return LinkEnd(LEVELLED[self.latency], device, inbound, self.size, self.op)
+
+    def concerns(self, node: str, peer: str) -> bool:
+        """Whether a session of `node` with `peer`, which may be the same, goes through it."""
+        ends = {self.src_node, self.dst_node}
+        return ends == {node} or (peer != node and ends <= {node, peer, ""})
+
+    def covers(self, series: Series) -> bool:
+        """A collective has no ends of its own, and runs at the pace of its slowest link."""
+        if self.latency != (series.quantity == "latency"):
+            return False
+        if not series.dst_device:
+            return True
+        between = series.src_node != series.dst_node
+        ends = (self[1:3], series[2:4]), (self[3:5], series[4:6])
+        return self.op == series.op and all(a == b or (between and not a[0]) for a, b in ends)
+
+
+@dataclass(frozen=True, slots=True)
+class Acceptance:
+    #: The part's finding as it stood, with `since` set to the time of the acceptance.
+    finding: Finding
+    #: The operator's own words.
+    reason: str
+    levels: tuple[Level, ...]
+    #: The findings of probes that it hides, and the checks, as `check_state` gives them.
+    hidden: tuple[Finding, ...]
+    checks: tuple[tuple[str, str, str], ...]
+    #: Its levels hold only for traffic that leaves the zone.
+    uplink: bool = False
+
+    def event(self) -> Event:
+        return Event(self.finding.since, "accepted", self.finding, self.reason)
+
+    def hides(self, finding: Finding) -> bool:
+        return any(
+            each == finding and each.cause == finding.cause and not _is_worse(finding, each)
+            for each in self.hidden
+        )
+
+
+def _is_worse(finding: Finding, accepted: Finding) -> bool:
+    if finding.reason not in LEVELLED or not (finding.measured and accepted.measured):
+        return False
+    ratio = finding.measured / accepted.measured
+    return (ratio if finding.reason == "slow" else 1 / ratio) < _FURTHER
+
+
+def check_state(check: FailedCheck) -> tuple[str, str, str]:
+    """Returns its part, its cause and what it saw, without the counts that follow and vary."""
+    return check.name, check.cause, re.split(r",| \(", check.saw)[0]
+
+
+def lies_in(part: Part, node: str, device: str, peer: str, peer_device: str) -> bool:
+    """Whether the traffic of `node`'s device with a peer, "" for any, goes through the part."""
+    if part.component == "link":
+        return (device, peer) == part[1:3] and (not device or peer_device == part.peer_device)
+    if peer == node:
+        ends = ("", device, peer_device)
+        return part.component in ("node", "device", "fleet") and part.device in ends
+    return not peer and part.device in ("", device)
+
+
+def choose(findings: Iterable[Finding], device: str, peer: str) -> Sequence[Finding]:
+    """Returns one finding of each part that the operator may mean. `device` may be a NIC's name."""
+    named = [
+        each
+        for each in findings
+        if device in ("", each.device, each.nic, each.nic.partition(":")[0])
+        if peer in ("", each.peer_node)
+    ]
+    exact = [f for f in named if (bool(f.part.device), f.peer_node) == (bool(device), peer)]
+    own = [each for each in exact if each.component in ("node", "device")]
+    return list({each.part: each for each in reversed(own or exact or named)}.values())

@@ -1,0 +1,112 @@
+"""Accepts a part of this node as it is, and undoes that."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from nccl_exporter.diagnosis.acceptances import (
+    LEVELLED,
+    Acceptance,
+    Level,
+    check_state,
+    choose,
+    lies_in,
+)
+from nccl_exporter.diagnosis.suspicion import State, Suspicion
+from nccl_exporter.errors import UsageError
+from nccl_exporter.model.findings import Finding, Part
+from nccl_exporter.model.history import Event
+from nccl_exporter.rounds.agent import Agent
+
+MAX_REASON = 500
+
+
+def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
+    """Accepts the findings on the part that `device` and `peer` pick. Raises UsageError."""
+    if len(reason) > MAX_REASON or not reason.isprintable():
+        raise UsageError(f"the reason must be one line of at most {MAX_REASON} characters")
+    agent.update_findings()
+    finding, now = _one(agent, agent.findings, device, peer, "finding"), agent.runtime.now()
+    part, diagnosis = finding.part, agent.diagnosis
+    joined = [each for each in agent.joined if each.finding.part == part]
+    probed = [found for each in joined for found in each.probed]
+    if any(each.reason == "corrupt" for each in probed):
+        raise UsageError(f"{agent.node} {part}: wrong data cannot be accepted")
+    others = {found.part for each in agent.joined if each not in joined for found in each.probed}
+    parts = {part, *(each.part for each in probed)}
+    levels, uplink = _take_levels(agent, parts, others)
+    # Those that another finding accounted for would show as soon as that one is hidden.
+    behind = [
+        each
+        for each in diagnosis.found
+        if each.part not in others and each.reason != "corrupt"
+        if any(lies_in(p, agent.node, each.device, each.peer_node, each.peer_device) for p in parts)
+    ]
+    hidden = [f for f in (*probed, *behind) if f.reason not in LEVELLED or f.component == "fleet"]
+    checks = [check_state(check) for each in joined for check in each.checks]
+    if before := diagnosis.acceptances.get(part):
+        renewed = {level[:7] for level in levels}
+        levels += [level for level in before.levels if level[:7] not in renewed]
+        hidden, uplink = [*hidden, *before.hidden], uplink or before.uplink
+    acceptance = Acceptance(
+        replace(finding, since=now),
+        reason,
+        tuple(levels),
+        tuple(dict.fromkeys(hidden)),
+        tuple(checks),
+        uplink,
+    )
+    diagnosis.acceptances[part] = acceptance
+    agent.history.events.append(Event(now, "accepted", finding, reason))
+    agent.findings = tuple(each for each in agent.findings if each.part != part)
+    agent.update_findings()
+    return acceptance
+
+
+def undo(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
+    """Ends the acceptance that `device` and `peer` pick, and returns it. Raises UsageError."""
+    acceptances, now = agent.diagnosis.acceptances, agent.runtime.now()
+    finding = _one(agent, [a.finding for a in acceptances.values()], device, peer, "acceptance")
+    acceptance = acceptances.pop(finding.part)
+    agent.history.events.append(Event(now, "unaccepted", finding, reason[:MAX_REASON]))
+    if acceptance.levels:
+        agent.undone_at = now
+    agent.update_findings()
+    return acceptance
+
+
+def _one(agent: Agent, findings: Collection[Finding], device: str, peer: str, what: str) -> Finding:
+    chosen = choose(findings, device, peer)
+    if len(chosen) == 1:
+        return chosen[0]
+    if not findings:
+        raise UsageError(f"{agent.node} has no {what}")
+    listing = "; ".join(dict.fromkeys(f"{f.part} ({_flags(f)})" for f in chosen or findings))
+    how = "more than one such" if chosen else "no such"
+    raise UsageError(f"{agent.node} has {how} {what}. Choose from: {listing}")
+
+
+def _flags(finding: Finding) -> str:
+    device = finding.nic or finding.device
+    flags = [device and f"--device {device}", finding.peer_node and f"--peer {finding.peer_node}"]
+    return " ".join(filter(None, flags)) or "no flag"
+
+
+def _take_levels(agent: Agent, parts: set[Part], others: set[Part]) -> tuple[list[Level], bool]:
+    """Turns the parts' suspicions into levels. Also says whether these are an uplink's."""
+    diagnosis, node = agent.diagnosis, agent.node
+    located = diagnosis.localization.located
+
+    def belongs(each: Suspicion, peer: str) -> bool:
+        if not each.measured or each.state is State.SUSPECTED:
+            return False
+        inside = any(lies_in(p, node, each.end.device, peer, each.peer_device) for p in parts)
+        return inside and not (each.finding and each.finding.part in others)
+
+    ends = {end: fault for end, fault in located.items() if belongs(fault.suspicion, "")}
+    links = [each for each in diagnosis.suspicions.values() if belongs(each, each.peer)]
+    for end in ends:
+        del located[end]
+    diagnosis.drop(links.__contains__)
+    levels = [Level.of(node, fault.suspicion, any_peer=True) for fault in ends.values()]
+    levels += [Level.of(node, each, any_peer=False) for each in links]
+    return levels, {fault.part for fault in ends.values()} == {"zone"}
