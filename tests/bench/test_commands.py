@@ -6,6 +6,8 @@ import io
 import json
 import os
 import pty
+import socket
+from datetime import UTC, datetime, timedelta
 from itertools import permutations
 
 import numpy as np
@@ -41,6 +43,23 @@ def test_all_reduce_sweep(ranks, tmp_path):
         assert row["min_seconds"] <= row["seconds"] <= row["max_seconds"]
         assert row["fastest_rank_seconds"] <= row["slowest_rank_seconds"] <= row["seconds"]
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_burn_in_typed_as_for_nccl_tests_says_when_and_where_it_ran(ranks):
+    before = datetime.now(UTC).replace(microsecond=0)
+    flags = ("-b", "64K", "-e", "200K", "-f", 2, "-n", 3, "-w", 1, "-d", "half")
+    report = report_of(bench("all-reduce", *flags, "--duration", "1s", *ranks))
+    assert before <= datetime.fromisoformat(report["date"]) <= datetime.now(UTC) - timedelta(0, 2)
+    assert [each["device"] for each in report["hardware"]] == report["devices"]
+    for each in report["hardware"]:
+        assert (each["node"], each["interface"]) == (socket.gethostname(), "lo")
+        assert each["uuid"].startswith("GPU-") == (report["backend"] == "nccl")
+    assert report["dtype"] == "float16"
+    assert [row["size_bytes"] for row in report["results"]] == [64 << 10, 128 << 10]
+    for row in report["results"]:
+        assert row["messages"] % 3 == 0 < row["messages"]
+        assert row["min_seconds"] - 1e-9 <= row["seconds"] <= row["max_seconds"] + 1e-9
+        assert 0 < row["fastest_rank_seconds"] <= row["slowest_rank_seconds"] <= row["seconds"]
 
 
 def test_broadcast_runs_from_every_root_with_fewer_repeats_for_more_bytes(ranks):
@@ -158,6 +177,8 @@ def test_the_table_converts_units_and_names_stay_text(tmp_path):
         ("matrix --devices gpu0,gpu1", "there is no 'gpu0'"),
         ("matrix --interfaces nope0", "there is no 'nope0'"),
         ("matrix --world-size 4", "go together"),
+        ("matrix --nnodes 2 --node-rank 2", "needs --nnodes above 2"),
+        ("matrix --nnodes 2 --world-size 4 --starting-rank 0", "give --nnodes and --node-rank, or"),
         ("matrix --world-size 4 --starting-rank 0", "--master-addr"),
         ("matrix --world-size 4 --starting-rank 3 --nproc 2", "do not fit --world-size 4"),
         ("replay --trace /nonexistent.csv", "/nonexistent.csv: cannot read the trace"),

@@ -38,8 +38,8 @@ def test_mpirun():
         2,
     ]
     local = ["--mca", "plm_rsh_agent", "", "--mca", "oob_tcp_if_include", "lo"]
-    done = bench(*SMALL, "--master-port", free_port(), prefix=[*mpirun, *local])
-    assert report_of(done)["devices"] == ["cpu0", "cpu1"]
+    done = bench(*SMALL, "-g", 2, "--master-port", free_port(), prefix=[*mpirun, *local])
+    assert report_of(done)["devices"] == ["cpu0", "cpu1", "cpu2", "cpu3"]
 
 
 def test_by_hand_on_two_nodes_the_matrix_shows_the_slow_direction(tmp_path):
@@ -61,6 +61,22 @@ def test_ranks_with_different_arguments_are_both_told():
     for done in map(finish, processes):
         assert done.returncode == 2
         assert "--world-size is 2 on rank 0 and 3 on rank 1" in done.stderr
+
+
+def test_nodes_with_different_numbers_of_ranks_are_both_told():
+    meeting = ("--master-addr", "127.0.0.1", "--master-port", free_port(), "--nnodes", 2)
+    processes = [start(*SMALL, *meeting, "--node-rank", i, "--nproc", 2 - i) for i in (0, 1)]
+    for done in map(finish, processes):
+        assert done.returncode == 2
+        assert "ranks in a process is 2 on rank 0 and 1 on rank 1" in done.stderr
+
+
+def test_a_named_device_that_no_task_takes_is_an_error():
+    env = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    tasks = [env | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    for done in map(finish, [start(*SMALL, "--devices", "0,1,2,3", env=task) for task in tasks]):
+        assert done.returncode == 2
+        assert "--devices names 4 devices" in done.stderr
 
 
 def test_a_rank_that_never_arrives_is_named():

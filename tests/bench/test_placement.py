@@ -7,6 +7,7 @@ from nccl_exporter.bench.options import Launch
 from nccl_exporter.bench.placement import place
 from nccl_exporter.errors import UsageError
 from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.sessions.rendezvous import Rendezvous
 
 
 def env(text, base=None):
@@ -105,6 +106,14 @@ def test_without_a_launcher_there_is_a_rank_for_each_gpu(variables):
 )
 def test_what_is_known_of_the_nodes(variables, expected):
     assert launchers.detect(variables)[3:] == expected
+
+
+def test_a_job_names_its_gpu_and_the_nics_of_its_rail():
+    device = Device("gpu0", "GPU-0", "H100", "0000:18:00.0", nics=("mlx5_0:1",))
+    found = place(Launch(), Inventory("nccl", (device,)), ONE_A_NODE)
+    (job,) = found.jobs(Rendezvous.remote("127.0.0.1", 1), {"NCCL_SOCKET_IFNAME": "eth"})
+    facts = job["hardware"]
+    assert (facts["uuid"], facts["nics"], facts["interface"]) == ("GPU-0", ("mlx5_0:1",), "eth")
 
 
 def test_the_second_mpirun_of_a_slurm_job_makes_one_group():

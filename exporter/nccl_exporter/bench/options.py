@@ -8,6 +8,11 @@ from nccl_exporter.errors import UsageError
 from nccl_exporter.model.kinds import KINDS
 
 COMMANDS = {name.replace("_", "-"): kind for name, kind in KINDS.items()}
+COMMANDS |= {
+    name: kind._replace(flags=(*kind.flags, "duration"))
+    for name, kind in COMMANDS.items()
+    if kind.code.startswith("collectives:")
+}
 COMMANDS["matrix"] = COMMANDS["p2p"]._replace(help="every ordered pair of ranks", flags=())
 MODES = ("one-way", "both-ways", "ping-pong")
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64")

@@ -47,20 +47,22 @@ class Placement:
 
     def jobs(self, rendezvous: Rendezvous, chosen: Mapping[str, str]) -> list[dict[str, Any]]:
         variable = f"{self.backend.upper()}_SOCKET_IFNAME"
-        return [
-            make_job(
+        jobs = []
+        for rank, (device, given) in self.ranks.items():
+            interface = given or chosen.get(variable) or self._interface(device, rendezvous)
+            job = make_job(
                 rank=rank,
                 size=self.size,
                 backend=self.backend,
                 device=device,
                 neighbours=self.neighbours,
                 rendezvous=rendezvous,
-                interface=given or chosen.get(variable) or self._interface(device, rendezvous),
+                interface=interface,
                 chosen={k: v for k, v in chosen.items() if not (given and k == variable)},
             )
-            | {"device": device.name, "uuid": device.uuid, "shares_gpu": shares_gpu(device)}
-            for rank, (device, given) in self.ranks.items()
-        ]
+            job |= {"device": device.name, "uuid": device.uuid, "shares_gpu": shares_gpu(device)}
+            jobs.append(job | {"hardware": _hardware(device, interface)})
+        return jobs
 
     def _interface(self, device: Device, rendezvous: Rendezvous) -> str:
         if self.on_one_node:
@@ -77,6 +79,12 @@ class Placement:
     def _only_here(self, address: str) -> bool:
         named = self.master not in (address, "localhost")
         return named and not self.on_one_node and ipaddress.ip_address(address).is_loopback
+
+
+def _hardware(device: Device, interface: str) -> dict[str, Any]:
+    """Returns what a report says of a rank's device."""
+    facts = {name: getattr(device, name) for name in ("uuid", "model", "pci_bus_id", "nics")}
+    return {"device": device.name, **facts, "interface": interface}
 
 
 def place(launch: Launch, inventory: Inventory, env: Mapping[str, str]) -> Placement:

@@ -23,7 +23,7 @@ _digits = partial(heatmap.rounded, digits=4)
 
 
 def on_terminal(output: str) -> bool:
-    # Open MPI gives every rank a terminal, wherever mpirun's own output goes.
+    # Wherever the launcher's own output goes, Open MPI gives each task a terminal, and srun a pipe.
     return output == "-" and sys.stdout.isatty() and "OMPI_COMM_WORLD_RANK" not in os.environ
 
 

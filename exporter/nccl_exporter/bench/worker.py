@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,8 @@ def _measure(
     rank: Rank, heartbeat: Heartbeat, job: Mapping[str, Any], emit: Emit
 ) -> dict[str, Any]:
     _meet(rank, job)
+    rank.deletes_keys = True
+    date = datetime.now(UTC).isoformat(timespec="seconds")
     emit("arrived")
     places = rank.share([job["node"], job["device"], "" if job["shares_gpu"] else job["uuid"]])
     _refuse_shared_gpus([uuid for *_, uuid in places])
@@ -85,6 +88,8 @@ def _measure(
         "devices": labels,
         "torch_version": versions()["torch"],
         "nccl_version": versions()["nccl"] if rank.on_gpu else "",
+        "date": date,
+        "hardware": rank.gather({"node": job["node"], **job["hardware"]}),
         **prober.bench(run),
     }
     rank.share(None)
@@ -118,7 +123,8 @@ def _meet(rank: Rank, job: Mapping[str, Any]) -> None:
 
 def _compare(index: int, own: Mapping[str, Any], first: Mapping[str, Any]) -> None:
     differences = [
-        f"{_TERMS.get(key) or flag(key)} is {first.get(key)} on rank 0 and {value} on rank {index}"
+        f"{_TERMS.get(key) or flag(key)} is {first.get(key)!s:.200} on rank 0 and "
+        f"{value!s:.200} on rank {index}"
         for key, value in own.items()
         if first.get(key) != value
     ]

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from nccl_exporter.model.kinds import bus_factor
 from nccl_exporter.model.readings import Measurement
 from nccl_exporter.model.sessions import Plan, Probe
-from nccl_exporter.probes import pattern
+from nccl_exporter.probes import pattern, stream
 from nccl_exporter.probes.bench_run import BenchRun, Row, timed_row
 from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
@@ -108,9 +108,7 @@ class Collective(Operation):
 
         def measure(turn: int, size: int) -> list[Row]:
             operation = cls(rank, size, getattr(torch, dtype), roots[turn])
-            count, trials = run.time(operation)
-            row = timed_row(operation.size, count, [max(times) for times in trials])
-            by_rank = [statistics.median(times) for times in zip(*trials, strict=True)]
+            row, by_rank = (_burn_in if stream.is_wanted(run) else _time)(run, operation)
             rate = operation.size / row["seconds"]
             row |= {
                 "algorithm_bandwidth_bytes_per_second": rate,
@@ -128,6 +126,22 @@ class Collective(Operation):
         rank, size = run.rank, max(run.options["size"])
         extra = {"none": 0, "part": size // rank.size, "whole": size}[cls.second]
         return size + extra + (size if cls.copied_by_gloo and not rank.on_gpu else 0), 0
+
+
+def _time(run: BenchRun, operation: Collective) -> tuple[Row, list[float]]:
+    """Returns the row of the median trial, and each rank's own median."""
+    count, trials = run.time(operation)
+    row = timed_row(operation.size, count, [max(times) for times in trials])
+    return row, [statistics.median(times) for times in zip(*trials, strict=True)]
+
+
+def _burn_in(run: BenchRun, operation: Collective) -> tuple[Row, list[float]]:
+    """Returns the row of the mean over a stream, and each rank's own mean."""
+    whole, totals = stream.Tally(), [0.0] * run.rank.size
+    for count, times in stream.trials(run, operation):
+        whole.add(count, max(times))
+        totals = [total + count * seconds for total, seconds in zip(totals, times, strict=True)]
+    return whole.row(operation.size), [total / whole.messages for total in totals]
 
 
 class AllReduce(Collective):

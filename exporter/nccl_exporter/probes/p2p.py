@@ -1,6 +1,5 @@
 """One-way bandwidth and small-message latency between two ranks."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import permutations
@@ -11,15 +10,14 @@ from torch.distributed import Work
 
 from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.sessions import Plan, Probe
-from nccl_exporter.probes import pattern
+from nccl_exporter.probes import pattern, stream
 from nccl_exporter.probes.bench_run import BenchRun, Row, timed_row
 from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
-from nccl_exporter.probes.timing import Operation, WrongDataError, count_for
+from nccl_exporter.probes.timing import Operation, WrongDataError
 
 LATENCY_SIZE = 8
 _ROUND_TRIPS = 16
-_STREAM_SECONDS = 0.25
 
 
 class Transfer(Operation):
@@ -211,7 +209,7 @@ def bench(run: BenchRun) -> dict[str, Any]:
     def measure(turn: int, size: int) -> list[Row]:
         src, dst = links[turn]
         transfer = make(rank, src, dst, size)
-        if run.options["count"] or run.options["duration"]:
+        if stream.is_wanted(run):
             rows = _stream(run, transfer)
         else:
             count, trials = run.time(transfer)
@@ -227,27 +225,12 @@ def bench(run: BenchRun) -> dict[str, Any]:
 
 
 def _stream(run: BenchRun, transfer: Transfer) -> list[Row]:
-    """Runs for a count or a duration. The seconds are the mean over all the messages."""
-    run.warm_up(transfer)
-    wanted, duration = run.options["count"], run.options["duration"]
-    began, sent, share = time.monotonic(), 0, 0.0
-    totals, fastest, slowest = [0.0, 0.0], [float("inf")] * 2, [0.0, 0.0]
-    while share < 1:
-        count = count_for(min(_STREAM_SECONDS, duration or _STREAM_SECONDS), transfer.pace)
-        count = min(count, wanted - sent) if wanted else count
-        sent += count
-        for way, seconds in enumerate(transfer.trial(count)):
-            totals[way] += count * seconds
-            fastest[way], slowest[way] = min(fastest[way], seconds), max(slowest[way], seconds)
-        share = sent / wanted if wanted else (time.monotonic() - began) / duration
-        share = run.rank.share(share, transfer.members)[0]
-        run.show(transfer, min(share, 1.0))
-    return [
-        {"size_bytes": transfer.size, "seconds": total / sent, "messages": sent}
-        | {"min_seconds": low, "max_seconds": high}
-        for total, low, high in zip(totals, fastest, slowest, strict=True)
-        if total
-    ]
+    """Returns a row for each direction, with the mean over all the messages."""
+    ways = stream.Tally(), stream.Tally()
+    for count, times in stream.trials(run, transfer):
+        for way, seconds in zip(ways, times, strict=False):
+            way.add(count, seconds)
+    return [way.row(transfer.size) for way in ways if way.messages]
 
 
 def footprint(run: BenchRun) -> tuple[int, int]:

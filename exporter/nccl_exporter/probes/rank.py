@@ -90,6 +90,8 @@ class Rank:
         self.pci_bus_id: str = job.get("pci_bus_id", "")
         self.clock = CudaClock() if self.on_gpu else HostClock()
         self.progress = Progress()
+        #: `share` deletes what it has read, without which a long run would fill the store.
+        self.deletes_keys = False
         self._meetings: Counter[str] = Counter()
         self._memory: torch.Tensor | None = None
         self.store = open_store(job, listen_fd)
@@ -136,9 +138,14 @@ class Rank:
         """Waits for all `members` (by default, everyone) and returns their values, in order."""
         key, values = self._gather(value, members or self.everyone)
         if not values:
-            return list(json.loads(self.store.get(key)))
-        if len(values) > 1:
+            values, spent = json.loads(self.store.get(key)), f"{key}/{self.index}"
+        elif len(values) > 1:
             self.store.set(key, json.dumps(values))
+            # All have come to this meeting, so all have read the result of the last.
+            group, _, number = key.rpartition("/")
+            spent = f"{group}/{int(number) - 1}"
+        if self.deletes_keys and len(values) > 1:
+            self.store.delete_key(spent)
         return values
 
     def _gather(self, value: Any, members: Sequence[int]) -> tuple[str, list[Any]]:
