@@ -2,20 +2,24 @@
 
 import hmac
 import ipaddress
+import os
 import socket
 
 from aiohttp.web import BaseRequest
 
 from nccl_exporter.config.token import TOKEN_HEADER
+from nccl_exporter.outputs.web.caller import UnknownUserError, uid_of_peer
 from nccl_exporter.outputs.web.refusal import Refusal
 
 # A browser sends Origin with every POST and PUT, and a page cannot suppress it.
 _FROM_A_BROWSER = ("Origin", "Referer", "Sec-Fetch-Site")
 _FROM_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
+#: A round changes no setting, and keeps to the budget and away from tenants, whoever asks for it.
+_FOR_ANY_LOCAL_USER = ("/api/v1/probe",)
 
 
 def require_operator(request: BaseRequest, token: bytes | None) -> None:
-    """Raises Refusal unless the caller has the token or is a program on this machine."""
+    """Raises Refusal unless the caller has the token, or is a local user who may call this."""
     headers = request.headers
     scheme, _, bearer = headers.get("Authorization", "").partition(" ")
     offered = headers.get(TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
@@ -43,7 +47,19 @@ def _objection(request: BaseRequest) -> str:
     # A page can point its own name at this machine, though not past a certificate check.
     if not request.secure and not _names_this_machine(headers.get("Host", "localhost")):
         return "the Host header is neither an IP address, localhost nor this machine's name"
-    return ""
+    return "" if request.path in _FOR_ANY_LOCAL_USER else _objection_to_user(request)
+
+
+def _objection_to_user(request: BaseRequest) -> str:
+    if not (connection := request.get_extra_info("socket")):
+        return "the caller has hung up"
+    try:
+        uid = uid_of_peer(connection)
+    except UnknownUserError as error:
+        return f"the caller's user is not known, as {error}"
+    if uid in (0, os.geteuid()):
+        return ""
+    return f"the caller is UID {uid}, and neither root nor the daemon's user"
 
 
 def _names_this_machine(host: str) -> bool:

@@ -1,0 +1,124 @@
+"""Of a node's users, only root and the daemon's own may change its state without the token."""
+
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+
+import pytest
+import trustme
+import yaml
+
+from tests.support.tools import EXPORTER, free_port, missing, need, wait_for
+from tests.support.web import TOKEN, busy_daemon
+
+ROOT, OWNER, NOBODY = 0, 54321, 65534
+CHANGES = ["/-/reload", "/api/v1/pause", "/api/v1/resume", "/api/v1/reset"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def is_root():
+    if os.geteuid() != ROOT:
+        missing("only root can act as other users")
+
+
+def as_user(uid):
+    """It keeps one capability, to reach a checkout and test files that are root's alone."""
+    files = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    return [need("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *files]
+
+
+def post(prefix, url, *flags):
+    """Returns the status and the error."""
+    curl = [need("curl"), "-qsSg", "--noproxy", "*", "-X", "POST", "-w", "%{http_code}", *flags]
+    text = subprocess.run([*prefix, *curl, url], capture_output=True, text=True, check=True).stdout
+    return int(text[-3:]), json.loads(text[:-3]).get("error", "")
+
+
+def socket_of(uid):
+    os.seteuid(uid)
+    try:
+        return socket.socket()
+    finally:
+        os.seteuid(ROOT)
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    port, directory = free_port(), tmp_path_factory.mktemp("users")
+    options = {"prefix": as_user(OWNER), "flags": ["--log.level=debug"]}
+    with busy_daemon(directory, port=port, listen=f":{port}", **options) as daemon:
+        yield daemon
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]", "[::ffff:127.0.0.1]", "127.0.0.2"])
+@pytest.mark.parametrize("path", CHANGES)
+def test_who_may_change_state(daemon, host, path):
+    url = f"http://{host}:{daemon.port}{path}"
+    status, error = post(as_user(NOBODY), url)
+    assert status == 403
+    assert f"the caller is UID {NOBODY}, and neither root nor" in error
+    assert not daemon.json("/api/v1/status")["paused"]
+    assert post(as_user(NOBODY), url, "-H", f"Authorization: Bearer {TOKEN}")[0] == 200
+    assert [post(as_user(uid), url)[0] for uid in (ROOT, OWNER)] == [200, 200]
+    daemon.post("/api/v1/resume")
+
+
+@pytest.mark.parametrize("query", ["", "?verbose=1"])
+def test_any_local_user_may_ask_for_a_round(daemon, query):
+    assert post(as_user(NOBODY), f"{daemon.url}/api/v1/probe{query}")[0] == 200
+
+
+def test_the_command_says_what_to_do(daemon):
+    argv = [*as_user(NOBODY), EXPORTER, "pause", "--url", daemon.url]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "--token-file" in done.stderr
+
+
+def test_root_of_a_users_own_namespace_is_that_user(daemon):
+    inside = [*as_user(NOBODY), need("unshare"), "--map-root-user"]
+    assert f"UID {NOBODY}" in post(inside, f"{daemon.url}/api/v1/pause")[1]
+
+
+@pytest.mark.parametrize("ending", ["closed", "reset", "its port is now root's listener"])
+def test_a_caller_that_has_gone_is_not_taken_for_root(daemon, ending):
+    refused = daemon.log().count("request refused")
+    with socket_of(NOBODY) as caller, socket.socket() as listener:
+        daemon.process.popen.send_signal(signal.SIGSTOP)
+        try:
+            caller.connect(("127.0.0.1", daemon.port))
+            address = caller.getsockname()
+            caller.sendall(b"POST /api/v1/pause HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            if ending != "closed":
+                caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            caller.close()
+            if "listener" in ending:
+                listener.bind(address)
+                listener.listen()
+        finally:
+            daemon.process.popen.send_signal(signal.SIGCONT)
+        wait_for(lambda: daemon.log().count("request refused") > refused, "the refusal", 30)
+    assert not daemon.json("/api/v1/status")["paused"]
+
+
+def test_with_tls_and_in_a_user_namespace_where_all_strangers_show_as_the_daemons_user(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
+    tls = {"tls_server_config": {"cert_file": "pem", "key_file": "pem"}}
+    (tmp_path / "web.yaml").write_text(yaml.safe_dump(tls))
+    flags = [f"--web.config.file={tmp_path / 'web.yaml'}"]
+    for shown_as, allowed in [(1000, 200), (NOBODY, 403)]:
+        prefix = [need("unshare"), f"--map-user={shown_as}"]
+        daemon = busy_daemon(tmp_path, flags=flags, prefix=prefix)
+        url = f"https://{daemon.address}/api/v1/pause"
+        trust = ("--cacert", tmp_path / "ca.pem", "--retry", "60", "--retry-connrefused")
+        try:
+            daemon.start(wait=False)
+            assert post(as_user(OWNER), url, *trust, "--retry-delay", "1")[0] == 403
+            assert post([], url, *trust)[0] == allowed
+        finally:
+            daemon.close()
