@@ -21,6 +21,22 @@ EXIT_SECONDS = 2.0
 # One list for the whole process, since watchers are replaced on reload and a hung driver is not.
 _killed: list[subprocess.Popen[bytes]] = []
 
+ACCESS_LOST = (
+    "this container may no longer open /dev/nvidiactl, as happens after `systemctl daemon-reload` "
+    "on the host; exiting, because only a new container gets the GPUs back"
+)
+
+
+@dataclass
+class _Access:
+    """Whether NVML has ever answered this process, and whether it was last forbidden the driver."""
+
+    had: bool = False
+    denied: bool = False
+
+
+_access = _Access()
+
 
 class NvmlError(Exception):
     """NVML failed or gave no answer."""
@@ -124,11 +140,24 @@ class Nvml:
             raise NvmlError(f"NVML gave no answer in {self._timeout:g} s{hint}") from None
         except (SyntaxError, ValueError):
             raise NvmlError("the process that reads NVML gave a garbled answer") from None
+        _access.had |= "error" not in answer
+        _access.denied = answer.get("denied", False)
+        if _access.denied:
+            raise NvmlError(f"NVML failed: {answer['error']}; opening /dev/nvidiactl is forbidden")
         if "error" in answer:
             kind = NoLibrary if answer.get("absent") else NvmlError
             raise kind(f"NVML failed: {answer['error']}")
         self._timeout = ANSWER_SECONDS
         return answer
+
+
+def access_lost() -> bool:
+    """Whether the GPUs were taken from this container, which a restart undoes.
+
+    It is false for a driver that fails, and for a container that never had them. A restart would
+    help neither, and with a failed driver the new container would not even start.
+    """
+    return _access.had and _access.denied
 
 
 def stuck() -> tuple[int, ...]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LIBRARY = "libnvidia-ml.so.1"
+CONTROL_DEVICE = "/dev/nvidiactl"
 PR_SET_PDEATHSIG, SIGKILL = 1, 9
 
 # The constants and structures of nvml.h. A test compares them with those of nvidia-ml-py.
@@ -295,6 +296,15 @@ def reply(message: dict[str, object]) -> None:
     print(ascii(message), flush=True)
 
 
+def is_denied() -> bool:
+    """Whether this process is forbidden the driver, for which NVML only says "Unknown Error"."""
+    try:
+        os.close(os.open(CONTROL_DEVICE, os.O_RDWR))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
 def main(parent: int) -> None:
     # A call that hangs would never see its standard input close.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, SIGKILL)
@@ -311,4 +321,4 @@ def main(parent: int) -> None:
         for line in sys.stdin:
             reply(getattr(reader, line.strip())())
     except Exception as error:
-        reply({"error": str(error) or repr(error)})
+        reply({"error": str(error) or repr(error), "denied": is_denied()})
