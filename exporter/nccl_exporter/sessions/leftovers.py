@@ -6,8 +6,10 @@ tenants make the same kind, but NCCL keeps each one open, so the open ones are t
 """
 
 import contextlib
+import fcntl
 import os
 import re
+import signal
 from collections.abc import Mapping
 
 DIRECTORY = "/dev/shm"
@@ -33,3 +35,26 @@ def remove(files: Mapping[str, int]) -> None:
         with contextlib.suppress(OSError):
             if os.lstat(path).st_ino == inode:
                 os.unlink(path)
+
+
+def remove_abandoned() -> None:
+    """Removes this user's files that no process has open or mapped, as a killed daemon leaves."""
+    with contextlib.suppress(OSError):
+        for name in filter(_NAME.fullmatch, os.listdir(DIRECTORY)):
+            with contextlib.suppress(OSError):
+                _remove_if_abandoned(f"{DIRECTORY}/{name}")
+
+
+def _remove_if_abandoned(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        found = os.fstat(fd)
+        # An empty one may be just being made.
+        if found.st_uid == os.geteuid() and found.st_size:
+            # Whoever opens a leased file signals its holder, and the default signal kills.
+            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
+            # The kernel refuses this lease while a process of any container uses the file.
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            remove({path: found.st_ino})
+    finally:
+        os.close(fd)
