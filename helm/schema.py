@@ -34,7 +34,7 @@ _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _TEXT_LIST = {"type": "array", "items": {"type": "string"}}
 _PASSED_ON = {"type": "object"}
 #: `helm upgrade --reuse-values` leaves out a value that the installed chart did not have.
-_OPTIONAL = ("config", "rbac.readNodes")
+_OPTIONAL = ("config", "nodeLabel", "rbac.readNodes")
 _NOT_RULES = ("$defs", "default", "description", "title")
 
 #: Values whose default does not tell their whole type, by dotted path or by last name.

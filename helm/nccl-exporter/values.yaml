@@ -58,6 +58,9 @@ zoneLabel: ""
 # Publishes findings on the Node, for remediation tools. Needs Kubernetes 1.30.
 nodeCondition:
   enabled: false
+# The label nccl-exporter/status, which jobs can steer by: healthy, degraded or unknown.
+nodeLabel:
+  enabled: false
 events:
   enabled: false
 

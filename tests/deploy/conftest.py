@@ -21,5 +21,6 @@ def namespace(cluster):
     name = f"test-{secrets.token_hex(3)}"
     cluster.kubectl("create", "namespace", name)
     yield name
-    cluster.helm("uninstall", "nccl-exporter", f"--namespace={name}", "--ignore-not-found")
+    # A hook's Job would wait for a kubelet.
+    cluster.helm("uninstall", "nccl-exporter", "-n", name, "--ignore-not-found", "--no-hooks")
     cluster.kubectl("delete", "pods", "--all", f"--namespace={name}", "--force")

@@ -147,6 +147,15 @@ def test_writing_to_nodes_is_refused_where_no_policy_can_confine_it():
     assert of_kind(render({"zoneLabel": "leaf"}, "--kube-version=1.29.9-eks-1"), "ClusterRole")
 
 
+def test_only_a_release_that_writes_to_nodes_cleans_up_after_itself():
+    label = {"nodeLabel": {"enabled": True}}
+    [job] = of_kind(render(label), "Job")
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "post-delete"
+    assert job["spec"]["template"]["spec"]["containers"][0]["args"][2:] == ["label"]
+    for values in ({"events": {"enabled": True}}, {**label, "rbac": {"create": False}}):
+        assert not of_kind(render(values), "Job")
+
+
 def test_every_value_that_may_be_null_renders_without_it():
     def optional(rule, path):
         for key, inner in rule.get("properties", {}).items():
@@ -255,5 +264,5 @@ def test_a_released_chart_names_its_image_and_runbooks(tmp_path):
 def test_the_workflows_and_scripts_lint():
     workflows = sorted((ROOT / ".github/workflows").glob("*.yml"))
     subprocess.run([need("actionlint"), *workflows], check=True)
-    scripts = [ROOT / "helm/package", *(ROOT / ".ci").iterdir()]
+    scripts = [ROOT / "helm/package", *(ROOT / ".ci").iterdir(), *ROOT.glob("tests/*/*.sh")]
     subprocess.run([need("shellcheck"), *scripts], check=True)

@@ -57,7 +57,7 @@ def test_install_upgrade_and_uninstall(cluster, namespace):
     cluster.install(namespace, EVERYTHING)
     ours = (KINDS, "--all-namespaces", "--selector=app.kubernetes.io/name=nccl-exporter")
     assert len({item["kind"] for item in cluster.get(*ours)}) == len(KINDS.split(","))
-    cluster.helm("uninstall", "nccl-exporter", "-n", namespace)
+    cluster.helm("uninstall", "nccl-exporter", "-n", namespace, "--no-hooks")
     wait_for(lambda: not cluster.get(*ours) and not cluster.pods(namespace), "all to be removed")
 
 

@@ -1,6 +1,7 @@
-"""The node condition, Events and the zone, with the chart's RBAC and policy on a real server."""
+"""The condition, label, Events and zone, with the chart's RBAC and policy on a real server."""
 
 import asyncio
+import json
 import re
 import secrets
 import time
@@ -14,12 +15,15 @@ from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.hardware.kubernetes_api import ApiError, call
 from nccl_exporter.hardware.zone import CLIQUE, SELDOM, SOON, ZoneReader
 from nccl_exporter.model.findings import Finding
-from nccl_exporter.outputs import kubernetes
+from nccl_exporter.outputs import kubernetes, kubernetes_cleanup
 from nccl_exporter.outputs.findings import published
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from tests.support.tools import free_port, wait_for
 
+GPU_NODES = ["gpu-a", "gpu-b"]
+RELEASE = "nccl-exporter"
 CONDITION = Kubernetes(node_condition=True)
+LABEL = Kubernetes(node_label=True)
 EVENTS = Kubernetes(events=True)
 SLOW_GPU = Finding("gpu-a", "rack-12", "device", "slow", "gpu3", measured=12e9, expected=48e9)
 SLOW_LINK = Finding("gpu-a", "rack-12", "link", "unreachable", "gpu0", "", "gpu-b", "gpu0")
@@ -35,9 +39,9 @@ class Clock:
 @pytest.fixture(scope="module")
 def account(cluster, tmp_path_factory):
     """The credentials of the exporter's pod on gpu-a."""
-    values = {"nodeCondition": {"enabled": True}, "events": {"enabled": True}}
+    values = {name: {"enabled": True} for name in ("nodeCondition", "nodeLabel", "events")}
     cluster.install("reports", values, "--create-namespace")
-    pod = cluster.wait_for_pods("reports", ["gpu-a", "gpu-b"])["gpu-a"]
+    pod = cluster.wait_for_pods("reports", GPU_NODES)["gpu-a"]
     account = cluster.mount_account(pod, tmp_path_factory.mktemp("account"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
@@ -45,13 +49,14 @@ def account(cluster, tmp_path_factory):
         other = "/api/v1/nodes/gpu-b/status?dryRun=All"
         wait_for(lambda: "only on the node" in refusal(account, "PATCH", other, {}), "the policy")
         yield account
-    cluster.helm("uninstall", "nccl-exporter", "--namespace=reports")
+    cluster.helm("uninstall", "nccl-exporter", "--namespace=reports", "--no-hooks")
 
 
 @pytest.fixture(autouse=True)
 def _clean_node(cluster):
     yield
-    patch = '{"status":{"conditions":[{"type":"NCCLDegraded","$patch":"delete"}]}}'
+    removals = kubernetes_cleanup.REMOVALS
+    patch = json.dumps(removals["condition"] | removals["label"])
     cluster.kubectl("patch", "node", "gpu-a", "--subresource=status", f"--patch={patch}")
     cluster.kubectl("delete", "--raw=/api/v1/namespaces/default/events")
 
@@ -117,6 +122,24 @@ def test_only_a_heartbeat_is_written_while_nothing_changes(cluster, account):
     assert conditions(cluster)["NCCLDegraded"]["lastTransitionTime"] > first["lastTransitionTime"]
 
 
+def test_the_label_follows_the_status_and_comes_back_when_it_is_removed(cluster, account):
+    def labels():
+        return cluster.get("node/gpu-a")["metadata"]["labels"]
+
+    before, clock = labels(), Clock()
+    reporter = NodeReporter("gpu-a", LABEL, account, clock)
+    for status in ("unknown", "healthy", "degraded"):
+        assert publish(reporter, status) == []
+        assert labels() == {**before, kubernetes.LABEL: status}
+    assert "NCCLDegraded" not in conditions(cluster)
+    cluster.kubectl("label", "node/gpu-a", f"{kubernetes.LABEL}-")
+    publish(reporter, "degraded")
+    assert labels() == before
+    clock.now += kubernetes.HEARTBEAT
+    publish(reporter, "degraded")
+    assert labels()[kubernetes.LABEL] == "degraded"
+
+
 def test_a_finding_gives_one_event_and_one_more_when_it_clears(cluster, account):
     reporter = NodeReporter("gpu-a", EVENTS, account)
     for findings in ([SLOW_GPU], [SLOW_GPU, SLOW_LINK], [SLOW_GPU, SLOW_LINK], [SLOW_LINK]):
@@ -172,9 +195,9 @@ def test_a_flood_of_findings_is_sent_a_few_at_a_time(cluster, account):
 
 
 def test_a_pod_cannot_report_on_another_node(cluster, account):
-    reporter = NodeReporter("gpu-b", Kubernetes(node_condition=True, events=True), account)
-    errors = publish(reporter, "degraded", SLOW_GPU)
-    assert ["only on the node that its pod runs on" in error for error in errors] == [True, True]
+    everything = Kubernetes(node_condition=True, node_label=True, events=True)
+    errors = publish(NodeReporter("gpu-b", everything, account), "degraded", SLOW_GPU)
+    assert ["only on the node that its pod runs on" in error for error in errors] == [True] * 3
     assert "NCCLDegraded" not in conditions(cluster, "gpu-b")
     assert events(cluster) == []
 
@@ -186,12 +209,48 @@ def test_a_pod_cannot_report_on_another_node(cluster, account):
         {"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}},
         {"status": {"allocatable": {"cpu": "1"}}},
         {"metadata": {"labels": {"nvidia.com/gpu.present": "false"}}},
+        {"metadata": {"labels": {"nccl-exporter/other": "new"}}},
         {"metadata": {"labels": None}},
         {"metadata": {"annotations": {"new": "one"}}},
     ],
 )
 def test_a_pod_can_change_only_the_condition_of_its_own_node(account, patch):
     assert "nothing on a node but" in refusal(account, "PATCH", "/api/v1/nodes/gpu-a/status", patch)
+
+
+@pytest.mark.parametrize(("on", "off"), [("nodeLabel", CONDITION), ("nodeCondition", LABEL)])
+def test_a_pod_may_not_write_what_is_switched_off(cluster, account, namespace, tmp_path, on, off):
+    cluster.install(namespace, {on: {"enabled": True}})
+    own = cluster.mount_account(cluster.wait_for_pods(namespace, GPU_NODES)["gpu-a"], tmp_path)
+    other = "/api/v1/nodes/gpu-b/status?dryRun=All"
+    wait_for(lambda: "only on the node" in refusal(own, "PATCH", other, {}), "the policy")
+    [error] = publish(NodeReporter("gpu-a", off, own), "healthy")
+    assert "nothing on a node but" in error
+    wanted = LABEL if off is CONDITION else CONDITION
+    assert publish(NodeReporter("gpu-a", wanted, own), "healthy") == []
+
+
+def test_the_cleanup_reads_every_page_and_spares_the_nodes_of_another_release(
+    cluster, account, tmp_path, monkeypatch
+):
+    """The release `reports` has its pods on the GPU nodes."""
+    (tmp_path / "ca.crt").write_bytes(cluster.ca_file.read_bytes())
+    (tmp_path / "token").write_text(cluster.tokens["admin"])
+    monkeypatch.setattr(kubernetes_cleanup, "PAGE", 1)
+    both = Kubernetes(node_condition=True, node_label=True)
+    for node in ("cpu-a", "gpu-a"):
+        assert publish(NodeReporter(node, both, tmp_path), "healthy") == []
+
+    def clean(namespace, *parts):
+        return asyncio.run(kubernetes_cleanup.clean_nodes(namespace, RELEASE, parts, tmp_path))
+
+    def labelled():
+        return [node["metadata"]["name"] for node in cluster.get("nodes", "-l", kubernetes.LABEL)]
+
+    assert (clean("other", "label"), labelled()) == (1, ["gpu-a"])
+    assert "NCCLDegraded" in conditions(cluster, "cpu-a")
+    assert (clean("reports", "condition", "label"), labelled()) == (2, [])
+    assert list(conditions(cluster, "cpu-a")) == list(conditions(cluster)) == ["Ready"]
 
 
 def test_a_pod_can_neither_cordon_nor_evict(cluster, account):
@@ -259,7 +318,7 @@ def test_the_default_chart_finds_a_zone_reads_seldom_and_keeps_it_when_refused(
     cluster, account, namespace, tmp_path
 ):
     cluster.install(namespace)
-    pod = cluster.wait_for_pods(namespace, ["gpu-a", "gpu-b"])["gpu-b"]
+    pod = cluster.wait_for_pods(namespace, GPU_NODES)["gpu-b"]
     own, clock, path = cluster.mount_account(pod, tmp_path), Clock(), "/api/v1/nodes/gpu-b"
     wait_for(lambda: not refusal(own, "GET", path), "the role")
     reader = ZoneReader("gpu-b", account=own, clock=clock)

@@ -1,8 +1,9 @@
-"""A real Kubernetes control plane on loopback: etcd, API server, controller manager, scheduler.
+"""A real Kubernetes control plane: etcd, API server, controller manager, scheduler.
 
-There is no kubelet, so pods are scheduled and stay Pending. `pod.py` can run one.
+Until a kubelet of `tests/kubernetes/` joins it, pods are scheduled and stay Pending.
 """
 
+import base64
 import json
 import os
 import secrets
@@ -56,9 +57,16 @@ def render(values=None, *flags):
 
 
 class Cluster:
-    def __init__(self, directory):
+    """Given the first `address` of a subnet, it serves there, on the port of its own Service.
+
+    Pods then reach it with no kube-proxy. `kubelets` names the nodes that may join.
+    """
+
+    def __init__(self, directory, address=None, kubelets=()):
         self.directory = directory
-        self.port = free_port()
+        self.address, self.port = (address, 443) if address else ("127.0.0.1", free_port())
+        self._services = f"{address.removesuffix('.1') if address else '198.51.100'}.0/28"
+        self.tokens = {name: secrets.token_hex(16) for name in ("admin", *kubelets)}
         self.ca_file = directory / "ca.crt"
         self.kubeconfig = directory / "kubeconfig"
         self._processes = []
@@ -90,10 +98,10 @@ class Cluster:
     def apply(self, *objects, flags=()):
         self.kubectl("apply", "--server-side", "-f-", *flags, stdin=yaml.safe_dump_all(objects))
 
-    def install(self, namespace, values=None, *flags):
+    def install(self, namespace, values=None, *flags, chart=CHART):
         """Installs or upgrades the release `nccl-exporter`, and returns what helm printed."""
         return self.helm(
-            *("upgrade", "--install", "nccl-exporter", CHART, f"--namespace={namespace}"),
+            *("upgrade", "--install", "nccl-exporter", chart, f"--namespace={namespace}"),
             *(*flags, "--values=-"),
             stdin=json.dumps(values or {}),
         )
@@ -162,16 +170,19 @@ class Cluster:
         server = self._spawn(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={self.address}",
+            f"--advertise-address={self.address}",
             "--endpoint-reconciler-type=none",
             f"--secure-port={self.port}",
             f"--tls-cert-file={here / 'server.pem'}",
             f"--tls-private-key-file={here / 'server.pem'}",
             f"--token-auth-file={here / 'tokens.csv'}",
-            "--authorization-mode=RBAC",
+            f"--kubelet-client-certificate={here / 'server.pem'}",
+            f"--kubelet-client-key={here / 'server.pem'}",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--authorization-mode=Node,RBAC",
             "--allow-privileged",
-            "--service-cluster-ip-range=198.51.100.0/24",
+            f"--service-cluster-ip-range={self._services}",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={here / 'accounts.key'}",
             f"--service-account-signing-key-file={here / 'accounts.key'}",
@@ -181,7 +192,7 @@ class Cluster:
         self._spawn("kube-scheduler", *client)
         controllers = self._spawn(
             *("kube-controller-manager", *client, f"--root-ca-file={self.ca_file}"),
-            # No kubelet sends heartbeats, so nodes must not be given up on.
+            # A node with no kubelet sends no heartbeats, and must not be given up on.
             "--node-monitor-grace-period=2h",
             "--node-monitor-period=500ms",
             f"--flex-volume-plugin-dir={here / 'plugins'}",
@@ -199,25 +210,33 @@ class Cluster:
     def _write_credentials(self):
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca_file)
-        server = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
-        server.write_to_path(self.directory / "server.pem")
+        server = authority.issue_cert(self.address, common_name="kube-apiserver")
+        server.private_key_and_cert_chain_pem.write_to_path(self.directory / "server.pem")
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.TraditionalOpenSSL,
             serialization.NoEncryption(),
         )
         (self.directory / "accounts.key").write_bytes(key)
-        token = secrets.token_hex(16)
-        (self.directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        users = [f"{self.tokens['admin']},admin,admin,system:masters\n"]
+        users += [
+            f"{token},system:node:{name},{name},system:nodes\n"
+            for name, token in self.tokens.items()
+            if name != "admin"
+        ]
+        (self.directory / "tokens.csv").write_text("".join(users))
+        self.kubeconfig.touch(mode=0o600)
+        self.kubeconfig.write_text(self.kubeconfig_of("admin"))
+
+    def kubeconfig_of(self, user):
         cluster = {
-            "server": f"https://127.0.0.1:{self.port}",
-            "certificate-authority": str(self.ca_file),
+            "server": f"https://{self.address}:{self.port}",
+            "certificate-authority-data": base64.b64encode(self.ca_file.read_bytes()).decode(),
         }
         config = {
             "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "admin", "user": {"token": token}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+            "users": [{"name": user, "user": {"token": self.tokens[user]}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
             "current-context": "test",
         }
-        self.kubeconfig.touch(mode=0o600)
-        self.kubeconfig.write_text(yaml.safe_dump(config))
+        return yaml.safe_dump(config)

@@ -16,28 +16,28 @@ def _varint(number):
     return bytes([low | 0x80]) + _varint(rest) if rest else bytes([low])
 
 
-def _field(number, *values):
+def field(number, *values):
     encoded = [value.encode() if isinstance(value, str) else value for value in values]
     return b"".join(_varint(number << 3 | 2) + _varint(len(value)) + value for value in encoded)
 
 
 def devices(*ids, resource="nvidia.com/gpu"):
     """ContainerResources.devices, with a NUMA node as its topology."""
-    return _field(2, _field(1, resource) + _field(2, *ids) + _field(3, _field(1, b"\x08\x01")))
+    return field(2, field(1, resource) + field(2, *ids) + field(3, field(1, b"\x08\x01")))
 
 
 def dynamic(device="", driver="gpu.nvidia.com", cdi=()):
     """ContainerResources.dynamic_resources. Older kubelets fill in only `cdi`."""
-    claimed = _field(1, *(_field(1, name) for name in cdi))
+    claimed = field(1, *(field(1, name) for name in cdi))
     if device:
-        claimed += _field(2, driver) + _field(3, "pool-a") + _field(4, device)
-    return _field(5, _field(2, "claim") + _field(3, "team") + _field(4, claimed))
+        claimed += field(2, driver) + field(3, "pool-a") + field(4, device)
+    return field(5, field(2, "claim") + field(3, "team") + field(4, claimed))
 
 
 def pod(name, *resources, namespace="team"):
     """A pod with a sidecar, and a main container that has two pinned CPUs and these resources."""
-    main = _field(1, "main") + _field(3, b"\x02\x03") + b"".join(resources)
-    return _field(1, name) + _field(2, namespace) + _field(3, _field(1, "sidecar"), main)
+    main = field(1, "main") + field(3, b"\x02\x03") + b"".join(resources)
+    return field(1, name) + field(2, namespace) + field(3, field(1, "sidecar"), main)
 
 
 class Kubelet:
@@ -64,7 +64,7 @@ class Kubelet:
 
     def set_pods(self, *pods):
         """A node always has pods of its own. Only a kubelet that is starting lists none."""
-        self.reply = _field(1, pod("device-plugin", namespace="kube-system"), *pods)
+        self.reply = field(1, pod("device-plugin", namespace="kube-system"), *pods)
 
     def start(self):
         # Imported late, so that `make gpu-check` need not carry it.

@@ -1,4 +1,4 @@
-"""Publishes findings on this node's Kubernetes Node, as a condition and as Events."""
+"""Publishes findings on this node's Kubernetes Node, as a condition, a label and Events."""
 
 import asyncio
 import random
@@ -17,8 +17,9 @@ from nccl_exporter.model.causes import UNKNOWN
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.status import NodeStatus
 
-#: The chart's admission policy lets the pod write this condition and no other.
+#: The chart's admission policy lets the pod write this condition and this label, and no other.
 CONDITION = "NCCLDegraded"
+LABEL = "nccl-exporter/status"
 HEARTBEAT = 300.0
 #: The wait after a failure, which doubles up to `HEARTBEAT` while failures go on.
 RETRY = 30.0
@@ -30,7 +31,7 @@ log = structlog.get_logger()
 
 
 class NodeReporter:
-    """Writes the condition and the Events. It leaves the Node's spec alone, so it cannot cordon."""
+    """Writes what the settings ask for. It leaves the Node's spec alone, so it cannot cordon."""
 
     def __init__(
         self,
@@ -46,6 +47,8 @@ class NodeReporter:
         self._path = f"/api/v1/nodes/{quote(node, safe='')}"
         self._written: tuple[Status, dict[Finding, str]] | None = None
         self._heartbeat_at = 0.0
+        self._label: Status | None = None
+        self._relabel_at = 0.0
         #: The findings that have had their Event, each with the cause that it named.
         self._announced: dict[Finding, str] = {}
         self._retry_at: dict[str, float] = {}
@@ -57,6 +60,7 @@ class NodeReporter:
         async with self._lock:
             for key, wanted, write in (
                 ("node_condition", self._settings.node_condition, self._write_condition),
+                ("node_label", self._settings.node_label, self._write_label),
                 ("events", self._settings.events, self._write_events),
             ):
                 if not wanted or self._clock() < self._retry_at.get(key, float("-inf")):
@@ -90,6 +94,16 @@ class NodeReporter:
         await call(self._account, "PATCH", f"{self._path}/status", patch)
         self._written = state
         self._heartbeat_at = self._clock() + _spread(HEARTBEAT)
+
+    async def _write_label(self, node: NodeStatus) -> None:
+        if node.status == self._label and self._clock() < self._relabel_at:
+            return
+        self._label = None
+        # The status takes labels too, and the right to patch the Node itself would allow a cordon.
+        patch = {"metadata": {"labels": {LABEL: node.status}}}
+        await call(self._account, "PATCH", f"{self._path}/status", patch)
+        self._label = node.status
+        self._relabel_at = self._clock() + _spread(HEARTBEAT)
 
     async def _write_events(self, node: NodeStatus) -> None:
         standing = sorted(node.findings, key=lambda finding: not finding.names_node)

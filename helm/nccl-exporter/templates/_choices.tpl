@@ -27,8 +27,13 @@
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") (not $monitored)) }}true{{ end }}
 {{- end }}
 
+{{/* nodeLabel is absent after `helm upgrade --reuse-values` from 0.1.0. */}}
+{{- define "nccl-exporter.nodeLabel" -}}
+{{- if (.Values.nodeLabel).enabled }}true{{ end }}
+{{- end }}
+
 {{- define "nccl-exporter.writesToApi" -}}
-{{- if or .Values.nodeCondition.enabled .Values.events.enabled }}true{{ end }}
+{{- if or .Values.nodeCondition.enabled (include "nccl-exporter.nodeLabel" .) .Values.events.enabled }}true{{ end }}
 {{- end }}
 
 {{- define "nccl-exporter.usesApi" -}}

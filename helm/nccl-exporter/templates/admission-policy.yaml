@@ -28,6 +28,10 @@ spec:
       expression: dyn(object)
     - name: before
       expression: dyn(oldObject)
+    - name: conditions
+      expression: {{ .Values.nodeCondition.enabled | ternary "['NCCLDegraded']" "[]" | quote }}
+    - name: labels
+      expression: {{ empty (include "nccl-exporter.nodeLabel" .) | ternary "[]" "['nccl-exporter/status']" | quote }}
   validations:
     - message: nccl-exporter may report only on the node that its pod runs on
       expression: >-
@@ -36,16 +40,18 @@ spec:
           && variables.after.involvedObject.name in variables.own
         : variables.after.metadata.name in variables.own
     {{- /* A status patch can change labels too, and through them what is scheduled. */}}
-    - message: nccl-exporter may change nothing on a node but the NCCLDegraded condition
+    - message: nccl-exporter may change nothing on a node but its own condition and label
       expression: >-
         variables.isEvent || (
           [[variables.after, variables.before], [variables.before, variables.after]].all(pair,
-            pair[0].metadata.all(key, key == 'managedFields'
+            pair[0].metadata.all(key, key in ['managedFields', 'labels']
               || (key in pair[1].metadata && pair[0].metadata[key] == pair[1].metadata[key]))
+            && pair[0].metadata.?labels.orValue({}).all(key, key in variables.labels
+              || pair[0].metadata.?labels[?key] == pair[1].metadata.?labels[?key])
             && pair[0].status.all(key, key == 'conditions'
               || (key in pair[1].status && pair[0].status[key] == pair[1].status[key])))
-          && variables.after.status.?conditions.orValue([]).filter(c, c.type != 'NCCLDegraded')
-            == variables.before.status.?conditions.orValue([]).filter(c, c.type != 'NCCLDegraded'))
+          && variables.after.status.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
+            == variables.before.status.?conditions.orValue([]).filter(c, !(c.type in variables.conditions)))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -17,8 +17,8 @@
 {{- fail "podMonitor.enabled and serviceMonitor.enabled would scrape each pod twice; switch one off" }}
 {{- end }}
 {{- if and (include "nccl-exporter.writesToApi" .) (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
-{{- fail (printf "nodeCondition.enabled and events.enabled need Kubernetes 1.30, which can confine a pod to its own node; this is %s" .Capabilities.KubeVersion.Version) }}
+{{- fail (printf "nodeCondition, nodeLabel and events need Kubernetes 1.30, which can confine a pod to its own node; this is %s" .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- if and (include "nccl-exporter.usesApi" .) (eq (include "nccl-exporter.serviceAccount" .) "default") }}
-{{- fail "serviceAccount.name: zoneLabel, nodeCondition and events need an account other than \"default\", which every pod of the namespace shares" }}
+{{- fail "serviceAccount.name: zoneLabel, nodeCondition, nodeLabel and events need an account other than \"default\", which every pod of the namespace shares" }}
 {{- end }}

@@ -11,6 +11,9 @@
 {{- end }}
 {{- if include "nccl-exporter.usesApi" . }}
 {{- $_ := set $config "kubernetes" (dict "node_condition" .Values.nodeCondition.enabled "events" .Values.events.enabled) }}
+{{- if include "nccl-exporter.nodeLabel" . }}
+{{- $_ := set $config.kubernetes "node_label" true }}
+{{- end }}
 {{- with .Values.zoneLabel }}
 {{- $_ := set $config.kubernetes "zone_label" . }}
 {{- end }}
