@@ -5,11 +5,11 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -80,17 +80,20 @@ def _package_sources():
     return [f"--volume={source}:{target}:ro" for target, source in mounts.items()]
 
 
+def default(argument):
+    """The default of one of the Dockerfile's build arguments."""
+    return re.search(rf"^ARG {argument}=(.*)", (ROOT / "Dockerfile").read_text(), re.M)[1]
+
+
 def _torch():
-    """The release that the tests run on, by way of pip's settings where those offer it."""
-    release = version("torch").split("+")[0]
-    offered = f"{release}+cpu" in _pip("index", "versions", "torch")
-    index = ["--build-arg=TORCH_INDEX_URL="] if offered else []
-    return [f"--build-arg=TORCH_VERSION={release}", *index]
+    """Takes the Dockerfile's release by way of pip's settings, where those offer it."""
+    offered = f"{default('TORCH_VERSION')}+cpu" in _pip("index", "versions", "torch")
+    return ["--build-arg=TORCH_INDEX_URL="] if offered else []
 
 
 def _base():
     """Named after what the torch layer is made from; a new name sweeps out the old gigabytes."""
-    inputs = [BASE.stat().st_mtime_ns, (ROOT / "Dockerfile").read_text(), version("torch")]
+    inputs = [BASE.stat().st_mtime_ns, (ROOT / "Dockerfile").read_text()]
     name = f"localhost/base:{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
     if name not in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         buildah("rmi", "--all", "--force")
