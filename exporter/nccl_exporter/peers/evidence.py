@@ -10,7 +10,7 @@ from nccl_exporter.peers.messages import End, EndReading, Evidence
 #: The fields that are the same on both sides, and those that hold ends.
 _PLAIN = (
     *("levels", "proven", "impaired", "other_zones", "devices", "depths", "agreed", "software"),
-    *("episodes", "intermittent"),
+    *("episodes", "intermittent", "accepted"),
 )
 _ENDS = ("own_faults", "zone_faults", "switch_faults", "bad_ends")
 

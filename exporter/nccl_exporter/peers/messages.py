@@ -39,6 +39,7 @@ ORDINARY = ("busy", "in_session", "budget", "paused", "unreachable")
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Reading = Annotated[float, Field(ge=1e-12, le=1e18)]
 Age = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 #: A reason, a device, whether it is inbound, a size and an operation.
 End = tuple[str, str, bool, int, str]
@@ -86,6 +87,8 @@ class Evidence:
     intermittent: Names = ()
     congestion_age: Age | None = None
     slow_zones: dict[Name, Age] = field(default_factory=dict)
+    #: Whether it is a latency; a link's four ends; an operation, a size, a reading and its share.
+    accepted: tuple[tuple[bool, Name, Name, Name, Name, Name, int, Reading, Share], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
