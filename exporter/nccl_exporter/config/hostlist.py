@@ -24,7 +24,7 @@ _NUMBERED = re.compile(r"(.*[^0-9])([0-9]{1,9})")
 
 
 def expand(hostlist: str) -> list[str]:
-    """Returns each name once. Commas or white space part the entries. Raises ValueError."""
+    """Returns each name once, in order. Commas or white space part entries. Raises ValueError."""
     names: list[str] = []
     for entry in _ENTRY.findall(hostlist):
         try:
@@ -43,7 +43,7 @@ def _names(entry: str, room: int) -> list[str]:
     if math.prod(sum(len(span) for span, _ in spans) for spans in brackets) > room:
         raise ValueError(f"at most {MAX_NAMES} names are allowed")
     numbers = [_numbers(spans) for spans in brackets]
-    if sum(map(len, texts)) + sum(len(each[-1]) for each in numbers) > MAX_NAME_LENGTH:
+    if sum(map(len, texts)) + sum(max(map(len, each)) for each in numbers) > MAX_NAME_LENGTH:
         raise ValueError(f"a name may have at most {MAX_NAME_LENGTH} characters")
     pattern = "{}".join(texts)
     return [pattern.format(*chosen) for chosen in product(*numbers)]
@@ -63,10 +63,7 @@ def _spans(text: str) -> list[tuple[range, int]]:
 
 
 def _numbers(spans: list[tuple[range, int]]) -> list[str]:
-    numbers = RangeSet()
-    for span, width in spans:
-        numbers.add_range(span.start, span.stop, pad=width)
-    return list(numbers.striter())
+    return [str(number).zfill(width) for span, width in spans for number in span]
 
 
 def is_name(name: str) -> bool:
