@@ -11,6 +11,7 @@ import pytest
 import trustme
 import yaml
 
+from nccl_exporter.outputs.web.caller import UnknownUserError, uid_of_peer
 from tests.support.tools import EXPORTER, free_port, missing, need, wait_for
 from tests.support.web import TOKEN, busy_daemon
 
@@ -83,25 +84,57 @@ def test_root_of_a_users_own_namespace_is_that_user(daemon):
     assert f"UID {NOBODY}" in post(inside, f"{daemon.url}/api/v1/pause")[1]
 
 
-@pytest.mark.parametrize("ending", ["closed", "reset", "its port is now root's listener"])
-def test_a_caller_that_has_gone_is_not_taken_for_root(daemon, ending):
+def test_a_call_that_is_read_after_its_caller_has_gone_is_refused(daemon):
     refused = daemon.log().count("request refused")
-    with socket_of(NOBODY) as caller, socket.socket() as listener:
-        daemon.process.popen.send_signal(signal.SIGSTOP)
-        try:
+    daemon.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        with socket_of(NOBODY) as caller:
             caller.connect(("127.0.0.1", daemon.port))
-            address = caller.getsockname()
             caller.sendall(b"POST /api/v1/pause HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            if ending != "closed":
-                caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            caller.close()
-            if "listener" in ending:
-                listener.bind(address)
-                listener.listen()
-        finally:
-            daemon.process.popen.send_signal(signal.SIGCONT)
-        wait_for(lambda: daemon.log().count("request refused") > refused, "the refusal", 30)
+    finally:
+        daemon.process.popen.send_signal(signal.SIGCONT)
+    wait_for(lambda: daemon.log().count("request refused") > refused, "the refusal")
     assert not daemon.json("/api/v1/status")["paused"]
+
+
+@pytest.fixture
+def connection():
+    """A socket of nobody's, and the end that root has accepted."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket_of(NOBODY) as caller:
+        caller.bind(("127.0.0.1", free_port()))
+        caller.connect(server.getsockname())
+        with server.accept()[0] as accepted:
+            yield caller, accepted
+
+
+def test_a_socket_has_its_owner_until_it_is_closed(connection):
+    caller, accepted = connection
+    caller.shutdown(socket.SHUT_WR)
+    assert accepted.recv(1) == b""
+    assert uid_of_peer(accepted) == NOBODY
+    caller.close()
+    with pytest.raises(UnknownUserError, match="closed its socket"):
+        uid_of_peer(accepted)
+
+
+@pytest.mark.parametrize("successor", ["connects", "listens"])
+def test_a_later_socket_on_the_callers_port_is_not_the_caller(connection, successor):
+    caller, accepted = connection
+    source, target = caller.getsockname(), caller.getpeername()
+
+    class ResetMeanwhile(socket.socket):
+        def getsockname(self):
+            caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            caller.close()
+            with pytest.raises(ConnectionResetError):
+                self.recv(1)
+            roots.bind(source)
+            roots.connect(target) if successor == "connects" else roots.listen()
+            return target
+
+    raced, roots = ResetMeanwhile(fileno=accepted.detach()), socket.socket()
+    with raced, roots, pytest.raises(UnknownUserError, match="not connected"):
+        uid_of_peer(raced)
 
 
 def test_with_tls_and_in_a_user_namespace_where_all_strangers_show_as_the_daemons_user(tmp_path):
