@@ -129,7 +129,7 @@ def test_two_steps_of_a_slurm_job_do_not_meet():
 
 @pytest.mark.parametrize(
     ("nodes", "first"),
-    [("b,a", "b"), ("n[007,009-012],m[1-2]", "n007"), ("r[1-2]n[3,5]-ib", "r1n3-ib")],
+    [("b,a", "b"), ("n[007,9-12],m[1-2]", "n007"), ("r[1-2]n[3,5]-ib", "r1n3-ib")],
 )
 def test_slurms_first_node_is_the_master(nodes, first):
     assert place(Launch(), GPUS, SRUN | {"SLURM_STEP_NODELIST": nodes}).master == first

@@ -105,7 +105,7 @@ def _add_output(add: Any, command: str) -> None:
         add("--unit", choices=list(render.UNITS), help="for the table and the plot (default: GB/s)")
 
 
-def _check_writable(path: str) -> None:
+def check_writable(path: str) -> None:
     file = Path(path)
     target = file if file.exists() else file.parent
     if file.is_dir() or not file.parent.is_dir() or not os.access(target, os.W_OK):
@@ -141,7 +141,7 @@ def run(args: argparse.Namespace) -> int:
         if args.plot:
             plot.check(args.plot)
         for path in {args.output, args.plot} - {None, "-"}:
-            _check_writable(path)
+            check_writable(path)
     with progress.showing(streams=bool(benchmark.count or benchmark.duration)) as show:
         report = api.run(benchmark, launch, show, _show_output if args.verbose else None)
     if report:
