@@ -162,7 +162,14 @@ def test_a_token_reads_the_same_however_it_was_saved(saved, content):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("\n", "has 0 characters"), (TOKEN[1:], "at least 16"), (f"{TOKEN}\n{TOKEN}", "one line")],
+    [
+        ("\n", "has 0 characters"),
+        (TOKEN[1:], "at least 16"),
+        (f"{TOKEN}\n\n{TOKEN[1:]}", ":3: the token has 15 characters"),
+        (f"{TOKEN}\n" * 3, "one token, or two"),
+        (f"# the token of our cluster\n{TOKEN}", ":1: the file cannot have comments"),
+        (f"{TOKEN}\t{TOKEN}", "printable"),
+    ],
 )
 def test_a_bad_token_is_refused_without_being_shown(saved, content, cause):
     with pytest.raises(UsageError, match=cause) as error:

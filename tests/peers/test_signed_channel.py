@@ -31,7 +31,7 @@ def with_port(scenario, host="127.0.0.1"):
         served.append(await channel.receive(30))
 
     async def main():
-        port = PeerPort(Address(host, 0), lambda: TOKEN, serve, lambda _, e: refused.append(e))
+        port = PeerPort(Address(host, 0), lambda: [TOKEN], serve, lambda _, e: refused.append(e))
         await port.open()
         try:
             await scenario(Address(host, port.port))

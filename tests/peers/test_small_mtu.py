@@ -19,7 +19,7 @@ async def echo(channel, message):
 
 async def main(role, host, port):
     if role == "listen":
-        await PeerPort(Address(host, int(port)), lambda: b"token", echo, print).open()
+        await PeerPort(Address(host, int(port)), lambda: [b"token"], echo, print).open()
         await asyncio.Future()
     channel = await SignedChannel.connect(f"{host}:{port}", b"token")
     message = Rows("n", ({"filler": "x" * 200},) * 100)

@@ -10,7 +10,7 @@ from typing import Any
 
 from nccl_exporter.cli import flags
 from nccl_exporter.config.schema import Config
-from nccl_exporter.config.token import read_token
+from nccl_exporter.config.token import read_tokens
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.doctor import alone, installation, machine, parts, running
 from nccl_exporter.doctor.report import Report
@@ -60,10 +60,12 @@ def _require_local(host: str | None) -> None:
 def _begin(report: Report, config: Config) -> None:
     if config.peers.token_file:
         with contextlib.suppress(UsageError):
-            report.hide(read_token(config.peers.token_file).decode())
+            # One token may be part of the other.
+            for token in sorted(read_tokens(config.peers.token_file), key=len, reverse=True):
+                report.hide(token.decode())
     installation.versions(report)
     report.section("Config")
-    report.lines(Settings(config, None, {}).text().splitlines())
+    report.lines(Settings(config, (), {}).text().splitlines())
 
 
 def _with_daemon(report: Report, client: Client, status: dict[str, Any], session: bool) -> None:

@@ -43,9 +43,7 @@ class Peering:
         address = parse_address(peers.listen_address)
         if not peers.enabled or (self._port and self._port.address == address):
             return self._port if peers.enabled else None
-        return PeerPort(
-            address, lambda: self._runtime.settings.token or b"", self._serve, self._refused
-        )
+        return PeerPort(address, lambda: self._runtime.settings.tokens, self._serve, self._refused)
 
     async def use(self, port: PeerPort | None) -> None:
         if self._lookup:

@@ -10,7 +10,7 @@ import yaml
 
 from nccl_exporter.config.load import load_config
 from nccl_exporter.config.schema import Config
-from nccl_exporter.config.token import read_token
+from nccl_exporter.config.token import read_tokens
 from nccl_exporter.config.trace import summarize
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.sessions import Digests
@@ -25,11 +25,17 @@ _SECRET_WORDS = ("TOKEN", "SECRET", "PASS", "KEY", "AUTH", "CRED")
 @dataclass(frozen=True, slots=True)
 class Settings:
     config: Config
-    token: bytes | None = field(repr=False)
+    #: Those that are accepted. There are two while the token is being changed.
+    tokens: tuple[bytes, ...] = field(repr=False)
     #: A digest of each trace's steps, by its path.
     traces: dict[str, str]
     #: The file's own `zone`, which `config` no longer shows once another was found.
     given_zone: str = ""
+
+    @property
+    def token(self) -> bytes | None:
+        """The one that this node calls with."""
+        return self.tokens[0] if self.tokens else None
 
     def digests(self, inventory: Inventory) -> Digests:
         """Equal traces may lie at different paths, so it is their steps that count."""
@@ -65,6 +71,6 @@ def _digest(items: Iterable[tuple[Any, ...]]) -> str:
 def load_settings(path: str | None) -> Settings:
     """Raises UsageError."""
     config = load_config(path)
-    token = read_token(config.peers.token_file) if config.peers.token_file else None
+    tokens = read_tokens(config.peers.token_file) if config.peers.token_file else ()
     traces = {p.trace: summarize(p.trace).digest for p in config.probes.values() if p.trace}
-    return Settings(config, token, traces, config.zone)
+    return Settings(config, tokens, traces, config.zone)

@@ -1,7 +1,7 @@
 """The peer port: accepts connections, and passes on those whose first message is signed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from nccl_exporter.config.units import Address
 from nccl_exporter.peers.channel import ChannelError
@@ -18,7 +18,7 @@ class PeerPort:
     def __init__(
         self,
         address: Address,
-        token: Callable[[], bytes],
+        tokens: Callable[[], Sequence[bytes]],
         serve: Callable[[SignedChannel, Message], Awaitable[None]],
         refused: Callable[[str, ChannelError], None],
     ) -> None:
@@ -29,7 +29,7 @@ class PeerPort:
         for sock in self._sockets:
             use_small_segments(sock)
         self.port: int = self._sockets[0].getsockname()[1]
-        self._token, self._serve, self._refused = token, serve, refused
+        self._tokens, self._serve, self._refused = tokens, serve, refused
         self._unproven: dict[SignedChannel, None] = {}
         self._calls: set[asyncio.Task[None]] = set()
         self._servers: list[asyncio.Server] = []
@@ -60,7 +60,7 @@ class PeerPort:
 
     async def _answer(self, channel: SignedChannel) -> None:
         try:
-            await channel.greet(self._token())
+            await channel.greet(*self._tokens())
             first = await channel.receive(CONNECT_SECONDS)
             self._unproven.pop(channel, None)
             await self._serve(channel, first)

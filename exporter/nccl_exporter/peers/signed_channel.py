@@ -37,12 +37,17 @@ def decode(body: bytes) -> Message:
         raise ChannelError("bad_message", f"{place}: {first['msg']}"[:200]) from None
 
 
+def _sign(key: bytes, from_caller: bool, number: int, body: bytes) -> bytes:
+    return hmac.digest(key, bytes([from_caller]) + number.to_bytes(8) + body, "sha256")
+
+
 class SignedChannel:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, calling: bool
     ) -> None:
         self._reader, self._writer, self._calling = reader, writer, calling
-        self._key = b""
+        #: A key for each token, until the first frame has shown which one the caller has.
+        self._keys: list[bytes] = []
         self._sent = self._received = 0
         self._upcoming: asyncio.Task[Message | ChannelError] | None = None
         # A connection that was reset at once has no peer.
@@ -65,7 +70,7 @@ class SignedChannel:
         await channel.greet(token)
         return channel
 
-    async def greet(self, token: bytes) -> None:
+    async def greet(self, *tokens: bytes) -> None:
         """Raises ChannelError, and has then closed the channel."""
         own = secrets.token_bytes(_NONCE)
         try:
@@ -81,7 +86,7 @@ class SignedChannel:
                 raise ChannelError("unreachable", "no greeting") from None
             raise
         nonces = own + theirs[-_NONCE:] if self._calling else theirs[-_NONCE:] + own
-        self._key = hmac.digest(token, GREETING + nonces, "sha256")
+        self._keys = [hmac.digest(token, GREETING + nonces, "sha256") for token in tokens]
 
     def _keep_alive(self) -> None:
         """Notices in about ten seconds that a peer is cut off, so that the GPUs are let go."""
@@ -95,15 +100,12 @@ class SignedChannel:
         ):
             sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
-    def _sign(self, from_caller: bool, number: int, body: bytes) -> bytes:
-        return hmac.digest(self._key, bytes([from_caller]) + number.to_bytes(8) + body, "sha256")
-
     def send(self, message: Message) -> None:
         self._send(_messages.dump_json(message, by_alias=True))
 
     def _send(self, body: bytes) -> None:
         if not self._writer.is_closing():
-            signature = self._sign(self._calling, self._sent, body)
+            signature = _sign(self._keys[0], self._calling, self._sent, body)
             self._writer.write(len(body).to_bytes(4) + signature + body)
             self._sent += 1
 
@@ -134,12 +136,15 @@ class SignedChannel:
             body = await self._reader.readexactly(size)
         except (OSError, EOFError):
             return ChannelError("unreachable", "the connection ended")
-        if not hmac.compare_digest(head[4:], self._sign(not self._calling, self._received, body)):
+        signed = (not self._calling, self._received, body)
+        keys = [key for key in self._keys if hmac.compare_digest(head[4:], _sign(key, *signed))]
+        if not keys:
             # The caller cannot verify this frame either, and so learns the reason too.
             self._send(b"")
             return ChannelError(
                 "bad_token", "the signature is wrong; do the nodes share one token?"
             )
+        self._keys = keys
         self._received += 1
         try:
             return decode(body)
