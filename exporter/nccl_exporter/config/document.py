@@ -67,6 +67,8 @@ class Document:
             cause = f"not valid YAML: {error.problem}".replace("character that", f"{found!r} that")
             if found == "\t":
                 cause = "a tab is used for indentation; use spaces"
+            elif found == "[" and re.search(r"[\w.-]$", text[: mark.index][-1:]):
+                cause = 'inside [ ] or { }, a hostlist needs quotes, as in ["gpu-[001-128]"]'
             elif "nesting depth" in cause:
                 cause = _TOO_DEEP
             elif error.context and error.context_mark:

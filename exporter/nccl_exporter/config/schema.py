@@ -18,22 +18,16 @@ from pydantic import (
 )
 
 from nccl_exporter.config import units
+from nccl_exporter.config.peer_list import PEER_PORT as PEER_PORT
+from nccl_exporter.config.peer_list import check_entry, check_peer, check_total, expand_entries
 from nccl_exporter.model.hardware import Backend
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.sessions import Probe, Scope
 
-PEER_PORT = 9747
 LARGEST_SIZE = 64 << 30
 DEFAULT_SIZE: dict[Backend, int] = {"nccl": 64 << 20, "gloo": 4 << 20}
 DEFAULT_DURATION: dict[Backend, float] = {"nccl": 0.02, "gloo": 0.1}
 HOST_PROBE = Probe("host_p2p", "p2p", (1 << 20,), duration=0.02)
-
-
-def _peer(value: str) -> str:
-    address = units.parse_address(value, PEER_PORT)
-    if not address.host or not address.port:
-        raise ValueError(f"{value!r} lacks a host or a port; use host:port")
-    return value
 
 
 def _listen(value: str) -> str:
@@ -154,8 +148,10 @@ class ProbeConfig(Section):
 
 
 class Peers(Section):
-    static: tuple[Annotated[str, AfterValidator(_peer)], ...] = ()
-    dns: Annotated[str, AfterValidator(_peer)] | None = None
+    static: Annotated[
+        tuple[Annotated[str, AfterValidator(check_entry)], ...], BeforeValidator(check_total)
+    ] = ()
+    dns: Annotated[str, AfterValidator(check_peer)] | None = None
     listen_address: Annotated[str, AfterValidator(_listen)] = f":{PEER_PORT}"
     token_file: File | None = None
     max_partners: int = Field(16, ge=1, le=256)
@@ -163,6 +159,10 @@ class Peers(Section):
     @property
     def enabled(self) -> bool:
         return bool(self.static or self.dns)
+
+    def entries(self) -> tuple[str, ...]:
+        """Returns each static peer as `host` or `host:port`, and then the DNS name."""
+        return (*expand_entries(self.static), *filter(None, [self.dns]))
 
     @model_validator(mode="after")
     def _token_is_set(self) -> Self:

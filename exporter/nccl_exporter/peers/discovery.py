@@ -13,6 +13,9 @@ from nccl_exporter.peers.roster import Members
 
 #: Seconds for which a name's last good answer outlives failed or empty lookups.
 KEEP = 3600.0
+#: Static names that have an answer and are looked up again each time, the oldest first. Every node
+#: has the same list, so the load on DNS would otherwise grow with the square of the fleet.
+RENEWED = 256
 _LOOKUPS_AT_ONCE = 4
 
 log = structlog.get_logger()
@@ -25,33 +28,37 @@ class Discovery:
         self._slots = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
 
     async def members(self, peers: Peers) -> Members:
-        entries = [*peers.static, *([peers.dns] if peers.dns else [])]
-        self._answers = {e: self._answers[e] for e in entries if e in self._answers}
-        problems: dict[str, str] = {}
-        found = await asyncio.gather(*(self._resolve(e, e == peers.dns, problems) for e in entries))
-        if problems:
-            name, cause = min(problems.items())
+        entries = peers.entries()
+        answers = self._answers = {e: self._answers[e] for e in entries if e in self._answers}
+        recent = set(sorted(answers, key=answers.__getitem__)[RENEWED:]) - {peers.dns}
+        due = [entry for entry in entries if entry not in recent]
+        causes = await asyncio.gather(*(self._look_up(e, e == peers.dns) for e in due))
+        if problems := [each for each in zip(due, causes, strict=True) if each[1]]:
+            name, cause = min(problems)
             log.warning("peer lookup failed", name=name, cause=cause, failed=len(problems))
-        return Members(address for addresses in found for address in addresses)
+        found = {entry: self._answers[entry][1] for entry in entries if entry in self._answers}
+        return Members((address for addresses in found.values() for address in addresses), found)
 
-    async def _resolve(self, entry: str, many: bool, problems: dict[str, str]) -> list[str]:
+    async def _look_up(self, entry: str, many: bool) -> str:
+        """Notes the entry's addresses, or returns why there are none."""
         host, port = parse_address(entry, PEER_PORT)
         try:
-            return [str(Address(str(ipaddress.ip_address(host)), port))]
+            hosts = [str(ipaddress.ip_address(host))]
         except ValueError:
-            pass
-        try:
-            async with self._slots:
-                records = await asyncio.get_running_loop().getaddrinfo(
-                    host, port, type=socket.SOCK_STREAM
-                )
-        except (OSError, UnicodeError) as error:
-            problems[entry] = str(error)
-            at, addresses = self._answers.get(entry, (0.0, []))
-            return addresses if time.monotonic() - at < self._keep else []
+            try:
+                hosts = await self._resolve(host, port, many)
+            except (OSError, UnicodeError) as error:
+                if time.monotonic() - self._answers.get(entry, (0.0,))[0] >= self._keep:
+                    self._answers.pop(entry, None)
+                return str(error)
+        self._answers[entry] = (time.monotonic(), sorted(str(Address(h, port)) for h in hosts))
+        return ""
+
+    async def _resolve(self, host: str, port: int, many: bool) -> list[str]:
+        async with self._slots:
+            loop = asyncio.get_running_loop()
+            records = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         if not many:
             # A static entry is one node, however many addresses it has in each family.
             records = list({record[0]: record for record in reversed(records)}.values())
-        addresses = sorted(str(Address(str(record[4][0]), port)) for record in records)
-        self._answers[entry] = (time.monotonic(), addresses)
-        return addresses
+        return [str(record[4][0]) for record in records]

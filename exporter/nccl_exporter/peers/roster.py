@@ -5,7 +5,7 @@ when nodes have different member lists. Nobody is dropped to make room, except f
 short of partners.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -20,7 +20,11 @@ _TIPS = 2
 class Members:
     """The addresses that discovery found."""
 
-    def __init__(self, addresses: Iterable[str] = ()) -> None:
+    def __init__(
+        self, addresses: Iterable[str] = (), found: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        #: The addresses of each of `Peers.entries` that has any.
+        self.found = found or {}
         self.addresses = tuple(dict.fromkeys(addresses))
         self.listed = frozenset(self.addresses)
         ipv6 = sum(address.startswith("[") for address in self.addresses)
