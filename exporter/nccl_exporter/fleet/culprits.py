@@ -34,10 +34,8 @@ def _part(finding: Finding, one_uplink: bool) -> tuple[object, ...]:
             return ("switch", finding.zone, finding.device)
         case "link":
             return ("link", frozenset(_ends(finding)))
-        case "nic" if not finding.device:
-            return ("nic", finding.node, "", finding.nic)
         case _:
-            return (finding.component, finding.node, finding.device)
+            return (finding.component, finding.node, finding.part.device)
 
 
 def _ends(link: Finding) -> list[tuple[str, str]]:

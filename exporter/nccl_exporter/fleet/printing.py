@@ -64,6 +64,7 @@ def _finding(finding: Finding, now: float) -> Iterator[str]:
     for label, text in (
         ("seen", evidence.strip()),
         ("since", finding.since and _when(finding.since, now)),
+        ("raised", finding.times_raised > 1 and f"{finding.times_raised} times in 30 days"),
         ("cause", finding.cause or UNKNOWN),
         ("action", action),
     ):

@@ -1,12 +1,17 @@
 """What `status` and `verify` say of many nodes, and its JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED
 from nccl_exporter.fleet.culprits import culprits
 from nccl_exporter.model.findings import Finding, Status
+
+
+def aliases(node: str) -> set[str]:
+    """Returns the names that select a node: its own, and that without its domain."""
+    return {node, node.partition(".")[0]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +29,7 @@ class NodeSummary:
 @dataclass(frozen=True, slots=True)
 class Report:
     nodes: Mapping[str, NodeSummary]
-    #: As the nodes publish them, with `since` as a Unix time, or 0 where it is not known.
+    #: As the nodes publish them. `since` is a Unix time; it and `times_raised` are 0 if not known.
     findings: Sequence[Finding] = ()
     #: As in `/api/v1/status`.
     acceptances: Sequence[Mapping[str, Any]] = ()
@@ -38,6 +43,19 @@ class Report:
         """Returns each fault once, with those that name a node first."""
         return culprits(self.findings, {name: node.zone for name, node in self.nodes.items()})
 
+    def among(self, wanted: Collection[str], why_missing: str) -> "Report":
+        """Returns the part about these nodes, in which a name that no node has is unknown."""
+        # A short name stands for a fully qualified one, unless a node has just that name.
+        short = set(wanted) - self.nodes.keys()
+        chosen = {name for name in self.nodes if aliases(name) & short} | set(wanted) - short
+        missing = short.difference(*map(aliases, chosen))
+        return Report(
+            {name: self.nodes[name] for name in chosen}
+            | dict.fromkeys(missing, NodeSummary("unknown", why_missing)),
+            [finding for finding in self.findings if finding.node in chosen],
+            [acceptance for acceptance in self.acceptances if acceptance["node"] in chosen],
+        )
+
     @property
     def exit_status(self) -> int:
         if self.named("degraded"):
@@ -48,7 +66,10 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         return {
             "nodes": {name: asdict(self.nodes[name]) for name in sorted(self.nodes)},
-            "findings": [asdict(finding) for finding in self.culprits()],
+            "findings": [
+                asdict(f) | {"since": f.since or None, "times_raised": f.times_raised or None}
+                for f in self.culprits()
+            ],
             "acceptances": [dict(each) for each in self.acceptances],
             "exclude": self.named("degraded"),
             "not_asked": self.not_asked,

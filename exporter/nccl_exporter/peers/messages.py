@@ -13,6 +13,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
+from nccl_exporter.model.findings import Status
 from nccl_exporter.model.sessions import Result
 
 Name = Annotated[str, Field(max_length=300)]
@@ -207,10 +208,68 @@ class PeerUpdate:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """Asks for a node's part of the matrix, or with `links` false only for a sign of life."""
+    """Asks for a node's part of the matrix, for its status, or only for a sign of life."""
 
     links: bool = True
+    #: From protocol 2 on.
+    status: bool = False
     type: Literal["survey"] = "survey"
+
+
+@dataclass(frozen=True, slots=True)
+class PublishedFinding:
+    """As in `/api/v1/status`. A later release may have other components and reasons."""
+
+    node: str
+    component: str
+    reason: str
+    zone: str = ""
+    device: str = ""
+    nic: str = ""
+    peer_node: str = ""
+    peer_device: str = ""
+    measured: float | None = None
+    expected: float | None = None
+    evidence: str = ""
+    cause: str = ""
+    action: str = ""
+    since: float | None = None
+    times_raised: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class PublishedAcceptance:
+    node: str
+    component: str = ""
+    device: str = ""
+    nic: str = ""
+    peer_node: str = ""
+    reason: str = ""
+    time: Age | None = None
+    measured: Age | None = None
+    expected: Age | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class WebPort:
+    """Where a node serves its page. Without a host, it listens on every interface."""
+
+    host: Annotated[str, Field(max_length=300, pattern=r"^[A-Za-z0-9_.:%-]*$")]
+    port: PortNumber
+    tls: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The part of `/api/v1/status` that the fleet's report needs."""
+
+    status: Annotated[Status, _or_else(get_args(Status), "unknown")]
+    why: str = ""
+    last_success: Age | None = None
+    zone: Name = ""
+    findings: tuple[PublishedFinding, ...] = ()
+    acceptances: tuple[PublishedAcceptance, ...] = ()
+    web: WebPort | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,6 +278,9 @@ class Rows:
     links: tuple[
         dict[Name, Name | bool | int | Annotated[float, Field(allow_inf_nan=False)] | None], ...
     ]
+    #: From protocol 2 on: as in `PeerInfo`, and the status if it was asked for.
+    boot: Name = ""
+    status: Summary | None = None
     type: Literal["rows"] = "rows"
 
 

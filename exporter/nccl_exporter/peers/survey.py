@@ -1,4 +1,4 @@
-"""Asks many peers at once for their part of the matrix."""
+"""Asks many peers at once for their status, or for their part of the matrix."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,7 +13,24 @@ from nccl_exporter.peers.signed_channel import SignedChannel
 #: Larger clusters are for Prometheus to show; their matrix would not fit in a light daemon.
 MAX_SURVEYED = 256
 _AT_ONCE = 64
-_WAIT = 5.0
+_WAIT = 8.0
+
+
+async def ask(address: str, token: bytes, question: Survey, seconds: float) -> Rows | ChannelError:
+    """Returns one peer's answer, or why there is none within that time."""
+    channel = None
+    try:
+        async with asyncio.timeout(seconds):
+            channel = await SignedChannel.connect(address, token)
+            channel.send(question)
+            return await expect(channel, Rows, seconds)
+    except TimeoutError:
+        return ChannelError("unreachable", f"no answer in {seconds:g} s")
+    except ChannelError as error:
+        return error
+    finally:
+        if channel:
+            channel.close()
 
 
 async def survey(
@@ -21,21 +38,12 @@ async def survey(
 ) -> dict[str, Rows | ChannelError]:
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def ask(address: str) -> Rows | ChannelError:
+    async def in_turn(address: str) -> Rows | ChannelError:
         async with slots:
-            channel = None
-            try:
-                channel = await SignedChannel.connect(address, token)
-                channel.send(Survey(links))
-                return await expect(channel, Rows, _WAIT)
-            except ChannelError as error:
-                return error
-            finally:
-                if channel:
-                    channel.close()
+            return await ask(address, token, Survey(links), _WAIT)
 
     asked = addresses[:MAX_SURVEYED]
-    return dict(zip(asked, await asyncio.gather(*map(ask, asked)), strict=True))
+    return dict(zip(asked, await asyncio.gather(*map(in_turn, asked)), strict=True))
 
 
 async def reach_peers(config: Config) -> dict[str, str]:
