@@ -1,6 +1,7 @@
 """Reads from a server that is either an exporter or Prometheus."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
@@ -19,17 +20,25 @@ T = TypeVar("T")
 Sample = tuple[dict[str, str], float]
 
 
+def parse_label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
 class Prometheus:
     """`labels` picks one cluster from a server that holds several."""
 
     def __init__(self, client: Client, labels: Mapping[str, str]) -> None:
         self._client, self._labels = client, labels
 
-    def selector(self, metric: str, **fixed: str) -> str:
+    def selector(self, metric: str, *more: str, **fixed: str) -> str:
+        """`more` are matchers in PromQL, and `fixed` are labels with their values."""
         # PromQL reads the escapes of a JSON string.
         labels = {**fixed, **self._labels}.items()
-        matchers = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in labels)
-        return f"{metric}{{{matchers}}}"
+        matchers = [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in labels]
+        return f"{metric}{{{','.join([*matchers, *more])}}}"
 
     def query(self, expression: str) -> list[Sample]:
         path = "/api/v1/query?" + urlencode({"query": expression})

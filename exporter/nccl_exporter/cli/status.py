@@ -1,0 +1,68 @@
+"""`nccl-exporter status [URL]`: what is wrong in the fleet, from an exporter or Prometheus."""
+
+import argparse
+import sys
+import time
+from functools import partial
+
+from nccl_exporter.cli import flags
+from nccl_exporter.config.hostlist import expand, is_name
+from nccl_exporter.errors import EXIT_NOTHING_MEASURED, UsageError, UserError
+from nccl_exporter.fleet import from_exporter, from_prometheus
+from nccl_exporter.fleet.printing import FORMATS, render
+from nccl_exporter.system.client import DEFAULT_URL, Client
+from nccl_exporter.system.sources import parse_label, read_either
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    server = "any exporter, or a Prometheus server (%(default)s)"
+    add("url", nargs="?", metavar="URL", default=DEFAULT_URL, help=server)
+    add(
+        "--nodes",
+        type=flags.parsed_by(_names),
+        action="extend",
+        default=[],
+        metavar="HOSTLIST",
+        help="only these nodes, such as gpu-[001-128]; repeatable",
+    )
+    formats = "exclude prints the degraded nodes as one Slurm hostlist (%(default)s)"
+    add("--format", choices=FORMATS, default="table", help=formats)
+    add(
+        "--label",
+        type=flags.parsed_by(parse_label),
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="only Prometheus series with this label, such as cluster=east; repeatable",
+    )
+    flags.add_client(parser, url=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    wanted = list(dict.fromkeys(args.nodes))
+    readers = (
+        partial(from_exporter.read, wanted=wanted),
+        partial(from_prometheus.read, wanted=wanted),
+    )
+    try:
+        report = read_either(Client(args), dict(args.label), *readers, "a fleet's status")
+    except UserError as error:
+        # Status 1 would tell a script that a node is degraded.
+        if not isinstance(error, UsageError):
+            error.exit_status = EXIT_NOTHING_MEASURED
+        raise
+    if report.not_asked and args.format == "exclude":
+        note = f"{report.not_asked} nodes were not asked; name them, or ask Prometheus"
+        print(f"nccl-exporter: {note}", file=sys.stderr)
+    print(render(report, args.format, time.time()))
+    return report.exit_status
+
+
+def _names(hostlist: str) -> list[str]:
+    # An unset variable must not turn into a question about the whole fleet.
+    if not (names := expand(hostlist)):
+        raise ValueError("the hostlist is empty")
+    if odd := [name for name in names if not is_name(name)]:
+        raise ValueError(f"{odd[0][:60]!r} is not a node's name")
+    return names

@@ -1,0 +1,158 @@
+"""Reads the fleet's report from the metrics that Prometheus has scraped."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from nccl_exporter.fleet.documents import read_acceptance, read_finding, read_summary
+from nccl_exporter.fleet.report import NodeSummary, Report
+from nccl_exporter.model.causes import UNKNOWN, action_for
+from nccl_exporter.model.findings import Component, Finding
+from nccl_exporter.model.problems import PROBLEMS
+from nccl_exporter.outputs.catalog import FINDING
+from nccl_exporter.system.sources import JOB, Prometheus
+
+#: Seconds after which a scrape no longer tells a node's status.
+STALE_AFTER = 180
+#: How far back it looks for what a silent target last said, and for how many at most.
+_LOOK_BACK, _LOOKED_UP, _AT_ONCE = "1d", 512, 64
+_SUCCESS = "nccl_probe_last_success_timestamp_seconds"
+#: Its transfers in host memory say nothing about the devices.
+HOST_PROBE = "host_p2p"
+_WORST_LAST = ["healthy", "unknown", "degraded"]
+#: What keeps a node from measuring: a metric, its value then, and what that means.
+_OBSTACLES = (
+    ("nccl_exporter_backend_up", 0, "it has no device to probe with"),
+    ("nccl_exporter_paused", 1, "probing is paused"),
+    ("nccl_node_busy", 1, "a job has the node"),
+)
+_NO_SUCH_NODE = "Prometheus has no node of this name."
+_DOWN = "Prometheus cannot scrape its exporter."
+_STALE = f"Prometheus has had no status from it for {STALE_AFTER // 60} minutes or more."
+_UNTOLD = "It has no fresh reading, or is retesting a bad one; its own page says which."
+
+#: A node, and the address at which it is scraped.
+Target = tuple[str, str]
+
+
+def read(server: Prometheus, wanted: Sequence[str]) -> Report:
+    status = server.selector("nccl_node_status")
+    rows = server.query(f"(time() - timestamp({status})) and {status} == 1")
+    targets = {
+        m.get("instance", ""): (m.get("node", ""), bool(up))
+        for job in {JOB, *(m.get("job", JOB) for m, _ in rows)}
+        for m, up in sorted(server.series("up", job=job), key=lambda row: -row[1])
+    }
+    down = {instance for instance, (_, up) in targets.items() if not up}
+    live = {
+        _target(m): m["status"]
+        for m, age in rows
+        if age < STALE_AFTER and _target(m)[1] not in down
+    }
+    names = {instance: node for instance, (node, _) in targets.items()}
+    names |= {instance: node for node, instance in (_target(m) for m, _ in rows)}
+    silent = names.keys() - {instance for _, instance in live}
+    nodes = _silent(server, {instance: names[instance] for instance in sorted(silent)}, down)
+    accepted = [
+        read_acceptance({**_only(m, "node", "component", "device", "peer_node"), "time": time})
+        for m, time in server.series("nccl_acceptance_timestamp_seconds")
+        if _target(m) in live
+    ]
+    report = Report(nodes | _live(server, live), list(_findings(server, live)), accepted)
+    return report.among(wanted, _NO_SUCH_NODE) if wanted else report
+
+
+def _target(labels: Mapping[str, str]) -> Target:
+    return labels["node"], labels.get("instance", "")
+
+
+def _only(labels: Mapping[str, str], *names: str) -> dict[str, Any]:
+    return {name: labels.get(name, "") for name in names}
+
+
+def _live(server: Prometheus, statuses: Mapping[Target, str]) -> dict[str, NodeSummary]:
+    """Where two targets have one name, the worse status counts."""
+    whys: dict[Target, list[str]] = {}
+    for m, _ in server.query(f"{server.selector('nccl_exporter_problem')} == 1"):
+        whys.setdefault(_target(m), []).append(PROBLEMS.get(m["problem"], m["problem"]))
+    for metric, value, meaning in _OBSTACLES:
+        for m, _ in server.query(f"{server.selector(metric)} == {value}"):
+            whys.setdefault(_target(m), []).append(meaning)
+    zones, times = _zones_and_times(server, "{}")
+    nodes = []
+    for target, status in statuses.items():
+        why = "; ".join(dict.fromkeys(whys.get(target, ())))
+        why = f"{why[0].upper()}{why[1:]}." if why else _UNTOLD * (status == "unknown")
+        facts = {"why": why, "zone": zones.get(target), "last_success": times.get(target)}
+        nodes.append((target[0], read_summary({"status": status, **facts})))
+    return dict(sorted(nodes, key=lambda each: _WORST_LAST.index(each[1].status)))
+
+
+def _silent(
+    server: Prometheus, names: Mapping[str, str], down: Collection[str]
+) -> dict[str, NodeSummary]:
+    """Returns the targets that tell no status, under the names they last had. By instance."""
+    zones: dict[Target, str] = {}
+    times: dict[Target, float] = {}
+    instances = list(names)[:_LOOKED_UP]
+    for start in range(0, len(instances), _AT_ONCE):
+        pattern = "|".join(map(re.escape, instances[start : start + _AT_ONCE]))
+        matcher = f"instance=~{json.dumps(pattern, ensure_ascii=False)}"
+        more = _zones_and_times(server, f"last_over_time({{}}[{_LOOK_BACK}])", matcher)
+        zones |= more[0]
+        times |= more[1]
+    # An address may have been another node's before.
+    last = {target[1]: target[0] for target in sorted(zones, key=lambda t: times.get(t, 0))}
+    nodes = {}
+    for instance, label in names.items():
+        target = (label or last.get(instance, instance), instance)
+        facts = {"zone": zones.get(target), "last_success": times.get(target)}
+        why = _DOWN if instance in down else _STALE
+        nodes[target[0]] = read_summary({"status": "unknown", "why": why, **facts})
+    return nodes
+
+
+def _zones_and_times(
+    server: Prometheus, form: str, *matchers: str
+) -> tuple[dict[Target, str], dict[Target, float]]:
+    """Returns each target's zone and last success. Each selector is put into `form`."""
+    info = form.format(server.selector("nccl_node_info", *matchers))
+    success = form.format(server.selector(_SUCCESS, f'probe!="{HOST_PROBE}"', *matchers))
+    return (
+        {_target(m): m.get("zone", "") for m, _ in server.query(info)},
+        {_target(m): time for m, time in server.query(f"max by (node, instance) ({success})")},
+    )
+
+
+def _findings(server: Prometheus, live: Collection[Target]) -> Iterator[Finding]:
+    def key(labels: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(_only(labels, *FINDING, "instance").values())
+
+    found = {
+        key(m): _only(m, *FINDING) for m, _ in server.series("nccl_finding") if _target(m) in live
+    }
+    for suffix in ("measured", "expected", "since_timestamp_seconds"):
+        for m, value in server.series(f"nccl_finding_{suffix}"):
+            found.get(key(m), {})[suffix.partition("_")[0]] = value
+    for m, _ in server.series("nccl_finding_cause_info"):
+        found.get(key(m), {}).update(_only(m, "cause", "action"))
+    for finding in map(read_finding, found.values()):
+        # Release 0.1.0 publishes neither a cause nor an action.
+        if not finding.action and finding.component in get_args(Component):
+            finding = replace(finding, cause=UNKNOWN, action=action_for(finding))
+        yield replace(finding, evidence=_readings(finding))
+
+
+def _readings(finding: Finding) -> str:
+    """Stands in for the node's own sentence, which is in no metric."""
+    if finding.measured is None or finding.expected is None:
+        return ""
+    if finding.reason == "high_latency":
+        scale, unit = 1e-6, "µs"
+    elif finding.reason in ("slow", "below_nameplate"):
+        scale, unit = (1e9, "GB/s") if finding.expected >= 1e9 else (1e6, "MB/s")
+    else:
+        return ""
+    return f"{finding.measured / scale:.4g} {unit}, expected {finding.expected / scale:.4g}."
