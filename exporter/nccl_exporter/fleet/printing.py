@@ -57,12 +57,10 @@ def _totals(report: Report) -> str:
 
 
 def _finding(finding: Finding, now: float) -> Iterator[str]:
-    yield f"{_part(finding)}: {finding.reason}"
+    yield f"{part(finding)}: {finding.reason}"
     action = ACTIONS.get(finding.action, finding.action)
-    # A node's evidence also tells the time and the action, which have their own lines here.
-    evidence = re.sub(r", since [\d-]+ [\d:]+ UTC", "", finding.evidence.removesuffix(action))
     for label, text in (
-        ("seen", evidence.strip()),
+        ("seen", seen(finding)),
         ("since", finding.since and _when(finding.since, now)),
         ("raised", finding.times_raised > 1 and f"{finding.times_raised} times in 30 days"),
         ("cause", finding.cause or UNKNOWN),
@@ -72,7 +70,13 @@ def _finding(finding: Finding, now: float) -> Iterator[str]:
             yield f"  {label:8}{text}"
 
 
-def _part(finding: Finding) -> str:
+def seen(finding: Finding) -> str:
+    """Returns the evidence without its time and its action, which are shown apart."""
+    evidence = finding.evidence.removesuffix(ACTIONS.get(finding.action, finding.action))
+    return re.sub(r", since [\d-]+ [\d:]+ UTC", "", evidence).strip()
+
+
+def part(finding: Finding) -> str:
     zone = f"zone {finding.zone}" if finding.zone else "no zone"
     match finding.component:
         case "fleet":
@@ -109,9 +113,9 @@ def _sentence(text: str) -> str:
 
 def _acceptance(acceptance: Mapping[str, Any], now: float) -> str:
     peer = acceptance.get("peer_node") and f"with {acceptance['peer_node']}"
-    part = _words([acceptance.get("component"), acceptance.get("device"), peer])
+    what = [acceptance.get("component"), acceptance.get("device"), peer]
     when = acceptance.get("time") and f"on {_when(acceptance['time'], now)}"
-    text = f"  {acceptance['node']}, {_words([part, when])}"
+    text = f"  {acceptance['node']}, {_words([*what, when])}"
     return f"{text}: {acceptance['reason']}" if acceptance.get("reason") else text
 
 
