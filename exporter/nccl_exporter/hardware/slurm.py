@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 
+from nccl_exporter.config.hostlist import expand
 from nccl_exporter.errors import UserError
 
 TIMEOUT = 10.0
@@ -40,7 +41,10 @@ async def read_leaf(node: str) -> str:
     # The exit status alone may not show that the controller was out of reach.
     if process.returncode or b"slurm_load_topo" in errors:
         raise UserError(f"scontrol: {errors.decode(errors='replace').strip()[-200:]}")
-    return leaf_of(node, output.decode(errors="replace"))
+    try:
+        return leaf_of(node, output.decode(errors="replace"))
+    except ValueError as error:
+        raise UserError(f"scontrol: {error}") from None
 
 
 def leaf_of(node: str, topology: str) -> str:
@@ -49,15 +53,6 @@ def leaf_of(node: str, topology: str) -> str:
     leaves = (
         switch or block
         for switch, block, nodes in _LEAF.findall(topology)
-        if any(names.intersection(_expand(e)) for e in re.findall(r"(?:[^,\[]|\[.*?\])+", nodes))
+        if names.intersection(expand(nodes))
     )
     return min(leaves, default="")
-
-
-def _expand(entry: str) -> list[str]:
-    """The names in one entry of a hostlist, such as gpu-[01-04,09]."""
-    if not (found := re.fullmatch(r"(.*?)\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\](.*)", entry)):
-        return [entry]
-    spans = [span.split("-") for span in found[2].split(",")]
-    numbers = [str(n).zfill(len(s[0])) for s in spans for n in range(int(s[0]), int(s[-1]) + 1)]
-    return [found[1] + number + rest for number in numbers for rest in _expand(found[3])]
