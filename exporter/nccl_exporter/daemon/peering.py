@@ -1,15 +1,22 @@
-"""The node's presence among its peers: its port, its member list, and the cluster's matrix."""
+"""The node's presence among its peers: its port, its member list, and what it asks of them all."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import parse_address
 from nccl_exporter.daemon.runtime import LocalRuntime
+from nccl_exporter.fleet.survey import FleetSurvey
+from nccl_exporter.model.status import NodeStatus
+from nccl_exporter.outputs import api
 from nccl_exporter.peers.channel import ChannelError
 from nccl_exporter.peers.discovery import Discovery
-from nccl_exporter.peers.messages import Message, Offer, Rows, Survey
+from nccl_exporter.peers.messages import Message, Offer, Rows, Summary, Survey, WebPort
 from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.peers.signed_channel import SignedChannel
@@ -19,8 +26,10 @@ from nccl_exporter.rounds.pair_session import answer, declined
 
 _LOOKUP_WAIT = 5.0
 _SURVEY_KEPT = 3.0
+#: A report on the fleet renews a member list of this age, and waits that long for it.
+_LIST_KEPT, _RENEWAL_WAIT = 30.0, 0.2
 
-Row = dict[str, Any]
+_summaries = TypeAdapter(Summary)
 
 
 class Peering:
@@ -28,11 +37,14 @@ class Peering:
         self,
         agent: Agent,
         runtime: LocalRuntime,
-        own_rows: Callable[[], list[Row]],
+        status: Callable[[], NodeStatus],
         after_call: Callable[[], None],
     ) -> None:
         self._agent, self._runtime = agent, runtime
-        self._own_rows, self._after_call = own_rows, after_call
+        self._status, self._after_call = status, after_call
+        self.web: WebPort | None = None
+        self._fleet = FleetSurvey(lambda: runtime.settings.token or b"", agent.roster)
+        self._looked_up = float("-inf")
         self._discovery = Discovery()
         self._port: PeerPort | None = None
         self._lookup: asyncio.Task[None] | None = None
@@ -46,6 +58,7 @@ class Peering:
         return PeerPort(address, lambda: self._runtime.settings.tokens, self._serve, self._refused)
 
     async def use(self, port: PeerPort | None) -> None:
+        self._looked_up = float("-inf")
         if self._lookup:
             self._lookup.cancel()
             self._lookup = None
@@ -60,20 +73,21 @@ class Peering:
         if not port:
             self._agent.roster.members = Members()
 
-    async def discover(self) -> None:
+    async def discover(self, wait: float = _LOOKUP_WAIT) -> None:
         """A slow lookup goes on behind the round, which makes do with the last list."""
         if self._port:
             if self._lookup is None or self._lookup.done():
                 self._lookup = asyncio.create_task(self._look_up())
-            await asyncio.wait([self._lookup], timeout=_LOOKUP_WAIT)
+            await asyncio.wait([self._lookup], timeout=wait)
 
     async def _look_up(self) -> None:
         self._agent.roster.members = await self._discovery.members(self._agent.config.peers)
+        self._looked_up = time.monotonic()
         self._runtime.changed()
 
     async def _serve(self, channel: SignedChannel, first: Message) -> None:
         if isinstance(first, Survey):
-            channel.send(Rows(self._agent.node, tuple(self._own_rows()) if first.links else ()))
+            channel.send(self._rows(first))
         elif isinstance(first, Offer):
             async with self._runtime.in_use():
                 await answer(self._agent, channel, first)
@@ -81,12 +95,33 @@ class Peering:
         else:
             raise ChannelError("bad_message", f"a call cannot begin with {first.type}")
 
+    def _rows(self, question: Survey) -> Rows:
+        links = tuple(api.link_rows(self._status())) if question.links else ()
+        rows = Rows(self._agent.node, links, self._agent.boot)
+        if not question.status:
+            return rows
+        summary = _summaries.validate_python(api.status(self._status()))
+        return replace(rows, status=replace(summary, web=self.web))
+
     def _refused(self, host: str, error: ChannelError) -> None:
         declined(self._agent, error.reason, "called", host, str(error))
 
+    async def fleet(self, nodes: Collection[str]) -> dict[str, Any]:
+        """Returns `/api/v1/fleet`, on these nodes or on all."""
+        if time.monotonic() - self._looked_up > _LIST_KEPT:
+            listed = self._agent.roster.members.addresses
+            await self.discover(_RENEWAL_WAIT if listed else _LOOKUP_WAIT)
+        status, measured = self._status(), dict[str, float]()
+        for link, state in status.links.items():
+            if when := status.unix_time(state.succeeded):
+                measured[link.src_node] = max(when, measured.get(link.src_node, 0))
+        own = self._rows(Survey(links=False, status=True))
+        report = await self._fleet.report(self._agent.config.peers, own, measured, nodes)
+        return {"node": own.node, **report.as_json()}
+
     async def matrix(self, cluster: bool) -> dict[str, Any]:
         node, roster = self._agent.node, self._agent.roster
-        rows = {node: self._own_rows()}
+        rows = {node: api.link_rows(self._status())}
         answers = await self._surveyed() if cluster and self._port else {}
         for each in answers.values():
             if isinstance(each, Rows):

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Sequence
 from typing import Any
 
 import structlog
@@ -15,7 +16,9 @@ from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
+from nccl_exporter.outputs.web.config import load_web_config
 from nccl_exporter.outputs.web.server import start_server
+from nccl_exporter.peers.messages import WebPort
 from nccl_exporter.rounds.round import run_round
 from nccl_exporter.system.offload import Offload
 
@@ -36,7 +39,7 @@ class Daemon:
         self._peering = Peering(
             self._agent,
             self.node.runtime,
-            lambda: api.link_rows(self.node.status()),
+            self.node.status,
             self._rounds.check_retests,
         )
         self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
@@ -57,8 +60,10 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, event.set)
         config = self._settings.config
         port = self._peering.bind(config.peers)
+        tls = load_web_config(web_config).context is not None
         server = await start_server(self, listen, telemetry_path, web_config, self._refresh)
         log.info("listening", address=str(listen._replace(port=server.port)), node=config.node)
+        self._peering.web = WebPort(listen.host, server.port, tls)
         self._schedule = Schedule(config.schedule.interval, self._rounds.tick)
         await self._peering.use(port)
         self._ready = True
@@ -132,6 +137,9 @@ class Daemon:
     def token(self) -> bytes | None:
         return self._settings.token
 
+    def tokens(self) -> Sequence[bytes]:
+        return self._settings.tokens
+
     def config_text(self) -> str:
         return self._settings.text()
 
@@ -146,6 +154,9 @@ class Daemon:
 
     async def matrix(self, cluster: bool) -> dict[str, Any]:
         return await self._peering.matrix(cluster)
+
+    async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]:
+        return await self._peering.fleet(nodes)
 
     async def probe(self, verbose: bool = False) -> dict[str, Any]:
         self.node.journal.verbose += verbose

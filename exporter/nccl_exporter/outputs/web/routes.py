@@ -4,12 +4,13 @@ import asyncio
 import gzip
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from importlib import resources
 from typing import Any, NamedTuple, Protocol
 
 from aiohttp.web import BaseRequest, Response
 
+from nccl_exporter.config.hostlist import expand
 from nccl_exporter.errors import UsageError
 from nccl_exporter.outputs.web.refusal import Refusal
 
@@ -27,11 +28,13 @@ class Exporter(Protocol):
 
     def ready(self) -> bool: ...
     def token(self) -> bytes | None: ...
+    def tokens(self) -> Sequence[bytes]: ...
     def config_text(self) -> str: ...
     def status(self) -> dict[str, Any]: ...
     def sessions(self) -> list[dict[str, Any]]: ...
     def history(self) -> dict[str, Any]: ...
     async def matrix(self, cluster: bool) -> dict[str, Any]: ...
+    async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]: ...
     async def probe(self, verbose: bool) -> dict[str, Any]: ...
     async def reload(self) -> None: ...
     async def pause(self) -> None: ...
@@ -68,6 +71,7 @@ class Routes:
             "/api/v1/status": _reading(lambda: json_response(exporter.status()), limited=False),
             "/api/v1/history": _reading(lambda: json_response(exporter.history())),
             "/api/v1/matrix": Route(self._matrix),
+            "/api/v1/fleet": Route(self._fleet),
             "/api/v1/probe": Route(self._probe, ("POST",)),
             "/api/v1/pause": _action(exporter.pause, {"paused": True}),
             "/api/v1/resume": _action(exporter.resume, {"paused": False}),
@@ -104,6 +108,13 @@ class Routes:
         if len(matrix["links"]) <= LINKS_PER_CHUNK:
             return json_response(matrix)
         return Response(body=_in_chunks(matrix), content_type="application/json")
+
+    async def _fleet(self, request: BaseRequest) -> Response:
+        try:
+            nodes = expand(",".join(request.query.getall("nodes", [])))
+        except ValueError as error:
+            raise Refusal(400, f"nodes: {error}") from None
+        return json_response(await self._exporter.fleet(nodes))
 
     async def _probe(self, request: BaseRequest) -> Response:
         return json_response(await self._exporter.probe(request.query.get("verbose") == "1"))
