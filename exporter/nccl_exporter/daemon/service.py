@@ -14,12 +14,14 @@ from nccl_exporter.daemon.round_runner import RoundRunner
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.hardware import nvml
 from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.outputs.web.config import load_web_config
 from nccl_exporter.outputs.web.server import start_server
 from nccl_exporter.peers.messages import WebPort
 from nccl_exporter.rounds.round import run_round
+from nccl_exporter.sessions import leftovers
 from nccl_exporter.system.offload import Offload
 
 _HOUSEKEEPING = 1.0
@@ -54,7 +56,7 @@ class Daemon:
         return self.node.runtime.settings
 
     async def serve(self, listen: Address, telemetry_path: str, web_config: str | None) -> None:
-        """Runs until SIGTERM or SIGINT. Raises UserError if a port cannot be had."""
+        """Runs until SIGTERM or SIGINT. Raises UserError without its ports or its GPUs."""
         stop, hangup = asyncio.Event(), asyncio.Event()
         for number, event in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
             asyncio.get_running_loop().add_signal_handler(number, event.set)
@@ -64,6 +66,7 @@ class Daemon:
         server = await start_server(self, listen, telemetry_path, web_config, self._refresh)
         log.info("listening", address=str(listen._replace(port=server.port)), node=config.node)
         self._peering.web = WebPort(listen.host, server.port, tls)
+        leftovers.remove_abandoned()
         self._schedule = Schedule(config.schedule.interval, self._rounds.tick)
         await self._peering.use(port)
         self._ready = True
@@ -74,7 +77,7 @@ class Daemon:
                     self.node.keep_saving(),
                     self.node.checks.run(),
                 ]
-                jobs += [self._keep_house(), self._report(), self._reload_on(hangup)]
+                jobs += [self._keep_house(stop), self._report(), self._reload_on(hangup)]
                 tasks = [group.create_task(job) for job in jobs]
                 await stop.wait()
                 log.info("stopping")
@@ -85,6 +88,8 @@ class Daemon:
             await self._peering.use(None)
             await self.node.close()
             await server.close()
+        if nvml.access_lost():
+            raise UserError(nvml.ACCESS_LOST)
 
     async def _run_round(self) -> None:
         await self._refresh()
@@ -96,10 +101,12 @@ class Daemon:
         async with self._changing:
             await self.node.set_devices(self._settings)
 
-    async def _keep_house(self) -> None:
+    async def _keep_house(self, stop: asyncio.Event) -> None:
         seen = None
         while True:
             await asyncio.sleep(_HOUSEKEEPING)
+            if nvml.access_lost():
+                stop.set()
             if jump := self.node.clock.jump():
                 log.warning("the wall clock jumped", seconds=round(jump))
                 self._schedule.plan(self._agent.config.schedule.interval)
@@ -115,7 +122,7 @@ class Daemon:
         while True:
             await asyncio.sleep(_REPORTING)
             wanted = self._settings.config.kubernetes
-            if wanted.node_condition or wanted.events:
+            if wanted.node_condition or wanted.node_label or wanted.events:
                 await self._reporter.publish(self.node.status())
 
     async def _reload_on(self, hangup: asyncio.Event) -> None:
