@@ -1,6 +1,8 @@
 """Ranks that are started apart: by launchers, by hand, wrongly, or not at all."""
 
+import json
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -10,7 +12,8 @@ import psutil
 from tests.support.bench import bench, finish, report_of, start
 from tests.support.lab import Lab, true_rate
 from tests.support.sessions import alive
-from tests.support.tools import free_port, need, wait_for
+from tests.support.slurm import Slurm
+from tests.support.tools import EXPORTER, free_port, need, wait_for
 
 SMALL = ("all-gather", "--size", "64K", "--trials", 1)
 ENDLESS = ("p2p", "--size", "64K", "--duration", "1h")
@@ -40,6 +43,17 @@ def test_mpirun():
     local = ["--mca", "plm_rsh_agent", "", "--mca", "oob_tcp_if_include", "lo"]
     done = bench(*SMALL, "-g", 2, "--master-port", free_port(), prefix=[*mpirun, *local])
     assert report_of(done)["devices"] == ["cpu0", "cpu1", "cpu2", "cpu3"]
+
+
+def test_srun_with_a_wrapper_that_copies_its_numbers(tmp_path):
+    words = shlex.join(map(str, [EXPORTER, "bench", *SMALL, "--backend", "gloo", "--nproc", 4]))
+    script = f"RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS {words} 2>&1"
+    with (
+        Lab(tmp_path, nodes=1, start=False) as lab,
+        Slurm(tmp_path, lab, "node-1", "/bin/true", "/bin/true") as slurm,
+    ):
+        report = json.loads(slurm.run("srun", "--ntasks=2", "sh", "-c", script))
+    assert report["devices"] == ["cpu0", "cpu1", "cpu2", "cpu3"]
 
 
 def test_by_hand_on_two_nodes_the_matrix_shows_the_slow_direction(tmp_path):
