@@ -12,6 +12,7 @@ from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import parse_address
 from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.fleet.survey import FleetSurvey
+from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.status import NodeStatus
 from nccl_exporter.outputs import api
 from nccl_exporter.peers.channel import ChannelError
@@ -100,8 +101,11 @@ class Peering:
         rows = Rows(self._agent.node, links, self._agent.boot)
         if not question.status:
             return rows
-        summary = _summaries.validate_python(api.status(self._status()))
-        return replace(rows, status=replace(summary, web=self.web))
+        told = api.status(self._status())
+        # Unlike its `last_success`, these leave out transfers in host memory.
+        last = max(filter(None, told["last_successes"].values()), default=None)
+        summary = _summaries.validate_python({**told, "last_success": last, "web": self.web})
+        return replace(rows, status=summary)
 
     def _refused(self, host: str, error: ChannelError) -> None:
         declined(self._agent, error.reason, "called", host, str(error))
@@ -113,7 +117,7 @@ class Peering:
             await self.discover(_RENEWAL_WAIT if listed else _LOOKUP_WAIT)
         status, measured = self._status(), dict[str, float]()
         for link, state in status.links.items():
-            if when := status.unix_time(state.succeeded):
+            if link.backend != HOST and (when := status.unix_time(state.succeeded)):
                 measured[link.src_node] = max(when, measured.get(link.src_node, 0))
         own = self._rows(Survey(links=False, status=True))
         report = await self._fleet.report(self._agent.config.peers, own, measured, nodes)

@@ -1,0 +1,134 @@
+"""`status`, against real daemons, a real Prometheus and real Slurm."""
+
+import json
+import urllib.error
+
+import pytest
+
+from tests.support.lab import Lab
+from tests.support.prometheus import Prometheus
+from tests.support.slurm import Slurm
+from tests.support.tools import free_port, wait_for
+from tests.support.web import command
+
+
+def status(url, *words, until=lambda report: True):
+    """A loaded machine may make a peer miss a survey, so it asks until the report is as wanted."""
+    last = []
+
+    def ask():
+        result = command("status", url, "--format=json", *words)
+        last[:] = [result]
+        return result.stdout and until(json.loads(result.stdout))
+
+    wait_for(ask, lambda: last)
+    return last[0].returncode, json.loads(last[0].stdout)
+
+
+def states(report):
+    return {name: node["status"] for name, node in report["nodes"].items()}
+
+
+def whys(report):
+    return " ".join(node["why"] for node in report["nodes"].values())
+
+
+@pytest.fixture(scope="module")
+def prometheus(fleet, tmp_path_factory):
+    """Only `dead` and `frozen` have a `node` label on their targets."""
+    targets = [(name * (name in ("dead", "frozen")), each.url) for name, each in fleet.items()]
+    server = Prometheus(
+        tmp_path_factory.mktemp("status"), [url for name, url in targets if not name]
+    )
+    groups = json.loads((file := server.directory / "targets.json").read_text())
+    groups += [{"targets": [url[7:]], "labels": {"node": name}} for name, url in targets if name]
+    file.write_text(json.dumps(groups))
+    with server:
+        wait_for(lambda: len(server.query("up")) == len(fleet), "a scrape of each target")
+        yield server
+
+
+def test_an_exporter_answers_for_its_peers_and_starts_no_probe(fleet):
+    def all_answered(report):
+        told = ("another token", "0.1.0", "a job has the node")
+        return report["exclude"] and all(text in whys(report) for text in told)
+
+    runs = fleet["gpu-01"].total("nccl_probe_runs_total")
+    code, report = status(fleet["gpu-01"].url, until=all_answered)
+    nodes = report["nodes"]
+    assert (code, report["exclude"], report["not_asked"]) == (1, ["gpu-02"], 0)
+    assert [name for name in nodes if nodes[name]["status"] == "healthy"] == ["gpu-01"]
+    assert "does not answer" in nodes["dead"]["why"] == nodes["frozen"]["why"]
+    assert "0.1.0" in nodes["released"]["why"]
+    assert nodes["gpu-02"]["url"] == fleet["gpu-02"].url + "/"
+    # Those that never told their names go by their addresses.
+    assert [name.partition(":")[0] for name in nodes][:2] == ["127.0.0.7", "127.0.0.8"]
+    assert len(nodes) == 8
+    own = fleet["gpu-02"].json("/api/v1/status")["findings"]
+    assert report["findings"][0].keys() == own[0].keys()
+    assert report["findings"][0]["evidence"] in [finding["evidence"] for finding in own]
+    assert fleet["gpu-01"].total("nccl_probe_runs_total") == runs
+
+
+def test_prometheus_tells_the_same(fleet, prometheus):
+    code, report = status(prometheus.url, until=lambda r: "degraded" in states(r).values())
+    assert code == 1
+    unknown = dict.fromkeys(fleet, "unknown")
+    assert states(report) == unknown | {"gpu-01": "healthy", "gpu-02": "degraded"}
+    assert "cannot scrape" in report["nodes"]["dead"]["why"] == report["nodes"]["frozen"]["why"]
+    assert report["nodes"]["released"]["why"] == "A job has the node."
+    _, direct = status(fleet["gpu-02"].url, "--nodes=gpu-02")
+    assert report["nodes"]["gpu-02"] == direct["nodes"]["gpu-02"] | {"url": None}
+    unsaid = {"evidence": "", "times_raised": None}
+    assert [f | unsaid for f in report["findings"]] == [f | unsaid for f in direct["findings"]]
+
+
+@pytest.mark.parametrize("source", ["exporter", "prometheus"])
+def test_nodes_narrows_it_and_a_name_that_nobody_has_is_unknown(fleet, prometheus, source):
+    url = prometheus.url if source == "prometheus" else fleet["busy.example"].url
+    code, report = status(url, "--nodes=gpu-01", until=lambda r: "healthy" in states(r).values())
+    assert (code, states(report), report["findings"]) == (0, {"gpu-01": "healthy"}, [])
+    code, report = status(url, "--nodes=busy", "--nodes=gpu-[1,03]")
+    assert code == 3
+    assert states(report) == dict.fromkeys(["busy.example", "gpu-03", "gpu-1"], "unknown")
+    assert "this name" in report["nodes"]["gpu-1"]["why"]
+
+
+def test_more_names_than_fit_in_one_request(fleet):
+    names = [f"ip-10-0-0-{n}.eu-west-1.compute.internal" for n in range(250)]
+    _, report = status(fleet["gpu-02"].url, "--nodes", ",".join([*names, "gpu-02"]))
+    assert states(report) == dict.fromkeys(names, "unknown") | {"gpu-02": "degraded"}
+
+
+def test_sbatch_leaves_out_a_degraded_node_and_runs_when_there_is_none(fleet, tmp_path):
+    def exclude(node):
+        return command("status", fleet[node].url, "--nodes", node, "--format=exclude").stdout
+
+    assert (exclude("gpu-01"), exclude("gpu-02")) == ("\n", "gpu-02\n")
+    with Lab(tmp_path, nodes=1, start=False) as lab:
+        slurm = Slurm(tmp_path, lab, "node-1", "/bin/true", "/bin/true")
+        with (slurm.directory / "slurm.conf").open("a") as conf:
+            conf.write("NodeName=gpu-02 NodeAddr=127.0.0.2 State=DOWN\n")
+        with slurm:
+            for node, excluded in (("gpu-01", ""), ("gpu-02", "gpu-02")):
+                (tmp_path / "out").write_text(exclude(node))
+                options = f"--exclude=$(cat {tmp_path}/out) --parsable --output=/dev/null"
+                job = slurm.run("sh", "-c", f"sbatch {options} --wrap='touch {tmp_path}/{node}'")
+                wait_for((tmp_path / node).exists, "the job to run")
+                shown = slurm.run("scontrol", "show", "job", job).replace("(null)", "")
+                assert f"ExcNodeList={excluded}" in shown.split()
+
+
+def test_no_answer_is_unknown_and_bad_input_is_named(fleet):
+    for words, code, text in (
+        ([f"127.0.0.1:{free_port()}"], 3, "nothing listens"),
+        ([fleet["released"].url], 3, "release 0.1.0; ask Prometheus"),
+        ([fleet["gpu-01"].url, "--label=a=b"], 3, "not the Prometheus that --label needs"),
+        ([fleet["gpu-01"].url, "--nodes="], 2, "the hostlist is empty"),
+        ([fleet["gpu-01"].url, "--nodes=n[0-99999999]"], 2, "at most 65536"),
+    ):
+        result = command("status", "--format=exclude", *words)
+        assert (result.returncode, result.stdout) == (code, ""), result.stderr
+        assert text in result.stderr
+    with pytest.raises(urllib.error.HTTPError, match="400"):
+        fleet["gpu-01"].get("/api/v1/fleet?nodes=n[4-1]")
