@@ -51,6 +51,14 @@ def fleet(tmp_path_factory):
             return states == ["healthy", "degraded"] and {"dead", "frozen"} <= nodes.keys()
 
         wait_for(settled, "one healthy node and one degraded", 300, every=0.5)
+        # Its retests would go on changing its findings.
+        daemons["gpu-02"].post("/api/v1/pause")
         daemons["dead"].close()
         daemons["frozen"].process.popen.send_signal(signal.SIGSTOP)
+
+        def noticed():
+            nodes = daemons["gpu-01"].json("/api/v1/fleet")["nodes"]
+            return not (nodes["dead"]["url"] or nodes["frozen"]["url"]) and nodes["gpu-02"]["why"]
+
+        wait_for(noticed, "the shared answers to run out")
         yield daemons
