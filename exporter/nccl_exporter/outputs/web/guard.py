@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import os
 import socket
+from collections.abc import Sequence
 
 from aiohttp.web import BaseRequest
 
@@ -18,15 +19,15 @@ _FROM_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-
 _FOR_ANY_LOCAL_USER = ("/api/v1/probe",)
 
 
-def require_operator(request: BaseRequest, token: bytes | None) -> None:
+def require_operator(request: BaseRequest, tokens: Sequence[bytes]) -> None:
     """Raises Refusal unless the caller has the token, or is a local user who may call this."""
     headers = request.headers
     scheme, _, bearer = headers.get("Authorization", "").partition(" ")
     offered = headers.get(TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
-    if token and hmac.compare_digest(offered.encode(errors="surrogateescape"), token):
+    if any(hmac.compare_digest(offered.encode(errors="surrogateescape"), each) for each in tokens):
         return
     if objection := _objection(request):
-        if not token:
+        if not tokens:
             remedy = "that needs the token, and no peers.token_file is configured"
         elif offered:
             remedy = "the token is wrong"

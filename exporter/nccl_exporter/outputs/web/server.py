@@ -105,7 +105,7 @@ class _Handler:
             allowed = ", ".join(route.methods)
             raise Refusal(405, f"{path} takes {allowed}", {"Allow": allowed})
         if "POST" in route.methods:
-            require_operator(request, self._exporter.token())
+            require_operator(request, self._exporter.tokens())
         if route.limited:
             spend(self._buckets[path], f"calls to {path}")
         if self._waiting[path] >= MAX_WAITING_CALLS:
