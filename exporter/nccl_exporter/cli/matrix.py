@@ -1,18 +1,21 @@
 """`nccl-exporter matrix URL`: the pairwise bandwidth matrix, from an exporter or Prometheus."""
 
 import argparse
-import re
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
 from nccl_exporter.cli import flags
-from nccl_exporter.config.units import parse_size
+from nccl_exporter.config.units import format_duration, parse_duration, parse_size
 from nccl_exporter.errors import EXIT_NOTHING_MEASURED
 from nccl_exporter.matrix import sources, writers
-from nccl_exporter.matrix.assembly import BACKENDS, assemble
+from nccl_exporter.matrix.assembly import BACKENDS, assemble, pick_nodes
+from nccl_exporter.matrix.grid import natural_key
+from nccl_exporter.matrix.heatmap import age_range
 from nccl_exporter.system.client import DEFAULT_URL, Client
 from nccl_exporter.system.printable import printable
+from nccl_exporter.system.sources import parse_label
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +26,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="FILE", default="-", help="NAME.npy has its labels in NAME.labels.json")
     add("--normalize", action="store_true", help="divide by the fastest cell; the diagonal is 0")
     add("--by", choices=("node", "device"), help="default: node, once two nodes have a link")
-    add("--node", action="append", default=[], metavar="NAME", help="only this node; repeatable")
+    add(
+        "--node",
+        action="append",
+        default=[],
+        metavar="HOSTLIST",
+        help="only these nodes, such as gpu-7 or gpu-[001-128]; repeatable",
+    )
+    add(
+        "--max-age",
+        type=flags.parsed_by(parse_duration),
+        metavar="DURATION",
+        help="leave out links that were last measured longer ago, such as 10m",
+    )
     add("--size", type=size, help="only this message size; default: each link's largest")
     add("--backend", choices=BACKENDS, help="default: the first of these that has a link")
     add(
         "--label",
-        type=_label,
+        type=flags.parsed_by(parse_label),
         action="append",
         default=[],
         metavar="NAME=VALUE",
@@ -41,17 +56,22 @@ def run(args: argparse.Namespace) -> int:
     format = writers.choose_format(args.format, args.output, "table")
     links = sources.read(Client(args), dict(args.label))
     if silent := links.unreachable:
-        more = f" and {len(silent) - 10} more" if len(silent) > 10 else ""
-        _note(f"no answer from {', '.join(silent[:10])}{more}; the links into them are missing")
+        _note(f"no answer from {_some(silent)}; the links into them are missing")
     if links.not_asked:
         _note(f"{links.not_asked} peers were not asked; give Prometheus's URL for all of them")
-    matrix = assemble(links, args.by, args.size, args.backend, args.node)
+    nodes = pick_nodes(links, args.node)
+    matrix = assemble(links, args.by, args.size, args.backend, nodes, args.max_age)
+    if absent := sorted(nodes - links.names(), key=natural_key):
+        _note(f"nothing is known of {_some(absent)}; their cells are empty")
     if np.isnan(matrix.values).all() and not matrix.down:
-        _note("no link has been measured; is the node busy, or without a partner?")
+        when = "" if args.max_age is None else f" in the last {format_duration(args.max_age)}"
+        _note(f"no link has been measured{when}; is the node busy, or without a partner?")
         return EXIT_NOTHING_MEASURED
     if args.normalize:
         matrix = matrix.normalized()
     writers.write(matrix, format, args.output, on_terminal=args.output == "-")
+    if format in ("csv", "npy") and (ages := age_range(matrix)):
+        _note(f"the cells were {ages}; the table and JSON formats have the age of each")
     if format in ("csv", "npy") and (matrix.down or matrix.other_size):
         _note(
             f"cells with a link that is down: {len(matrix.down)}; cells measured at another size: "
@@ -60,12 +80,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
 def _note(text: str) -> None:
     print(f"nccl-exporter: {printable(text)}", file=sys.stderr)
-
-
-def _label(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name, value

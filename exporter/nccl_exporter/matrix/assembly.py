@@ -1,11 +1,13 @@
 """Turns links into a matrix, by node or by device."""
 
 import statistics
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import numpy as np
 
+from nccl_exporter.config.hostlist import expand
 from nccl_exporter.config.units import format_size
 from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix.grid import Cell, Matrix, natural_key
@@ -21,31 +23,50 @@ BACKENDS = ("nccl", "gloo", "host")
 Axis = Literal["node", "device"]
 
 
+def pick_nodes(links: ClusterLinks, hostlists: Iterable[str]) -> set[str]:
+    """Returns the nodes that `--node` names. A node's own name is never read as a hostlist."""
+    known, picked = links.names(), set()
+    # Slurm's names have no domain.
+    qualified = defaultdict[str, set[str]](set)
+    for name in known:
+        qualified[name.partition(".")[0]].add(name)
+    for text in hostlists:
+        try:
+            names = {text} if text in known else set(expand(text))
+        except ValueError as error:
+            raise UsageError(f"--node: {error}") from None
+        names = (names & known).union(*(qualified.get(name, {name}) for name in names - known))
+        if not names & known:
+            first = ", ".join(map(repr, sorted(known, key=natural_key)[:10]))
+            raise UsageError(f"--node: there is no node {text[:200]!r}; the first are {first}")
+        picked |= names
+    return picked
+
+
 def assemble(
     links: ClusterLinks,
     by: Axis | None = None,
     size: int | None = None,
     backend: str | None = None,
     only: Collection[str] = (),
+    max_age: float | None = None,
 ) -> Matrix:
     """Returns the matrix. A cell between two nodes is their slowest rail, which limits a job.
 
     Backends are never mixed: TCP between hosts says nothing about the GPUs' links.
     """
-    readings = links.readings
-    nodes = {*links.nodes, *(n for r in readings for n in (r.link.src_node, r.link.dst_node))}
-    if unknown := set(only) - nodes:
-        known = ", ".join(map(repr, sorted(nodes, key=natural_key)[:10]))
-        raise UsageError(f"--node: there is no node {min(unknown)!r}; the first are {known}")
-    nodes = set(only) or nodes
-    readings = [r for r in readings if {r.link.src_node, r.link.dst_node} <= nodes]
+    nodes = set(only) or links.names()
+    readings = [r for r in links.readings if {r.link.src_node, r.link.dst_node} <= nodes]
     present = {reading.link.backend for reading in readings}
     backend = backend or next((name for name in BACKENDS if name in present), "")
     readings = [r for r in readings if r.link.backend == backend]
     by = by or ("node" if any(r.link.src_node != r.link.dst_node for r in readings) else "device")
     if by == "node":
         readings = [r for r in readings if r.link.src_node != r.link.dst_node]
-    return _fill(readings, _axis(readings, nodes, by), by, size, backend)
+    axis = _axis(readings, nodes, by)
+    if max_age is not None:
+        readings = [r for r in readings if r.age is not None and r.age <= max_age]
+    return _fill(readings, axis, by, size, backend)
 
 
 def _fill(
@@ -62,17 +83,24 @@ def _fill(
         size = max(statistics.multimode(reading.size or 0 for reading in chosen))
     fastest_first = sorted(chosen, key=lambda reading: -(reading.bandwidth or 0))
     slowest = {cell(reading.link): reading for reading in fastest_first}
-    values, expected = np.full((2, len(axis), len(axis)), np.nan)
+    values, expected, ages = np.full((3, len(axis), len(axis)), np.nan)
     for place, reading in slowest.items():
         values[place], expected[place] = reading.bandwidth, reading.expected or np.nan
+        ages[place] = reading.age
+    down = [reading for reading in readings if not reading.up]
+    for reading in down:
+        # A cell is as old as the oldest thing that it shows.
+        if reading.age is not None:
+            ages[cell(reading.link)] = np.fmax(ages[cell(reading.link)], reading.age)
     return Matrix(
         tuple(f"{node}/{device}" if device else node for node, device in axis),
         values,
         size,
         backend,
         expected,
-        down=frozenset(cell(reading.link) for reading in readings if not reading.up),
+        down=frozenset(cell(reading.link) for reading in down),
         other_size=frozenset(place for place, reading in slowest.items() if reading.size != size),
+        ages=ages,
     )
 
 

@@ -31,6 +31,8 @@ class Matrix:
     #: Cells measured at another size, as a link is that is too slow for one full message.
     other_size: frozenset[Cell] = frozenset()
     is_normalized: bool = False
+    #: Seconds since each cell was measured, or its link failed. None if all were measured just now.
+    ages: NDArray[np.float64] | None = None
 
     def normalized(self) -> Self:
         """Returns the cells divided by the fastest, with 0 on the diagonal and nowhere else."""

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from nccl_exporter.config.units import format_size
+from nccl_exporter.config.units import format_duration, format_size
 from nccl_exporter.matrix.grid import Cell, Matrix
 from nccl_exporter.system.printable import printable
 
@@ -32,6 +32,8 @@ _SHADES = (
     Shade(_DOWN, "X", "bold #000000 on #ffffff", "a link is down"),
 )
 _UNMEASURED = Shade(math.nan, ".", "dim", "not measured")
+#: Where a cell is one character, its age is the digit that counts the limits that it has reached.
+_AGE_LIMITS = (60, 300, 900, 3600, 4 * 3600)
 
 
 def draw(matrix: Matrix, console: Console) -> None:
@@ -65,6 +67,22 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
+def short_age(seconds: float) -> str:
+    """Returns whole seconds, minutes, hours or days: the largest unit of which there are two."""
+    if math.isnan(seconds):
+        return "?"
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, length = next((each for each in units if seconds >= 2 * each[1]), ("s", 1))
+    return f"{seconds // length:.0f}{unit}"
+
+
+def age_range(matrix: Matrix) -> str:
+    """Returns a phrase such as `measured 12s to 3h ago`, or nothing if no cell has an age."""
+    if matrix.ages is None or not (known := matrix.ages[np.isfinite(matrix.ages)]).size:
+        return ""
+    return f"measured {' to '.join(dict.fromkeys(map(short_age, (known.min(), known.max()))))} ago"
+
+
 def _name(label: str) -> str:
     """Shortens a long name in the middle, since names differ at their start or their end."""
     name, half = printable(label), LABEL_WIDTH // 2 - 1
@@ -82,16 +100,23 @@ def _text(matrix: Matrix, cell: Cell, scale: float) -> str:
     return rounded(value) + "*" * (cell in matrix.other_size)
 
 
+def _age(matrix: Matrix, cell: Cell) -> str:
+    if matrix.ages is None or (math.isnan(matrix.values[cell]) and cell not in matrix.down):
+        return ""
+    return short_age(matrix.ages[cell])
+
+
 def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: int) -> list[Text]:
     side = range(len(matrix.labels))
     if len(side) * 6 > room:
         return []
     texts = [[_text(matrix, (i, j), scale) for j in side] for i in side]
+    ages = [[_age(matrix, (i, j)) for j in side] for i in side]
     names = [_name(label) for label in matrix.labels]
     numbered = [f"{name} {_pad(f'[{i}]', 4)}" for i, name in enumerate(names)]
     for rows, heads in ((names, names), (numbered, [f"[{i}]" for i in side])):
         margin = max(map(cell_len, rows)) + 1
-        width = max(cell_len(text) for row in [heads, *texts] for text in row) + 1
+        width = max(cell_len(text) for row in [heads, *texts, *ages] for text in row) + 1
         if margin + (width + 1) * len(side) > room:
             continue
         lines = [Text(" " * margin + "".join(_pad(head, width) + " " for head in heads))]
@@ -102,6 +127,11 @@ def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: in
                 mark = shade.glyph if shade in _SHADES[1:] else " "
                 line.append(_pad(texts[i][j], width) + mark, shade.style)
             lines.append(line)
+            if any(ages[i]):
+                under = "".join(_pad(age, width) + " " for age in ages[i])
+                lines.append(Text((" " * margin + under).rstrip(), "dim"))
+        if matrix.ages is not None:
+            lines.append(Text("Under each cell is how long ago it was measured.", "dim"))
         return lines
     return []
 
@@ -120,7 +150,28 @@ def _glyphs(matrix: Matrix, shares: NDArray[np.float64], room: int) -> list[Text
     for name, row in zip(names[::step], worst.tolist(), strict=True):
         cells = [(shade.glyph, shade.style) for shade in map(_shade, row)]
         lines.append(Text.assemble(_pad(name, margin), " ", *cells))
-    return lines
+    if matrix.ages is None:
+        return lines
+    lines += [Text(), Text("How long ago each of those was measured", "bold")]
+    digits = _age_digits(matrix.ages, shares, worst, step)
+    for name, text in zip(names[::step], digits, strict=True):
+        lines.append(Text(f"{_pad(name, margin)} {text}"))
+    keys = [f"{i} under {format_duration(limit)}" for i, limit in enumerate(_AGE_LIMITS)]
+    return [*lines, Text("  ".join([*keys, f"{len(keys)} older"]), "dim")]
+
+
+def _age_digits(
+    ages: NDArray[np.float64], shares: NDArray[np.float64], worst: NDArray[np.float64], step: int
+) -> list[str]:
+    """Returns rows of digits, each for the age of the cell that is the worst of its square."""
+    rows, columns = np.nonzero(~np.isnan(shares))
+    drawn = shares[rows, columns] == worst[rows // step, columns // step]
+    rows, columns = rows[drawn], columns[drawn]
+    oldest = np.full_like(worst, np.nan)
+    np.fmax.at(oldest, (rows // step, columns // step), ages[rows, columns])
+    digits = np.digitize(oldest, _AGE_LIMITS).astype(str)
+    marks = np.select([np.isnan(worst), np.isnan(oldest)], [_UNMEASURED.glyph, "?"], digits)
+    return ["".join(row) for row in marks]
 
 
 def _legend(matrix: Matrix) -> list[Text]:
@@ -144,6 +195,8 @@ def _worst(matrix: Matrix, shares: NDArray[np.float64], unit: str, scale: float)
         state = f"{_text(matrix, (i, j), scale)} {unit} ({shares[i, j] * 100:.3g} %)"
         if (i, j) in matrix.down:
             state = "a link is down"
+        if age := _age(matrix, (i, j)):
+            state += ", age unknown" if age == "?" else f", {age} ago"
         src, dst = printable(matrix.labels[i]), printable(matrix.labels[j])
         lines.append(Text(f"  {src} -> {dst}: {state}"))
     if len(poor) > LISTED:

@@ -1,20 +1,17 @@
 """Reads links from an exporter, which asks its peers, or from a Prometheus server."""
 
-import json
 import math
-from collections.abc import Iterator
-from functools import partial
+import time
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 
-from nccl_exporter.errors import UserError
 from nccl_exporter.model.readings import Link
-from nccl_exporter.system.client import Client, Refused
-from nccl_exporter.system.printable import printable
+from nccl_exporter.system.client import Client
+from nccl_exporter.system.sources import ANSWER_SECONDS, JOB, Prometheus, read_either
 
-_ANSWER_SECONDS = 120.0
 _BANDWIDTH = "nccl_link_bandwidth_bytes_per_second"
 _EXPECTED = "nccl_link_expected_bandwidth_bytes_per_second"
+_SUCCEEDED = "nccl_link_last_success_timestamp_seconds"
+_FAILED = "nccl_link_last_failure_timestamp_seconds"
 
 
 class LinkReading(NamedTuple):
@@ -23,6 +20,8 @@ class LinkReading(NamedTuple):
     bandwidth: float | None = None
     expected: float | None = None
     up: bool = True
+    #: Seconds since the link was measured or, if it is down, since it failed.
+    age: float | None = None
 
 
 class ClusterLinks(NamedTuple):
@@ -33,26 +32,17 @@ class ClusterLinks(NamedTuple):
     #: Peers past the number that an exporter asks.
     not_asked: int = 0
 
+    def names(self) -> set[str]:
+        ends = (name for r in self.readings for name in (r.link.src_node, r.link.dst_node))
+        return {*self.nodes, *ends}
+
 
 def read(client: Client, labels: dict[str, str]) -> ClusterLinks:
-    """Asks the server as an exporter, and failing that as Prometheus, which alone has `labels`."""
-    for ask in ([] if labels else [_from_exporter]) + [partial(_from_prometheus, labels=labels)]:
-        try:
-            return ask(client)
-        except Refused as refusal:
-            if refusal.status not in (200, 404):
-                raise
-            cause = str(refusal)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = printable(f"{type(error).__name__}: {error}")[:200]
-            raise UserError(f"the server's answer is not a list of links ({cause})") from None
-    if labels:
-        raise UserError(f"this is not the Prometheus that --label needs: {cause}")
-    raise UserError(f"this is neither an exporter nor Prometheus: {cause}")
+    return read_either(client, labels, _from_exporter, _from_prometheus, "a list of links")
 
 
 def _from_exporter(client: Client) -> ClusterLinks:
-    answer = client.request("GET", "/api/v1/matrix?scope=cluster", _ANSWER_SECONDS)
+    answer = client.request("GET", "/api/v1/matrix?scope=cluster", ANSWER_SECONDS)
     readings = [
         LinkReading(
             _link(row),
@@ -60,6 +50,7 @@ def _from_exporter(client: Client) -> ClusterLinks:
             _rate(row["bandwidth_bytes_per_second"]),
             _rate(row["expected_bandwidth_bytes_per_second"]),
             row["up"] is None or bool(row["up"]),
+            _row_age(row),
         )
         for row in answer["links"]
     ]
@@ -68,30 +59,44 @@ def _from_exporter(client: Client) -> ClusterLinks:
     return ClusterLinks(readings, nodes, silent, int(answer["not_asked"]))
 
 
-def _from_prometheus(client: Client, labels: dict[str, str]) -> ClusterLinks:
-    """`labels` picks one cluster from a server that holds several."""
+def _row_age(row: dict[str, Any]) -> float | None:
+    """Release 0.1.0 gives only the time of the last success, which this machine's clock ages."""
+    if row.get("age_seconds") is not None:
+        return _age(float(row["age_seconds"]))
+    return _age(time.time() - row["timestamp"]) if row["up"] and row.get("timestamp") else None
 
-    def query(metric: str, **fixed: str) -> Iterator[tuple[dict[str, str], str]]:
-        # PromQL reads the escapes of a JSON string.
-        matchers = ",".join(
-            f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in {**fixed, **labels}.items()
-        )
-        path = "/api/v1/query?" + urlencode({"query": f"{metric}{{{matchers}}}"})
-        answer = client.request("GET", path, _ANSWER_SECONDS)
-        return ((row["metric"], row["value"][1]) for row in answer["data"]["result"])
 
+def _from_prometheus(server: Prometheus) -> ClusterLinks:
+    query = server.series
+
+    def ages(metric: str) -> dict[Link, float | None]:
+        return {
+            _link(m): _age(age) for m, age in server.query(f"time() - {server.selector(metric)}")
+        }
+
+    # Ages are read first, so that a scrape between two queries cannot make an old value look new.
+    succeeded, failed = ages(_SUCCEEDED), ages(_FAILED)
     expected = {(_link(m), int(m["size_bytes"])): _rate(value) for m, value in query(_EXPECTED)}
     measured = [((_link(m), int(m["size_bytes"])), _rate(value)) for m, value in query(_BANDWIDTH)]
-    readings = [LinkReading(*key, rate, expected.get(key)) for key, rate in measured]
-    readings += [LinkReading(_link(m), up=float(value) != 0) for m, value in query("nccl_link_up")]
-    targets = list(query("up", job="nccl-exporter"))
+    readings = [
+        LinkReading(link, size, rate, expected.get((link, size)), age=succeeded.get(link))
+        for (link, size), rate in measured
+    ]
+    states = [(_link(m), value != 0) for m, value in query("nccl_link_up")]
+    readings += [LinkReading(link, up=up, age=failed.get(link)) for link, up in states]
+    targets = query("up", job=JOB)
     nodes = {m["node"] for m, _ in [*query("nccl_node_info"), *targets] if "node" in m}
-    silent = [m.get("node") or m["instance"] for m, value in targets if float(value) == 0]
+    silent = [m.get("node") or m["instance"] for m, value in targets if value == 0]
     return ClusterLinks(readings, frozenset(nodes), tuple(silent))
 
 
 def _link(labels: dict[str, Any]) -> Link:
     return Link(*(str(labels[name]) for name in Link._fields))
+
+
+def _age(seconds: float) -> float | None:
+    """A clock that runs ahead of the reader's gives an age of 0, and never a negative one."""
+    return max(0.0, round(seconds, 1)) if math.isfinite(seconds) else None
 
 
 def _rate(value: str | float | None) -> float | None:

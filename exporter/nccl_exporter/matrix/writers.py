@@ -4,13 +4,13 @@ import contextlib
 import csv
 import io
 import json
-import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from rich.console import Console
 
 from nccl_exporter.errors import UsageError
@@ -53,7 +53,11 @@ def write(matrix: Matrix, format: str, output: str, on_terminal: bool = False) -
 
 
 def cells(matrix: Matrix) -> Iterator[list[float | None]]:
-    return ([v if math.isfinite(v) else None for v in row.tolist()] for row in matrix.values)
+    return _rows(matrix.values)
+
+
+def _rows(square: NDArray[np.float64]) -> Iterator[list[float | None]]:
+    return (np.where(np.isfinite(row), row, np.array(None)).tolist() for row in square)
 
 
 def save_json(document: object, output: str) -> None:
@@ -84,6 +88,7 @@ def _save(content: str | bytes, output: str) -> None:
 
 
 def _description(matrix: Matrix) -> dict[str, Any]:
+    squares = {"expected": matrix.expected, "age_seconds": matrix.ages}
     return {
         "labels": matrix.labels,
         "rows": "source",
@@ -93,4 +98,5 @@ def _description(matrix: Matrix) -> dict[str, Any]:
         "backend": matrix.backend or None,
         "down": sorted(matrix.down),
         "other_size": sorted(matrix.other_size),
+        **{name: list(_rows(each)) for name, each in squares.items() if each is not None},
     }
