@@ -80,6 +80,14 @@ def test_listed_names_are_asked_alone_and_stand_for_nodes_that_never_answered():
     assert "does not resolve" in whole.nodes["n4"].why
 
 
+def test_a_node_is_found_at_its_new_address():
+    def met(roster, addresses):
+        roster.work_with(PeerInfo("n1", "", "boot", 1), addresses["127.0.0.1"], 0)
+
+    report, _ = reports({"127.0.0.1": node("n2"), "127.0.0.2": node("n1")}, ["n1"], prepare=met)
+    assert states(report) == {"n1": "healthy"}
+
+
 def test_callers_share_an_answer():
     *_, asked = reports({"127.0.0.1": node("n1")}, *[()] * 50)
     assert len(asked) < 25
@@ -101,6 +109,17 @@ def test_a_dual_stack_node_is_one_node(second, static):
     listed = {"peers": Peers(static="x", token_file="token"), "found": {"x": answers}}
     report, _ = reports(answers, **listed if static else {})
     assert states(report) == {"me": "healthy", "n1": "healthy"}
+
+
+@pytest.mark.parametrize("met_at", [None, "127.0.0.1", "::1"])
+def test_a_dual_stack_node_that_is_off_is_one_node(met_at):
+    def met(roster, addresses):
+        if met_at:
+            roster.work_with(PeerInfo("off", "", "boot", 1), addresses[met_at], 0)
+
+    report, _ = reports({"127.0.0.1": None, "::1": None}, prepare=met)
+    (name,) = report.named("unknown")
+    assert name.startswith("off" if met_at else "127.0.0.1:")
 
 
 def test_two_nodes_with_one_name_are_never_healthy():

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import Address
 from nccl_exporter.fleet.asker import Answer, Asker
-from nccl_exporter.fleet.directory import Directory, entry_name
+from nccl_exporter.fleet.directory import Directory
 from nccl_exporter.fleet.documents import read_finding
 from nccl_exporter.fleet.report import NodeSummary, Report, aliases
 from nccl_exporter.peers.channel import ChannelError
@@ -42,9 +42,9 @@ class FleetSurvey:
         if wanted:
             answers = await self._find(set(wanted) - aliases(own.node), addresses, directory)
         else:
-            answers = await self._asker.ask(addresses[: _room(addresses)])
+            answers = await self._asker.ask(addresses[: _room(directory)])
         told = _answered(own, answers, directory)
-        nodes = {entry_name(e): NodeSummary("unknown", _UNRESOLVED) for e in directory.unresolved}
+        nodes = dict.fromkeys(directory.unresolved, NodeSummary("unknown", _UNRESOLVED))
         for address, error in _silent(answers, directory).items():
             name = directory.name(address)
             nodes[name] = self._unknown(address, error, name, measured.get(name))
@@ -57,19 +57,21 @@ class FleetSurvey:
     async def _find(
         self, wanted: set[str], addresses: list[str], directory: Directory
     ) -> dict[str, Answer]:
-        """Asks where the names are thought to be, and then wherever the name is in doubt."""
-        answers = await self._asker.ask(
-            [a for a in addresses if wanted & aliases(directory.name(a))]
-        )
-        for address, answer in answers.items():
-            if isinstance(answer, Rows):
-                wanted = wanted - aliases(answer.node)
-            elif address in directory.listed:
-                wanted = wanted - aliases(directory.name(address))
+        """Asks where the names are thought to be and, failing that, where the name is in doubt."""
+        names = {address: aliases(directory.name(address)) for address in addresses}
         lately = time.monotonic() - _NAME_KEPT
         sure = {address for address, last in self._asker.last.items() if last.heard > lately}
-        doubtful = [a for a in addresses if wanted and a not in sure and a not in answers]
-        return answers | await self._asker.ask(doubtful)
+        likely = [address for address in addresses if wanted & names[address]]
+        doubtful = [address for address in addresses if address not in sure]
+        wanted = wanted.difference(*map(aliases, directory.unresolved))
+        unplaced = wanted.difference(*names.values())
+        answers = await self._asker.ask(likely + doubtful if unplaced else likely)
+        found = [aliases(each.node) for each in answers.values() if isinstance(each, Rows)]
+        found += [
+            names[a] for a in directory.listed & answers.keys() if not isinstance(answers[a], Rows)
+        ]
+        moved = wanted.difference(*found)
+        return answers | await self._asker.ask([a for a in doubtful if moved and a not in answers])
 
     def _unknown(
         self, address: str, error: ChannelError, name: str, measured: float | None
@@ -85,34 +87,36 @@ def _families(addresses: Collection[str]) -> tuple[list[str], list[str]]:
     return [a for a in addresses if a[0] != "["], [a for a in addresses if a[0] == "["]
 
 
-def _room(addresses: list[str]) -> int:
-    """Returns how many to ask. A dual-stack node is listed once in each family."""
-    return MAX_SURVEYED + min(MAX_SURVEYED, *map(len, _families(addresses)))
+def _room(directory: Directory) -> int:
+    """Returns how many to ask. A node may have an address in each family, and one unlisted."""
+    second_family = min(MAX_SURVEYED, *map(len, _families(directory.listed)))
+    return MAX_SURVEYED + second_family + len(directory.addresses) - len(directory.listed)
 
 
 def _silent(answers: Mapping[str, Answer], directory: Directory) -> dict[str, ChannelError]:
     """Returns the addresses without an answer, except those of nodes that gave one elsewhere."""
-    entries = directory.entries
-    heard = {address for address, answer in answers.items() if isinstance(answer, Rows)}
+    entries, listed = directory.entries, directory.listed
+    errors = {a: each for a, each in answers.items() if isinstance(each, ChannelError)}
+    heard = {a: each.node for a, each in answers.items() if isinstance(each, Rows)}
     heard_entries = {entries[address] for address in heard if address in entries}
-    # DNS does not tell which two addresses are one node's, so the family with more answers counts.
-    families = _families(directory.listed - entries.keys())
-    ranks = [(len(heard.intersection(family)), len(family), family) for family in families]
-    worse, better = (family for *_, family in sorted(ranks))
-    spare = set(worse if len(worse) <= len(better) else ())
+    # DNS does not tell which two addresses are one node's. So those without a name count in one
+    # family only, and only while the names do not account for all its nodes.
+    names = {a: heard.get(a) or directory.name(a) for a in listed - entries.keys()}
+    nameless = {address for address, name in names.items() if name == address}
+    family = max(_families(names), key=lambda each: (len(each), len(set(each) - nameless)))
+    spare = nameless.difference(family if len(set(names.values()) - nameless) < len(family) else ())
     return {
-        address: answer
-        for address, answer in answers.items()
-        if isinstance(answer, ChannelError)
-        and address not in spare
-        and entries.get(address) not in heard_entries
+        address: error
+        for address, error in errors.items()
+        if entries.get(address) not in heard_entries and address not in spare
     }
 
 
 def _answered(own: Rows, answers: Mapping[str, Answer], directory: Directory) -> Report:
     """Returns the report of the nodes that answered, this one included."""
     processes = {(own.node, own.boot): (own, "")}
-    for address, answer in answers.items():
+    # A node with an address in each family is linked to by the one in IPv4.
+    for address, answer in sorted(answers.items(), key=lambda each: each[0][0] != "["):
         if isinstance(answer, Rows):
             processes[answer.node, answer.boot] = answer, directory.host(address)
     nodes: dict[str, NodeSummary] = {}
