@@ -10,6 +10,7 @@ BusyReason = Literal[
     "source_error",
     "busy_file",
     "kubelet",
+    "verify",
     "mig",
     "mps",
     "compute_mode",

@@ -10,6 +10,7 @@ from nccl_exporter.model.hardware import Inventory, Tenancy
 from nccl_exporter.tenancy.busy_file import FileSource
 from nccl_exporter.tenancy.claims import verdict
 from nccl_exporter.tenancy.sources import KubeletSource, NvmlSource, Source
+from nccl_exporter.tenancy.verify_mark import VerifySource
 
 #: Seconds between two questions: when idle, and during a session.
 FILE_PERIODS = (2.0, 0.05)
@@ -28,7 +29,7 @@ class Watcher:
         self._on_change = on_change
         self._told = False
         self._changed = asyncio.Event()
-        self._polled: dict[Source, tuple[float, float]] = {}
+        self._polled: dict[Source, tuple[float, float]] = {VerifySource(self._judge): FILE_PERIODS}
         self._kubelet = self._nvml = None
         if busy.file:
             self._polled[FileSource(busy.file, self._judge)] = FILE_PERIODS
