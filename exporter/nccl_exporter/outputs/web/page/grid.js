@@ -2,7 +2,8 @@
 // size, and the slowest rail.
 import { natural } from "./units.js";
 
-export function grid(links, names, ends) {
+// `readAt` is when the links were read. It and each cell's `time` are on the daemon's clock.
+export function grid(links, names, ends, readAt) {
   const backend = ["nccl", "gloo", "host"].find((name) => links.some((link) => link.backend === name));
   links = links.filter((link) => link.backend === backend);
   const labels = [...new Set([...names, ...links.flatMap(ends)])].sort(natural);
@@ -14,13 +15,16 @@ export function grid(links, names, ends) {
     if (!cells.has(key)) cells.set(key, { row, column, value: null, down: false });
     return cells.get(key);
   };
-  for (const link of links) {
-    if (link.up === false) cellOf(link).down = true;
-  }
   for (const link of atLargestSize(links)) {
     const cell = cellOf(link);
     const value = link.bandwidth_bytes_per_second;
-    if (cell.value === null || value < cell.value) Object.assign(cell, { value, link });
+    if (cell.value === null || value < cell.value) Object.assign(cell, { value, link, time: timeOf(link, readAt) });
+  }
+  for (const link of links.filter((link) => link.up === false)) {
+    // A cell is as old as the oldest thing that it shows.
+    const cell = cellOf(link);
+    const times = [cell.time, timeOf(link, readAt)].filter(Boolean);
+    Object.assign(cell, { down: true, time: times.length ? Math.min(...times) : null });
   }
   const measured = [...cells.values()].filter((cell) => cell.link);
   const values = measured.map((cell) => cell.value).sort((a, b) => a - b);
@@ -31,9 +35,15 @@ export function grid(links, names, ends) {
     backend,
     fastest: values.at(-1),
     size: commonest(measured.map((cell) => cell.link.size_bytes)),
-    cells: [...cells.values()].sort((a, b) => a.share - b.share),
+    cells: [...cells.values()].sort((a, b) => a.share - b.share || a.row - b.row || a.column - b.column),
     at: (row, column) => cells.get(row * labels.length + column) ?? { row, column, value: null, state: "unmeasured" },
   };
+}
+
+// Release 0.1.0 gives only the time of the last success, which does not date a failure.
+function timeOf(link, readAt) {
+  if (link.age_seconds != null) return readAt - link.age_seconds;
+  return link.up === false ? null : link.timestamp;
 }
 
 function atLargestSize(links) {

@@ -1,125 +1,89 @@
-// A table with numbers while they fit, and a tile for each node past that.
-import { element, note } from "./elements.js";
-import { digits, moment, rate, rateUnit, size } from "./units.js";
+// A table of cells, each with its number and its age, and the list of the worst.
+import { element, folded, keyed, note, span } from "./elements.js";
+import { nodeLink, shortNames } from "./names.js";
+import { age, ago, digits, rate, rateUnit, size } from "./units.js";
 
-const MOST_IN_A_TABLE = 24;
-const LISTED = 8;
-const MEANINGS = { down: "down", slow: "under 70 %", low: "at 70 to 90 %", fine: "at 90 % or more" };
-const SIGNS = { fine: "", low: "▽ ", slow: "▼ ", down: "✕ " };
+const LISTED = 4;
+const SIGNS = { fine: "", unknown: "? ", low: "▽ ", slow: "▼ ", down: "✕ " };
 
-export function heatmap(grid, whenEmpty) {
-  if (!grid.cells.length) return [note(whenEmpty)];
-  const small = grid.labels.length <= MOST_IN_A_TABLE;
-  const facts = [rateUnit(grid.fastest)[0], grid.backend, grid.size && `${size(grid.size)} messages`];
-  const otherSize = grid.cells.some((cell) => cell.link && cell.link.size_bytes !== grid.size);
-  const caption = facts.filter(Boolean).join(", ") + (otherSize ? " (* another size)" : "");
-  return [
-    ...(small ? [note(`From row to column: ${caption}`), square(grid)] : [note(caption), ...tiles(grid)]),
-    ...worst(grid),
-  ];
+// A map between nodes links to their pages, and knows which are silent. One of devices does not.
+const link = (grid, index, view, ...content) =>
+  grid.ofNodes ? nodeLink(grid.labels[index], view, ...content) : span("", ...content);
+
+export const statusOf = (name, view) => view.nodes.get(name)?.status ?? "unknown";
+
+// A good reading says nothing of a node that has since become unknown. A bad one still stands.
+export function stateOf(grid, cell, view) {
+  const doubted = grid.ofNodes && [cell.row, cell.column].some((end) => statusOf(grid.labels[end], view) === "unknown");
+  return doubted && cell.state === "fine" ? "unknown" : cell.state;
 }
 
-function describe(grid, cell) {
+export function caption(grid) {
+  const facts = [rateUnit(grid.fastest)[0], grid.backend, grid.size && `${size(grid.size)} messages`];
+  const otherSize = grid.cells.some((cell) => cell.link && cell.link.size_bytes !== grid.size);
+  return facts.filter(Boolean).join(", ") + (otherSize ? " (* another size)" : "");
+}
+
+function describe(grid, cell, view) {
   const parts = cell.down ? ["a link is down"] : [];
   if (cell.link) {
     const reference = cell.expected ? `the expected ${rate(cell.expected)}` : "the median";
     const share = cell.down ? " on the others" : `, ${digits(cell.share * 100)} % of ${reference}`;
     parts.push(rate(cell.value) + share);
   }
-  const state = parts.join("; ") || "not measured";
-  return `${grid.labels[cell.row]} → ${grid.labels[cell.column]}: ${state}`;
+  return `${parts.join("; ")}, ${cell.time ? ago(cell.time, view.now) : "age unknown"}`;
 }
 
-function details(grid, cell) {
-  const link = cell.link;
-  if (!link) return describe(grid, cell);
-  const facts = [`${link.src_device} → ${link.dst_device}`, size(link.size_bytes), link.transport];
-  if (link.timestamp) facts.push(moment(link.timestamp));
-  return `${describe(grid, cell)} (${facts.filter(Boolean).join(", ")})`;
+function details(grid, cell, view) {
+  const { link, row, column } = cell;
+  const facts = link ? [`${link.src_device} → ${link.dst_device}`, size(link.size_bytes), link.transport] : [];
+  const rail = link ? ` (${facts.filter(Boolean).join(", ")})` : "";
+  return `${grid.labels[row]} → ${grid.labels[column]}: ${describe(grid, cell, view)}${rail}`;
 }
 
-const head = (label, scope) => element("th", { scope, title: label }, element("span", {}, label));
+export function head(grid, index, scope, text, view) {
+  return element("th", { scope, title: grid.labels[index] }, link(grid, index, view, text));
+}
 
-function number(grid, cell) {
+// A cell links to the node that received, and so measured it.
+export function number(grid, cell, view) {
   if (cell.row === cell.column) return element("td");
+  if (cell.state === "unmeasured") return element("td", { className: cell.state, title: "not measured" }, "·");
+  const state = stateOf(grid, cell, view);
   const star = cell.link?.size_bytes === grid.size ? "" : "*";
   const value = cell.link ? digits(cell.value / rateUnit(grid.fastest)[1]) + star : "down";
-  const text = cell.state === "unmeasured" ? "·" : SIGNS[cell.state] + value;
-  return element("td", { className: cell.state, title: details(grid, cell) }, text);
+  const when = span("age", cell.time ? age(view.now - cell.time) : "age ?");
+  const content = link(grid, cell.column, view, span("value", SIGNS[state] + value), " ", when);
+  // The headings have the same links, so the keyboard need not stop at every cell.
+  content.tabIndex = -1;
+  return element("td", { className: state, title: details(grid, cell, view) }, content);
 }
 
-function square(grid) {
-  const rows = grid.labels.map((label, row) =>
-    element("tr", {}, head(label, "row"), ...grid.labels.map((_, column) => number(grid, grid.at(row, column)))),
-  );
-  const heads = element("tr", {}, element("td"), ...grid.labels.map((label) => head(label, "col")));
-  const map = element("table", { className: "heat" }, element("thead", {}, heads), element("tbody", {}, ...rows));
-  const tight = grid.labels.length > 8;
-  map.classList.toggle("tight", tight);
-  map.classList.toggle("upright", grid.labels.some((label) => label.length > (tight ? 5 : 9)));
-  return element("div", { className: "scroll" }, map);
-}
-
-// In a large cluster each node measures a few partners, and the square would be mostly empty.
-function tiles(grid) {
-  const cellsOf = grid.labels.map(() => []);
-  for (const cell of grid.cells) {
-    cellsOf[cell.row].push(cell);
-    cellsOf[cell.column].push(cell);
-  }
-  const chosen = element("div", { className: "scroll chosen" });
-  const shared = sharedStart(grid.labels);
-  const buttons = cellsOf.map((cells, index) => {
-    const button = tile(grid.labels[index], grid.labels[index].slice(shared).slice(-6), cells);
-    button.addEventListener("click", () => {
-      chosen.replaceChildren(partners(grid, index, cells));
-      chosen.scrollIntoView({ block: "nearest" });
-    });
-    return button;
+export function square(grid, view) {
+  const names = shortNames(grid.labels);
+  const rows = grid.labels.map((label, row) => {
+    const cells = names.map((_, column) => number(grid, grid.at(row, column), view));
+    return keyed(label, element("tr", {}, head(grid, row, "row", names[row], view), ...cells));
   });
+  const heads = element("tr", {}, element("td"), ...names.map((name, i) => head(grid, i, "col", name, view)));
+  const map = element("table", { className: "heat" }, element("thead", {}, heads), element("tbody", {}, ...rows));
+  const tight = names.length > 8;
+  map.classList.toggle("tight", tight);
+  map.classList.toggle("upright", names.some((name) => name.length > (tight ? 5 : 9)));
   return [
-    note("A tile has the state of most of its links, and its bar shows them all. Choose one for its numbers."),
-    element("div", { className: "tiles" }, ...buttons),
-    chosen,
+    note(`From row to column, with each reading's age: ${caption(grid)}.`, example(grid.labels, names)),
+    element("div", { className: "scroll" }, map),
   ];
 }
 
-// A culprit's tile changes as a whole; each of its partners shows one bad piece in its bar.
-function tile(label, short, cells) {
-  const state = cells[(cells.length - 1) >> 1]?.state ?? "unmeasured";
-  const bar = element("span", { className: "bar" });
-  const counts = [];
-  for (const [className, meaning] of Object.entries(MEANINGS)) {
-    const count = cells.filter((cell) => cell.state === className).length;
-    if (!count) continue;
-    bar.appendChild(element("span", { className })).style.flexGrow = count;
-    counts.push(`${count} ${meaning}`);
-  }
-  const title = `${label}: ${counts.join(", ") || "not measured"}`;
-  return element("button", { type: "button", className: state, title, ariaLabel: title }, (SIGNS[state] ?? "") + short, bar);
-}
+export const example = (names, short) => short[0] !== names[0] && ` “${short[0]}” is ${names[0]}.`;
 
-// The start that all names share, without the digits at its end.
-function sharedStart(labels) {
-  let start = labels[0];
-  while (!labels.every((label) => label.startsWith(start))) start = start.slice(0, -1);
-  return start.replace(/\d+$/, "").length;
-}
-
-function partners(grid, own, cells) {
-  const others = [...new Set(cells.map((cell) => (cell.row === own ? cell.column : cell.row)))];
-  if (!others.length) return note(`${grid.labels[own]}: not measured`);
-  const rows = others.map((other) => {
-    const [to, from] = [grid.at(own, other), grid.at(other, own)].map((cell) => number(grid, cell));
-    return element("tr", {}, head(grid.labels[other], "row"), to, from);
-  });
-  const heads = element("tr", {}, head(grid.labels[own], "col"), head("to", "col"), head("from", "col"));
-  return element("table", { className: "heat tight" }, element("thead", {}, heads), element("tbody", {}, ...rows));
-}
-
-function worst(grid) {
+export function worst(grid, view) {
   const poor = grid.cells.filter((cell) => cell.state !== "fine");
-  if (!poor.length) return [];
-  const items = poor.slice(0, LISTED).map((cell) => element("li", {}, describe(grid, cell)));
-  return [element("ol", {}, ...items), ...(poor.length > LISTED ? [note(`and ${poor.length - LISTED} more`)] : [])];
+  const items = poor.slice(0, 100).map((cell) => {
+    const [from, to] = [cell.row, cell.column].map((end) => link(grid, end, view, grid.labels[end]));
+    const line = element("p", { className: "poor" }, from, " → ", to, `: ${describe(grid, cell, view)}`);
+    return keyed([grid.labels[cell.row], grid.labels[cell.column]], line);
+  });
+  return [...folded(items, LISTED), poor.length > items.length && note(`These are the worst ${items.length} of ${poor.length}.`)];
 }

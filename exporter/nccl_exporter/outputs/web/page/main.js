@@ -1,96 +1,103 @@
-// Fetches the API and keeps the page current. It only reads: nothing here starts a probe.
-import { grid } from "./grid.js";
-import { heatmap } from "./heatmap.js";
-import * as panels from "./panels.js";
-import { moment } from "./units.js";
+// Keeps the page current, and says when it is not.
+import { clock, Source } from "./api.js";
+import { notice } from "./elements.js";
+import * as fleet from "./fleet.js";
+import { history } from "./history.js";
+import { betweenNodes, MOST_IN_A_TABLE, withinNode } from "./maps.js";
+import { badge, look } from "./names.js";
+import * as node from "./node.js";
+import { patch } from "./patch.js";
+import { age, ago, moment } from "./units.js";
 
-const EVERY_MS = 10_000;
-// The cluster's matrix costs a call to every peer, so in a large one it waits for the button.
-const MOST_NODES_POLLED = 24;
+const EVERY = 10;
+// The fleet costs a call to every peer, so a large one is asked less often.
+const EVERY_IF_LARGE = 60;
+
+const own = {
+  status: new Source("api/v1/status", 10),
+  history: new Source("api/v1/history", 10),
+  sessions: new Source("logs", 10),
+  matrix: new Source("api/v1/matrix", 10),
+};
+const peers = { fleet: new Source("api/v1/fleet", 60), matrix: new Source("api/v1/matrix?scope=cluster", 120) };
+let chosen = null;
 
 const part = (id) => document.getElementById(id);
-const shown = new Map();
-let cluster = null;
-let lastAnswer = null;
+const show = (id, parts) => patch(part(id), parts.filter(Boolean).map((each) => (each instanceof Node ? each : new Text(each))));
+const fleetInterval = () => (Object.keys(peers.fleet.answer?.nodes ?? {}).length > MOST_IN_A_TABLE ? EVERY_IF_LARGE : EVERY);
 
-async function get(path, seconds) {
-  // Relative, to work behind a proxy's prefix; and fetch refuses a base that holds a password.
-  const url = new URL(path, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(seconds * 1000) });
-  if (!response.ok) throw new Error(`HTTP ${response.status}`);
-  return response.json();
+// What all parts of the page share. Times are on the daemon's clock, since the reader's may be wrong.
+function currentView(status) {
+  const gone = Boolean(own.status.error);
+  const { answer, error } = peers.fleet;
+  const partial = error && !gone ? `The peers could not be asked (${error}).` : answer ? "" : "Asking the peers…";
+  const known = partial ? { ...status, nodes: { [status.node]: status }, not_asked: 0 } : answer;
+  const skew = status.time - own.status.answeredAt;
+  const nodes = new Map(Object.entries(known.nodes));
+  return { node: status.node, fleet: known, nodes, gone, partial, chosen, skew, now: clock() + skew };
 }
 
-// Leaving an unchanged part alone keeps the reader's selection and scroll position.
-function show(id, data, build) {
-  const text = JSON.stringify(data);
-  if (shown.get(id) !== text) part(id).replaceChildren(...build(data));
-  shown.set(id, text);
+function render() {
+  const { answer: status, answeredAt, error } = own.status;
+  const shownFrom = status ? ` What is shown is from ${moment(answeredAt)}.` : "";
+  show("error", [error && notice(`The exporter does not answer (${error}).${shownFrom}`)]);
+  document.body.classList.toggle("stale", Boolean(error));
+  if (!status) return;
+  const view = currentView(status);
+  const [state, headline] = fleet.headline(view);
+  document.title = `${look(state).sign} ${headline} · ${status.node} · nccl-exporter`;
+  const renewal = `The fleet was asked ${ago(peers.fleet.answeredAt, clock())}, and is asked every ${age(fleetInterval())}.`;
+  show("renewal", [!view.partial && renewal]);
+  for (const id of ["verdict", "findings", "unknown", "acceptances"]) show(id, fleet[id](view));
+  for (const id of ["node", "origin"]) show(id, [status.node]);
+  show("status", [badge(view.gone ? "unknown" : status.status)]);
+  show("notices", node.notices(status));
+  show("measured", node.lastMeasured(status, view));
+  show("inventory", node.inventory(status, view));
+  show("cluster", betweenNodes(peers.matrix, view));
+  const from = (source, build) => [
+    source.error && !view.gone && notice(`This could not be renewed (${source.error}).`),
+    ...(source.answer ? build(source.answer, view) : []),
+  ];
+  show("history", from(own.history, history));
+  show("sessions", from(own.sessions, node.sessions));
+  show("devices", from(own.matrix, () => withinNode(own.matrix, status.devices, view)));
 }
 
-async function refreshNode() {
-  try {
-    const [status, sessions, matrix] = await Promise.all(
-      ["api/v1/status", "logs", "api/v1/matrix"].map((path) => get(path, 10)),
-    );
-    showNode(status, sessions, matrix);
-    lastAnswer = Date.now() / 1000;
-    showError("");
-  } catch (error) {
-    const age = lastAnswer ? ` What is shown is from ${moment(lastAnswer)}.` : "";
-    showError(`The exporter does not answer (${error.message}).${age}`);
-    Object.assign(part("status"), panels.badge("unknown"));
-  }
+async function renewOwn() {
+  const summary = () => JSON.stringify([own.status.answer?.status, own.status.answer?.findings.map((each) => each.since)]);
+  const before = summary();
+  await Promise.all(Object.values(own).map((source) => source.renew()));
+  // The fleet's answer includes this node, and must not lag behind what the node says.
+  if (summary() !== before && peers.fleet.answer) renewPeers();
+  render();
 }
 
-function showError(text) {
-  Object.assign(part("error"), { textContent: text, hidden: !text });
-  document.body.classList.toggle("stale", Boolean(text));
+function renewPeers() {
+  for (const source of Object.values(peers)) source.renew().then(render);
 }
 
-function showNode(status, sessions, matrix) {
-  document.title = `${status.node} · nccl-exporter`;
-  part("node").textContent = status.node;
-  Object.assign(part("status"), panels.badge(status.status));
-  for (const id of ["notices", "facts", "findings", "inventory"]) show(id, status, panels[id]);
-  const opened = new Set([...document.querySelectorAll("details[open]")].map((open) => open.id));
-  show("sessions", sessions, (list) => panels.sessions(list, opened));
-  const links = matrix.links.filter((link) => link.src_node === link.dst_node);
-  const names = status.devices.map((device) => device.name);
-  show("devices", [links, names], () => {
-    const devices = grid(links, names, (link) => [link.src_device, link.dst_device]);
-    return heatmap(devices, "No link between this node's devices has been measured.");
-  });
+function renewWhatIsDue() {
+  if (document.hidden) return;
+  renewOwn();
+  const failed = Object.values(peers).some((source) => source.error);
+  if (failed || Math.abs(clock() - peers.fleet.askedAt) > fleetInterval() - 1) renewPeers();
+  render();
 }
 
-async function refreshCluster() {
-  part("refresh").disabled = true;
-  try {
-    const { links, nodes, unreachable, not_asked: notAsked } = await get("api/v1/matrix?scope=cluster", 120);
-    const between = links.filter((link) => link.src_node !== link.dst_node);
-    cluster = grid(between, nodes, (link) => [link.src_node, link.dst_node]);
-    part("cluster").replaceChildren(...heatmap(cluster, "No link between nodes has been measured."));
-    const more = unreachable.length > 5 ? ` and ${unreachable.length - 5} more` : "";
-    const silent = unreachable.length ? ` No answer from ${unreachable.slice(0, 5).join(", ")}${more}.` : "";
-    const rest = notAsked ? ` ${notAsked} more peers were not asked; Prometheus has them all.` : "";
-    const rails = cluster.cells.length ? "A cell is its slowest rail. " : "";
-    part("cluster-note").textContent = `${rails}Read at ${moment(Date.now() / 1000)}.${silent}${rest}`;
-  } catch (error) {
-    cluster = null;
-    part("cluster").replaceChildren();
-    part("cluster-note").textContent = `The cluster's matrix could not be read (${error.message}).`;
-  }
-  part("refresh").disabled = false;
+function renewAll() {
+  renewOwn();
+  renewPeers();
 }
 
-function poll(refresh, wanted) {
-  const tick = async () => {
-    if (!document.hidden && wanted()) await refresh();
-    setTimeout(tick, EVERY_MS);
-  };
-  refresh().then(() => setTimeout(tick, EVERY_MS));
-}
-
-part("refresh").addEventListener("click", refreshCluster);
-poll(refreshNode, () => true);
-poll(refreshCluster, () => !cluster || cluster.labels.length <= MOST_NODES_POLLED);
+part("refresh").addEventListener("click", renewAll);
+part("cluster").addEventListener("click", ({ target }) => {
+  const tile = target.closest("button");
+  if (!tile) return;
+  chosen = tile.value === chosen ? null : tile.value;
+  render();
+  tile.scrollIntoView({ block: "nearest" });
+});
+document.addEventListener("visibilitychange", renewWhatIsDue);
+setInterval(renewWhatIsDue, EVERY * 1000);
+renewAll();

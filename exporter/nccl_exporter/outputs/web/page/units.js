@@ -5,7 +5,7 @@ export const rateUnit = (rate) => (rate >= 1e9 ? ["GB/s", 1e9] : ["MB/s", 1e6]);
 
 export function rate(value) {
   const [unit, scale] = rateUnit(value);
-  return `${digits(value / scale)} ${unit}`;
+  return `${digits(value / scale)}\u00a0${unit}`;
 }
 
 export function seconds(value) {
@@ -19,10 +19,42 @@ export function size(bytes) {
   return `${bytes / scale} ${unit}`;
 }
 
+// A finding's or an event's reading, beside what it should have been.
+export function reading({ reason, measured, expected }) {
+  const unit = reason === "high_latency" ? seconds : rate;
+  const parts = [measured != null && unit(measured), expected != null && `expected ${unit(expected)}`];
+  return parts.filter(Boolean).join(", ");
+}
+
+// In the reader's time zone, with the date unless it is today.
 export function moment(unixTime) {
   const time = new Date(unixTime * 1000);
   const today = time.toDateString() === new Date().toDateString();
-  return today ? time.toLocaleTimeString() : time.toLocaleString();
+  return time.toLocaleString(undefined, today ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+}
+
+// The largest unit of which there are two, as in `nccl-exporter matrix`.
+export function age(elapsed) {
+  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const [unit, length] = units.find(([, length]) => elapsed >= 2 * length) ?? ["s", 1];
+  return `${Math.max(0, Math.floor(elapsed / length))}\u00a0${unit}`;
+}
+
+export const ago = (unixTime, now) => `${age(now - unixTime)} ago`;
+
+export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+
+export function ordinal(number) {
+  const rule = new Intl.PluralRules("en", { type: "ordinal" }).select(number);
+  return number + ({ one: "st", two: "nd", few: "rd" }[rule] ?? "th");
+}
+
+const CAPITALS = /\b(nic|gpu|mtu|rdma|p2p)\b/g;
+
+// A label value, such as `pcie_width`, as people write it.
+export function words(name) {
+  const text = name.replaceAll("_", " ").replace(CAPITALS, (word) => word.toUpperCase());
+  return text.replace("pcie", "PCIe").replace("nvlink", "NVLink").replace("gpudirect", "GPUDirect");
 }
 
 export const natural = new Intl.Collator("en", { numeric: true }).compare;
