@@ -77,7 +77,7 @@ def test_listed_names_are_asked_alone_and_stand_for_nodes_that_never_answered():
     assert (states(named), asked) == ({"n1": "healthy", "n2": "unknown"}, ["n1"])
     whole, _ = reports(answers, peers=peers, found=found)
     assert whole.named("unknown") == ["n2", "n4"]
-    assert "does not resolve" in whole.nodes["n4"].why
+    assert "has not resolved" in whole.nodes["n4"].why
 
 
 def test_a_node_is_found_at_its_new_address():

@@ -10,7 +10,7 @@ from nccl_exporter.peers.messages import Rows, Survey
 from nccl_exporter.peers.survey import MAX_SURVEYED, ask
 
 #: Seconds that a peer has to answer. It allows for one lost SYN, which TCP repeats after 1 s.
-WAIT = 1.4
+WAIT = 1.2
 #: Callers share an answer for a second, or for as long as keeps the asking to this rate.
 ASKS_PER_SECOND = 100
 

@@ -19,7 +19,7 @@ from nccl_exporter.peers.survey import MAX_SURVEYED
 #: Seconds for which an address is taken to keep its name, in the search for another name.
 _NAME_KEPT = 600.0
 _NO_SUCH_NODE = "No peer that answers has this name."
-_UNRESOLVED = "The name does not resolve to an address."
+_UNRESOLVED = "The name has not resolved to an address."
 _EARLIER_RELEASE = "It runs release 0.1.0, which does not tell its peers its status."
 _NAMESAKES = "Two nodes have this name; give each its own."
 _SILENCES = {
