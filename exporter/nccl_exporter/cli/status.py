@@ -6,18 +6,17 @@ import time
 from functools import partial
 
 from nccl_exporter.cli import flags
+from nccl_exporter.cli.source_flags import add_source
 from nccl_exporter.config.hostlist import expand, is_name
 from nccl_exporter.errors import EXIT_NOTHING_MEASURED, UsageError, UserError
 from nccl_exporter.fleet import from_exporter, from_prometheus
 from nccl_exporter.fleet.printing import FORMATS, render
-from nccl_exporter.system.client import DEFAULT_URL, Client
-from nccl_exporter.system.sources import parse_label, read_either
+from nccl_exporter.system.client import Client
+from nccl_exporter.system.sources import read_either
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    server = "any exporter, or a Prometheus server (%(default)s)"
-    add("url", nargs="?", metavar="URL", default=DEFAULT_URL, help=server)
     add(
         "--nodes",
         type=flags.parsed_by(_names),
@@ -28,15 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     formats = "exclude prints the degraded nodes as one Slurm hostlist (%(default)s)"
     add("--format", choices=FORMATS, default="table", help=formats)
-    add(
-        "--label",
-        type=flags.parsed_by(parse_label),
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="only Prometheus series with this label, such as cluster=east; repeatable",
-    )
-    flags.add_client(parser, url=False)
+    add_source(parser)
 
 
 def run(args: argparse.Namespace) -> int:
