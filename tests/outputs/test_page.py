@@ -202,9 +202,8 @@ def test_among_500_nodes_the_culprit_stands_out_and_one_slow_link_still_shows(pa
     expect(page.locator(":focus")).to_have_attribute("href", fleet.nodes[EKS.format(1)].url)
 
 
-@pytest.mark.parametrize(
-    ("names", "short"),
-    [
+def test_short_names_keep_what_tells_nodes_apart(page, daemon):
+    cases = [
         (["gpu-1", "gpu-2"], ["gpu-1", "gpu-2"]),
         ([EKS.format(17), EKS.format(170), "ip-10-0-4-17.ec2.internal"], ["3-17", "3-170", "4-17"]),
         (["gpu-001.east.example", "gpu-001.west.example"], ["east", "west"]),
@@ -213,12 +212,10 @@ def test_among_500_nodes_the_culprit_stands_out_and_one_slow_link_still_shows(pa
         (["gke-big-pool-5f2c1b9e-x7k2", "gke-a3-0a1b2c3d-p9qz"], ["…c1b9e-x7k2", "…b2c3d-p9qz"]),
         ([EKS.format(1), "10.0.0.8", "10.0.0.9"], ["ip-10-0-3-1", "10.0.0.8", "10.0.0.9"]),
         (["training-node", "training-node-2"], ["node", "node-2"]),
-    ],
-)
-def test_short_names_keep_what_tells_nodes_apart(page, daemon, names, short):
+    ]
     page.goto(f"{daemon.url}/-/healthy")
     shorten = "async (names) => (await import('/page/names.js')).shortNames(names)"
-    assert page.evaluate(shorten, names) == short
+    assert [(names, page.evaluate(shorten, names)) for names, _ in cases] == cases
 
 
 @pytest.mark.parametrize(("count", "pattern"), [(4, EKS), (20, "gpu-{}"), (200, EKS)])
@@ -258,6 +255,19 @@ def test_a_renewal_keeps_the_focus_the_scroll_position_and_what_is_open(page, da
     expect(page.locator("#cluster details")).to_have_attribute("open", "")
     assert page.locator("#cluster .scroll").evaluate("(map) => map.scrollLeft") == 99
     assert page.locator("#cluster .scroll").bounding_box()["y"] == pytest.approx(top, abs=2)
+
+
+def test_an_open_session_stays_in_view_as_newer_ones_arrive(page, daemon):
+    session = {"result": "error", "scope": "node", "seconds": 1, "probes": [], "devices": []}
+    sessions = [{**session, "time": 1e9, "error": "the oldest"}]
+    page.route("**/logs", lambda route: route.fulfill(json=sessions))
+    page.goto(daemon.url)
+    page.locator("#sessions summary").press("Enter")
+    sessions[:0] = [{**session, "time": 1e9 + i} for i in range(10, 0, -1)]
+    page.clock.fast_forward(10_000)
+    expect(page.locator("#sessions .result")).to_have_count(11)
+    expect(page.locator("#sessions .result:visible")).to_have_count(7)
+    expect(page.locator("#sessions :focus + pre:visible")).to_contain_text("the oldest")
 
 
 def test_a_large_fleet_renews_too_and_says_how_often(page, daemon):

@@ -33,9 +33,10 @@ export function facts(values) {
   return element("dl", { className: "facts" }, ...pairs.map(pair));
 }
 
-// The first items, and the rest behind a line that opens.
+// The first items, and a line that opens the rest. The style sheet hides what follows that line, so
+// that an item keeps its state when newer ones push it down.
 export function folded(items, shown) {
   if (items.length <= shown + 1) return items;
   const summary = element("summary", {}, `${items.length - shown} more`);
-  return [...items.slice(0, shown), element("details", { className: "more" }, summary, ...items.slice(shown))];
+  return [...items.slice(0, shown), element("details", { className: "more" }, summary), ...items.slice(shown)];
 }

@@ -96,7 +96,7 @@ part("cluster").addEventListener("click", ({ target }) => {
   if (!tile) return;
   chosen = tile.value === chosen ? null : tile.value;
   render();
-  tile.scrollIntoView({ block: "nearest" });
+  (document.querySelector(".chosen") ?? tile).scrollIntoView({ block: "nearest" });
 });
 document.addEventListener("visibilitychange", renewWhatIsDue);
 setInterval(renewWhatIsDue, EVERY * 1000);

@@ -6,13 +6,18 @@ import { tiles } from "./tiles.js";
 
 export const MOST_IN_A_TABLE = 24;
 
+// A large fleet has tens of thousands of links, so each answer becomes cells only once.
+const grids = new WeakMap();
+
 export function betweenNodes(source, view) {
   if (source.error && !view.gone) return [notice(`The links between nodes could not be read (${source.error}).`)];
   if (!source.answer) return [note("Asking the peers…")];
-  const { links, nodes } = source.answer;
-  const between = links.filter((link) => link.src_node !== link.dst_node);
-  const ends = (link) => [link.src_node, link.dst_node];
-  const map = { ...grid(between, [...nodes, ...view.nodes.keys()], ends, source.answeredAt + view.skew), ofNodes: true };
+  if (!grids.has(source.answer)) {
+    const between = source.answer.links.filter((link) => link.src_node !== link.dst_node);
+    const ends = (link) => [link.src_node, link.dst_node];
+    grids.set(source.answer, grid(between, source.answer.nodes, ends, source.answeredAt + view.skew));
+  }
+  const map = { ...grids.get(source.answer), ofNodes: true };
   if (!map.cells.length) return [note("No link between nodes has been measured.")];
   const draw = map.labels.length <= MOST_IN_A_TABLE ? square : tiles;
   return [...draw(map, view), ...worst(map, view)];

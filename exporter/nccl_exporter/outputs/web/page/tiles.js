@@ -71,7 +71,7 @@ function partners(grid, own, cells, view) {
     const body = element("tbody", {}, ...rows.splice(0, PARTNERS_IN_A_COLUMN));
     tables.push(element("table", { className: "heat tight" }, element("thead", {}, heads), body));
   }
-  const why = view.nodes.has(name) ? view.nodes.get(name).why : "It was not asked.";
+  const why = view.nodes.has(name) ? view.nodes.get(name).why : "It was not asked, or did not answer.";
   return element(
     "div",
     { className: "chosen" },
