@@ -1,1 +1,1 @@
-"""One verdict on a set of nodes, from inside a job and with no daemon."""
+"""Judges the nodes of one job, with the daemon's probes, checks and diagnosis and no daemon."""

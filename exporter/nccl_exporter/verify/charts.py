@@ -1,0 +1,172 @@
+"""The report's heat maps and histograms, as HTML tables and inline SVG."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from statistics import median_high
+
+from nccl_exporter.matrix.grid import natural_key
+from nccl_exporter.matrix.heatmap import rounded
+from nccl_exporter.system.printable import printable
+from nccl_exporter.verify.messages import NodeResult
+from nccl_exporter.verify.readings import MEASURES, is_latency
+
+Nodes = Mapping[str, NodeResult]
+
+#: The most nodes whose maps show numbers, and which have a map of pairs.
+_FEW = 24
+#: Nodes in one block of a large map; and the blocks' cell size in pixels.
+_BLOCK, _CELL = 64, 8
+_BINS, _WIDEST = 40, 2.0
+#: The least share of the median for each shade, and the sign that stands for it without colour.
+_SHADES = ((0.9, "fine", ""), (0.7, "low", "▾"), (0.0, "slow", "▾▾"))
+_LEGEND = (
+    '<p class="legend">Of the median: <span class="fine">90 % or more</span> '
+    '<span class="low">▾ 70 to 90 %</span> <span class="slow">▾▾ under 70 %</span> '
+    '<span class="none">not measured</span></p>'
+)
+
+
+def _text(value: str) -> str:
+    return escape(printable(value))
+
+
+class _Scale:
+    """A measure's values on all devices, and how to show one of them."""
+
+    def __init__(self, values: Sequence[float], latency: bool = False) -> None:
+        self.values, self.median, self._latency = sorted(values), median_high(values), latency
+        self.unit, self._per = ("GB/s", 1e9) if self.median >= 1e9 else ("MB/s", 1e6)
+        if latency:
+            self.unit, self._per = "µs", 1e-6
+
+    def number(self, value: float) -> str:
+        return rounded(value / self._per)
+
+    def shade(self, value: float) -> tuple[str, str]:
+        share = self.median / value if self._latency and value else value / self.median
+        return next((name, sign) for least, name, sign in _SHADES if share >= least)
+
+    def cell(self, value: float | None) -> str:
+        if value is None:
+            return '<td class="none">&ndash;</td>'
+        if not value:
+            return '<td class="down">failed</td>'
+        name, sign = self.shade(value)
+        return f'<td class="{name}">{sign}{self.number(value)}</td>'
+
+
+def _scales(nodes: Nodes) -> Iterator[tuple[str, _Scale]]:
+    for measure in MEASURES:
+        if values := [v for n in nodes.values() for v in n.readings.get(measure, {}).values()]:
+            yield measure, _Scale(values, is_latency(measure))
+
+
+def _histogram(scale: _Scale, latency: bool) -> str:
+    """A bin's height grows with the root of its count, so that one outlier stays in sight."""
+    counts = Counter(min(_BINS - 1, int(v / scale.median / _WIDEST * _BINS)) for v in scale.values)
+    tallest, bars = max(counts.values()), []
+    for index, count in counts.items():
+        middle = (index + 0.5) / _BINS * _WIDEST * scale.median
+        shade = "fine" if latency else scale.shade(middle)[0]
+        height = 4 + 24 * (count / tallest) ** 0.5
+        place = f'x="{5 * index}" y="{28 - height:.0f}" width="4" height="{height:.0f}"'
+        bars.append(f'<rect class="{shade}" {place}><title>{count}</title></rect>')
+    axis = f'<path d="M0 28.5H{5 * _BINS}M{2.5 * _BINS} 28v4"/>'
+    return f'<svg class="spread" width="{5 * _BINS}" height="32">{"".join(bars)}{axis}</svg>'
+
+
+def spreads(nodes: Nodes) -> Iterator[str]:
+    if not (scales := dict(_scales(nodes))):
+        return
+    yield "<h2>Spread</h2><p>Each device counts once, with its best session, so that a slow partner"
+    yield "does not show on it. A histogram runs from 0 to twice the median.</p>"
+    yield '<div class="scroll"><table><tr><th>measure<th>unit<th class="number">lowest'
+    yield '<th class="number">median<th class="number">highest<th>histogram<th>worst on</tr>'
+    for measure, scale in scales.items():
+        figures = (scale.values[0], scale.median, scale.values[-1])
+        worst = figures[-is_latency(measure)]
+        where = next(
+            f"{name} {device}"
+            for name, node in nodes.items()
+            for device, value in node.readings.get(measure, {}).items()
+            if value == worst
+        )
+        numbers = "".join(f'<td class="number">{scale.number(each)}' for each in figures)
+        yield f"<tr><td>{MEASURES[measure]}<td>{scale.unit}{numbers}"
+        yield f"<td>{_histogram(scale, is_latency(measure))}<td>{_text(where)}</tr>"
+    yield "</table></div>"
+
+
+def heat_maps(nodes: Nodes, statuses: Mapping[str, str]) -> Iterator[str]:
+    """`statuses` has every node, in order, also those with no result."""
+    scales = [(measure, scale) for measure, scale in _scales(nodes) if not is_latency(measure)]
+    if scales:
+        yield f'<h2>Heat maps</h2>{_LEGEND}<div class="maps">'
+        for measure, scale in scales:
+            rows = {n: nodes[n].readings.get(measure, {}) if n in nodes else {} for n in statuses}
+            devices = sorted({device for row in rows.values() for device in row}, key=natural_key)
+            title = f"{MEASURES[measure]}, in {scale.unit}"
+            if len(rows) <= _FEW:
+                yield _numbers(title, rows, devices, scale)
+            else:
+                yield f'<figure class="wide"><figcaption>{title}</figcaption>'
+                yield from _blocks(rows, devices, scale)
+                yield f"{_worst(rows, scale)}</figure>"
+        yield "</div>"
+
+
+def _numbers(
+    title: str, rows: Mapping[str, Mapping[str, float]], columns: Sequence[str], scale: _Scale
+) -> str:
+    head = "".join(f"<th>{_text(column or 'all')}</th>" for column in columns)
+    body = "".join(
+        f"<tr><th>{_text(name)}</th>{''.join(scale.cell(row.get(c)) for c in columns)}</tr>\n"
+        for name, row in rows.items()
+    )
+    table = f'<div class="scroll"><table class="map"><tr><th></th>{head}</tr>\n{body}</table></div>'
+    return f"<figure><figcaption>{title}</figcaption>{table}</figure>"
+
+
+def _blocks(
+    rows: Mapping[str, Mapping[str, float]], devices: Sequence[str], scale: _Scale
+) -> Iterator[str]:
+    """A column for each node and a row for each device. Only cells that stand out are drawn."""
+    names, height = list(rows), _CELL * len(devices)
+    for start in range(0, len(names), _BLOCK):
+        block = names[start : start + _BLOCK]
+        width = _CELL * len(block)
+        cells = [f'<rect class="fine" width="{width}" height="{height}"/>']
+        for x, name in enumerate(block):
+            for y, device in enumerate(devices):
+                value = rows[name].get(device)
+                if (shade := scale.shade(value)[0] if value else "none") != "fine":
+                    reading = scale.number(value) if value else "not measured"
+                    place = f'x="{x * _CELL}" y="{y * _CELL}" width="{_CELL}" height="{_CELL}"'
+                    tip = f"<title>{_text(f'{name} {device}')}: {reading}</title>"
+                    cells.append(f'<rect class="{shade}" {place}>{tip}</rect>')
+        lines = "".join(f"M{x} 0V{height}" for x in range(0, width, _CELL))
+        lines += "".join(f"M0 {y}H{width}" for y in range(0, height, _CELL))
+        yield f'<div class="block"><small>{_text(block[0])} to {_text(block[-1])}</small>'
+        yield f'<svg viewBox="0 0 {width} {height}" width="{width}">'
+        yield f'{"".join(cells)}<path d="{lines}"/></svg></div>'
+
+
+def _worst(rows: Mapping[str, Mapping[str, float]], scale: _Scale) -> str:
+    """Names the slow cells, since paper and phones show no tooltip."""
+    slow = sorted(
+        (value, f"{name} {device}".strip())
+        for name, row in rows.items()
+        for device, value in row.items()
+        if scale.shade(value)[0] != "fine"
+    )
+    named = ", ".join(f"{_text(where)} ({scale.number(value)})" for value, where in slow[:10])
+    more = f", and {len(slow) - 10} more" if len(slow) > 10 else ""
+    lowest = f" Lowest: {named}{more}." if slow else ""
+    return f'<p class="quiet">A column is a node. Median: {scale.number(scale.median)}.{lowest}</p>'
+
+
+def partners(nodes: Nodes) -> Iterator[str]:
+    if len(nodes) <= _FEW and (scale := dict(_scales(nodes)).get("rail_receive")):
+        title = f"The slowest rail in each pair's last session, from column to row, in {scale.unit}"
+        yield _numbers(title, {n: node.partners for n, node in nodes.items()}, [*nodes], scale)

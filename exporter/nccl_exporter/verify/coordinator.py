@@ -1,0 +1,202 @@
+"""Leads the nodes through the steps, whose number does not depend on how many they are.
+
+It judges no reading of a node or a pair. It works out what is typical, passes evidence on, and
+fits the retests that the nodes ask for into steps.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import median_high
+
+from nccl_exporter.model.sessions import RETESTS
+from nccl_exporter.peers.messages import SessionReport
+from nccl_exporter.verify import messages as m
+from nccl_exporter.verify import pairing
+from nccl_exporter.verify.all_reduce import AllReduce, AllReduceResult, PairFigures
+from nccl_exporter.verify.pairing import Session
+from nccl_exporter.verify.steps import Steps
+
+#: The most steps of retests; and more for each rail, since dead ones are tried one at a time.
+RETEST_STEPS, STEPS_A_RAIL = 10, 3
+#: Evidence goes to a suspect, the suspect's conclusion to its victims, and theirs back.
+_EXCHANGES = 3
+#: The diagnosis waits some rounds for a witness, which will not come once the retests are over.
+_LONG_AFTER = 10
+#: Levels this near to the leading one are taken for sound.
+_NEAR = 0.85
+
+
+@dataclass(slots=True)
+class Results:
+    """What a run has found out. A node that was lost has no `NodeResult`."""
+
+    zones: dict[str, str] = field(default_factory=dict)
+    backend: str = ""
+    nodes: dict[str, m.NodeResult] = field(default_factory=dict)
+    #: Why a node cannot pass, whatever it says of itself.
+    doubts: dict[str, str] = field(default_factory=dict)
+    all_reduce: AllReduceResult = field(default_factory=AllReduceResult)
+
+
+def set_levels(votes: Iterable[m.Levels]) -> dict[str, float]:
+    """Returns what a sound node reads, for each class that two nodes or more have measured."""
+    within, between = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+    for each in votes:
+        for levels, own in ((within, each.within), (between, each.between)):
+            for name, level in own.items():
+                levels[name].append(level)
+    typical = {}
+    # A slow node slows its partner too: with half of the nodes sound, a quarter of the pairs are.
+    for levels, share in ((within, 0.5), (between, 0.75)):
+        for name, values in levels.items():
+            if len(values) > 1:
+                leading = sorted(values)[int(share * len(values))]
+                typical[name] = median_high([v for v in values if v >= _NEAR * leading])
+    # Every pair inside a zone may have had a slow node, but none should be slower than across.
+    for name, across in list(typical.items()):
+        if (inside := name.replace("|zones|", "|nodes|")) in typical:
+            typical[inside] = across if typical[inside] < _NEAR * across else typical[inside]
+    return typical
+
+
+def _misfits(infos: Mapping[str, m.NodeInfo]) -> dict[str, str]:
+    """Returns the nodes that could form no group with most others, each with the reason."""
+    counts = Counter(tuple(info.terms.items()) for info in infos.values())
+    usual = dict(max(counts, key=counts.__getitem__, default=()))
+    return {
+        node: f"its {' and '.join(differing)} differs from the other nodes', so it met none"
+        for node, info in infos.items()
+        if (differing := [name for name in usual if info.terms.get(name) != usual[name]])
+    }
+
+
+class Coordinator:
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._nodes = steps, steps.nodes
+        self._results = Results()
+        self._devices: dict[str, tuple[str, ...]] = {}
+        self._peers: defaultdict[str, list[str]] = defaultdict(list)
+        #: The partners' reports that each node has yet to get, by step.
+        self._reports: defaultdict[str, dict[int, SessionReport]] = defaultdict(dict)
+        self._standings: dict[str, m.Standing] = {}
+        self._figures: list[PairFigures] = []
+        self._proven_pairs: set[str] = set()
+
+    async def run(self) -> Results:
+        steps, results = self._steps, self._results
+        steps.on_step(0.05, "checks, and a session within each node")
+        steps.count += 1
+        infos = await self._nodes.ask(self._to_all(m.Prepare()), m.NodeInfo)
+        self._take_stock(infos)
+        sound = {n: results.zones[n] for n in steps.present([*self._devices]) if infos[n].sound}
+        for index, pairs in enumerate(pairing.first_pairs(sound)):
+            steps.on_step(0.25 + 0.12 * index, f"pairs, step {index + 1}")
+            shared = [Session(pair, self._shared(*pair)) for pair in pairs]
+            await self._measure([session for session in shared if session.devices], repeats=1)
+        steps.on_step(0.6, "comparing, and retests within nodes")
+        await self._compare({info.proven_setup for info in infos.values()})
+        await self._retest()
+        await self._all_reduce()
+        results.nodes = await self._nodes.ask(self._to_all(m.Finish()), m.NodeResult)
+        return results
+
+    def _to_all(self, request: m.Request) -> dict[str, m.Request]:
+        return dict.fromkeys(self._present(), request)
+
+    def _present(self) -> list[str]:
+        return self._steps.present([*self._nodes.hosts])
+
+    def _shared(self, *nodes: str) -> tuple[str, ...]:
+        first, *others = (self._devices[node] for node in nodes)
+        return tuple(device for device in first if all(device in each for each in others))
+
+    def _take_stock(self, infos: Mapping[str, m.NodeInfo]) -> None:
+        results = self._results
+        results.zones = {node: info.zone for node, info in infos.items()}
+        self._steps.ports = {node: info.port for node, info in infos.items()}
+        able = {node: info for node, info in infos.items() if info.devices}
+        results.doubts = _misfits(able)
+        self._devices = {n: info.devices for n, info in able.items() if n not in results.doubts}
+        results.backend = next((infos[node].backend for node in self._devices), "")
+        usual = median_high([len(devices) for devices in self._devices.values()] or [0])
+        for node, devices in self._devices.items():
+            if len(devices) < usual:
+                results.doubts[node] = f"it has {len(devices)} of the {usual} devices of the others"
+        self._peers |= pairing.witnesses({node: results.zones[node] for node in self._devices})
+
+    def _peers_of(self, node: str) -> dict[str, str]:
+        return {peer: self._results.zones[peer] for peer in self._steps.present(self._peers[node])}
+
+    async def _measure(self, sessions: list[Session], repeats: int) -> None:
+        for replies in await self._steps.measure(sessions, repeats):
+            if len(replies) < 2:
+                continue
+            for node, peer in (pair := tuple(replies), pair[::-1]):
+                reply = replies[peer]
+                self._reports[node][self._steps.count] = reply.report
+                self._peers[node] += [peer] * (peer not in self._peers[node])
+                if reply.report.setup_worked:
+                    self._proven_pairs.add(reply.report.setup)
+                if reply.rate and reply.latency:
+                    self._figures.append(PairFigures(node, peer, reply.rate, reply.latency))
+
+    async def _compare(self, proven_nodes: set[str]) -> None:
+        requests = {
+            node: m.Compare(self._peers_of(node), self._reports.pop(node, {}))
+            for node in self._present()
+        }
+        votes = await self._nodes.ask(requests, m.Levels)
+        typical = set_levels(votes.values())
+        judge = m.Judge(typical, {"node": (*proven_nodes,), "pair": (*self._proven_pairs,)})
+        self._standings = await self._nodes.ask(self._to_all(judge), m.Standing)
+        self._steps.count += 1
+
+    async def _retest(self) -> None:
+        rails = max(map(len, self._devices.values()), default=0)
+        await self._exchange([], self._steps.count)
+        for index in range(RETEST_STEPS + STEPS_A_RAIL * rails):
+            standings = {n: self._standings[n] for n in self._steps.present([*self._devices])}
+            if not (sessions := pairing.retests(standings)):
+                break
+            note = f"retests of {len(sessions)} pair(s), step {index + 1}"
+            self._steps.on_step(0.85 - 0.2 * 0.7**index, note)
+            await self._measure(sessions, RETESTS + 1)
+            await self._exchange([n for each in sessions for n in each.nodes], self._steps.count)
+        await self._exchange(self._present(), self._steps.count + _LONG_AFTER)
+
+    async def _exchange(self, measured: list[str], step: int) -> None:
+        """Brings the partners' reports to those who have `measured`, and suspects' evidence."""
+        lost = self._nodes.lost
+        due = {*measured, *(n for n, peers in self._peers.items() if lost.keys() & peers)}
+        for _ in range(1 + _EXCHANGES):
+            listeners = defaultdict(list)
+            for node in self._present():
+                for peer in self._standings[node].suspects:
+                    listeners[peer].append(node)
+                    due |= {node, peer}
+            updates = {
+                node: replace(self._update(node, step), listeners=tuple(listeners[node]))
+                for node in self._steps.present(sorted(due))
+            }
+            self._standings |= await self._nodes.ask(updates, m.Standing)
+            due = set()
+
+    def _update(self, node: str, step: int) -> m.Update:
+        heard = {
+            peer: evidence
+            for peer in self._steps.present(self._peers[node])
+            if (evidence := self._standings[peer].evidence.get(node))
+        }
+        return m.Update(step, self._peers_of(node), self._reports.pop(node, {}), heard)
+
+    async def _all_reduce(self) -> None:
+        results = self._results
+        passed = {
+            node: results.zones[node]
+            for node in self._steps.present([*self._devices])
+            if self._standings[node].status == "healthy" and node not in results.doubts
+        }
+        if len(passed) > 1 and (devices := self._shared(*passed)):
+            last = AllReduce(self._steps, passed, devices, results.backend, self._figures)
+            results.all_reduce = await last.run()

@@ -1,0 +1,237 @@
+"""A node's part: it runs the sessions that it is given, and judges itself as a daemon would.
+
+A daemon learns over hours what is normal. Here the first sessions go through the diagnosis twice:
+once to learn this node's levels, and then afresh against the levels of all the nodes.
+"""
+
+from dataclasses import replace
+from random import Random
+from statistics import median
+
+from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
+from nccl_exporter.diagnosis.setup import Proof
+from nccl_exporter.model.findings import Status
+from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.sessions import BROKEN, PROTOCOL, Plan
+from nccl_exporter.peers.evidence import to_wire
+from nccl_exporter.peers.messages import Evidence, SessionReport
+from nccl_exporter.peers.roster import Contact, Members
+from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.node_session import node_session
+from nccl_exporter.rounds.recording import make_report, record_session
+from nccl_exporter.rounds.retests import run_retests
+from nccl_exporter.verify import messages as m
+from nccl_exporter.verify import readings
+from nccl_exporter.verify.machine import Machine
+from nccl_exporter.verify.open_questions import OpenQuestions, PairSession
+from nccl_exporter.verify.stepped_runtime import SteppedRuntime
+
+#: The longest that probes may take on all rails, and on one. A dead rail costs this each time.
+_PAIR_SECONDS, _RAIL_SECONDS = 20.0, 10.0
+_LARGE_GROUP = 256
+#: Two votes for the set's level outvote the node's own. No node can have these names.
+_VOTERS = (" first voter", " second voter")
+#: Node sessions after the first, to show that a failure has passed or a shortfall has not.
+_MORE_NODE_SESSIONS = 2
+
+
+class Member:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._runtime = machine, SteppedRuntime(machine)
+        self._problem = ""
+        self._peers: dict[str, str] = {}
+        self._pairs: dict[int, PairSession] = {}
+
+    async def handle(self, request: m.Request) -> m.Reply:
+        match request:
+            case m.Prepare():
+                return await self._prepare()
+            case m.Measure():
+                return await self._measure(request)
+            case m.Compare():
+                return self._compare(request)
+            case m.Judge():
+                return await self._judge(request)
+            case m.Update():
+                return await self._update(request)
+            case m.Finish():
+                return await self._finish()
+
+    def _start_afresh(self) -> None:
+        machine = self._machine
+        self._runtime.go_to(0)
+        self._agent = Agent(self._runtime, machine.config, machine.inventory, Random())
+        self._agent.configure(machine.config, machine.inventory, machine.digests)
+        self._questions = OpenQuestions(self._agent, self._pairs)
+        self._go_to(0)
+
+    def _go_to(self, step: int) -> None:
+        self._runtime.go_to(step)
+        self._agent.diagnosis.begin_requested_round(self._runtime.now())
+
+    async def _check(self, driver: bool) -> None:
+        await self._machine.check(self._agent.diagnosis.paths.users().keys(), driver)
+        self._agent.update_findings()
+
+    async def _prepare(self) -> m.NodeInfo:
+        machine = self._machine
+        self._problem = await machine.prepare()
+        self._start_afresh()
+        agent = self._agent
+        await self._check(driver=True)
+        if not self._problem:
+            await node_session(agent, urgent=True)
+        worked = not (self._problem or agent.node_failed)
+        terms = {
+            "version of nccl-exporter": machine.versions["nccl-exporter"],
+            "backend": machine.inventory.backend,
+            "version of NCCL or torch": self._runtime.version,
+            "--size": machine.digests.probes,
+            "--timeout": f"{machine.config.schedule.init_timeout:g}s",
+            "set of NCCL variables": machine.digests.shared,
+        }
+        return m.NodeInfo(
+            machine.config.zone,
+            machine.inventory.backend,
+            () if self._problem else agent.devices,
+            terms,
+            machine.digests.setup if worked else "",
+            worked,
+            machine.next_port(),
+        )
+
+    def _plan(self, order: m.Measure) -> Plan:
+        agent, schedule = self._agent, self._agent.config.schedule
+        ranks = tuple(Endpoint(node, device) for node in order.nodes for device in order.devices)
+        probes = tuple(p for p in agent.probes["pair"] if p.name in (order.probes or [p.name]))
+        alone = len(order.devices) == 1 < len(agent.devices)
+        timeout = min(schedule.timeout, _RAIL_SECONDS if alone else _PAIR_SECONDS)
+        limits = agent.init_timeout(retest=True), timeout
+        if order.group:
+            # NCCL connects a group in its first operation, which takes long if it is large.
+            large = len(ranks) > _LARGE_GROUP
+            limits = schedule.init_timeout, schedule.init_timeout if large else schedule.timeout
+        return Plan(order.session, agent.inventory.backend, ranks, probes, *limits, order.repeats)
+
+    async def _measure(self, order: m.Measure) -> m.Measured:
+        agent, plan = self._agent, self._plan(order)
+        outcome = await self._machine.run(plan, order.host, order.port)
+        outcome = replace(outcome, measurements=readings.worst_first(outcome.measurements))
+        if order.group:
+            report = SessionReport(outcome.result, outcome.suspect_links, Evidence())
+        else:
+            # The checks have yet to read a port that this session has shown to matter.
+            await self._check(driver=False)
+            report = make_report(agent, plan, outcome, Evidence(), routine=False)
+            self._pairs[order.step] = PairSession(plan.peer_of(agent.node), plan, outcome)
+        rate, size = readings.all_reduce_rate(agent.node, outcome)
+        latencies = [r.value for r in outcome.measurements if r.series.quantity == "latency"]
+        latency = median(filter(None, latencies)) if any(latencies) else None
+        return m.Measured(report, outcome.error, rate, size, latency, self._machine.next_port())
+
+    def _set_peers(self, peers: dict[str, str]) -> None:
+        roster = self._agent.roster
+        for lost in roster.contacts.keys() - peers.keys():
+            self._agent.diagnosis.forget_peer(lost)
+        roster.contacts = {name: Contact(name, zone, "", "", 0.0) for name, zone in peers.items()}
+        roster.members, self._peers = Members(peers), peers
+
+    def _record(self, step: int, theirs: SessionReport) -> None:
+        agent, session = self._agent, self._pairs[step]
+        session.theirs = theirs
+        if session.peer not in self._peers:
+            return
+        self._go_to(step)
+        # A failure on no known rail is traced by trying each alone, and is no sign of a flaky node.
+        history = agent.diagnosis.intermittent
+        history.incidents = [each for each in history.incidents if each.device]
+        # A report would bring the partner's evidence, which here comes after it.
+        known = replace(agent.diagnosis.localization.evidence_from(session.peer), levels={})
+        theirs = replace(theirs, evidence=to_wire(known, PROTOCOL, self._runtime.now()))
+        ours = make_report(agent, session.plan, session.outcome, Evidence(), routine=False)
+        # A rail is tried alone only after a failure, which another one therefore confirms.
+        confirms = session.plan.repeats > 1 and len(session.plan.ranks) == 2
+        for _ in range(2 if confirms and session.outcome.result in BROKEN else 1):
+            reports = {agent.node: ours, session.peer: theirs}
+            record_session(agent, session.plan, session.outcome, reports)
+
+    def _compare(self, request: m.Compare) -> m.Levels:
+        baselines = self._agent.diagnosis.baselines
+        within = baselines.levels()
+        self._set_peers(request.peers)
+        for step, report in sorted(request.reports.items()):
+            self._record(step, report)
+        between = {name: level for name, level in baselines.levels().items() if name not in within}
+        return m.Levels(within, between)
+
+    async def _judge(self, request: m.Judge) -> m.Standing:
+        self._start_afresh()
+        agent = self._agent
+        self._set_peers(self._peers)
+        for voter in _VOTERS:
+            agent.diagnosis.add_evidence(voter, PeerEvidence(levels=request.levels))
+        for scope, digests in request.proven.items():
+            agent.setup.learn(scope, [Proof(digest, True, False) for digest in digests])
+        if not self._problem:
+            await self._settle_within()
+        for step, session in sorted(self._pairs.items()):
+            if session.theirs:
+                self._record(step, session.theirs)
+        agent.update_findings()
+        return self._standing(())
+
+    async def _settle_within(self) -> None:
+        agent = self._agent
+        self._runtime.replay()
+        for _ in range(1 + _MORE_NODE_SESSIONS):
+            await node_session(agent, urgent=True)
+            await run_retests(agent, alone=True, rechecks=False)
+            short = any(not each.confirmed for each in agent.shortfalls.latest.values())
+            if not (short or (agent.node_failed and agent.status() != "degraded")):
+                return
+
+    async def _update(self, request: m.Update) -> m.Standing:
+        self._set_peers(request.peers)
+        for step, report in sorted(request.reports.items()):
+            self._record(step, report)
+        self._go_to(request.step)
+        for peer, evidence in request.evidence.items():
+            self._agent.diagnosis.add_evidence(peer, evidence)
+        self._agent.update_findings()
+        return self._standing(request.listeners)
+
+    def _status(self) -> tuple[Status, str]:
+        if self._agent.status() == "degraded":
+            return "degraded", ""
+        why = self._problem or self._questions.doubt()
+        return "unknown" if why else "healthy", why
+
+    def _standing(self, listeners: tuple[str, ...]) -> m.Standing:
+        diagnosis, questions = self._agent.diagnosis, self._questions
+        suspects = {each.peer for each in diagnosis.suspicions.values()} - {self._agent.node}
+        # The set's levels show what is normal, so neither a peer's own nor its dips may count.
+        evidence = {
+            peer: replace(diagnosis.evidence(peer), levels={}, proven=(), recent={}, agreed=())
+            for peer in sorted({*suspects, *listeners})
+        }
+        rails = () if self._problem else questions.rails()
+        retests = tuple(questions.retests()) if rails else ()
+        return m.Standing(
+            self._status()[0], rails, questions.failing(), retests, (*sorted(suspects),), evidence
+        )
+
+    async def _finish(self) -> m.NodeResult:
+        agent, machine = self._agent, self._machine
+        await self._check(driver=True)
+        pairs = list(self._pairs.values())
+        outcomes = [outcome for _, outcome in self._runtime.sessions]
+        return m.NodeResult(
+            *self._status(),
+            agent.findings,
+            readings.by_measure(agent.node, [*outcomes, *(each.outcome for each in pairs)]),
+            readings.by_partner(agent.node, pairs),
+            machine.versions,
+            ", ".join(sorted({device.model for device in machine.inventory.devices} - {""})),
+            machine.checks.gpus,
+            machine.checks.nics,
+        )

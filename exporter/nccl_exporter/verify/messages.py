@@ -1,0 +1,215 @@
+"""What the coordinator and the nodes say to each other. No message holds code or a path."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
+from nccl_exporter.model.checks import GpuInfo, Nic
+from nccl_exporter.model.findings import Finding, Status
+from nccl_exporter.model.sessions import Result
+from nccl_exporter.peers.messages import Name, PortNumber, SessionReport
+
+
+@dataclass(frozen=True, slots=True)
+class Hello:
+    """A task's first message. Of a node's tasks, the one that `leads` goes on to measure."""
+
+    node: Name
+    #: Its first rank, how many it stands for, and how many its node and the whole job have.
+    rank: int
+    count: int
+    local_size: int
+    size: int
+    node_rank: int | None = None
+    leads: bool = True
+    #: The UUIDs of the GPUs that it sees.
+    gpus: tuple[Name, ...] = ()
+    #: Where it would listen if it had to take the coordinator's place.
+    standby_port: PortNumber = 0
+    type: Literal["hello"] = "hello"
+
+
+@dataclass(frozen=True, slots=True)
+class Welcome:
+    coordinator: Name
+    #: The node's own address, as the others reach it.
+    host: str
+    #: The GPUs that the node's tasks see between them.
+    gpus: tuple[Name, ...]
+    #: The name, host and port of each node that takes over in turn if the coordinator is lost.
+    standbys: tuple[tuple[Name, str, PortNumber], ...]
+    #: Only for those: all nodes' names, and why each absent one is.
+    nodes: dict[Name, str] = field(default_factory=dict)
+    type: Literal["welcome"] = "welcome"
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    """Asks for the checks, the node session and a `NodeInfo`."""
+
+    type: Literal["prepare"] = "prepare"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    zone: Name
+    backend: Name
+    devices: tuple[Name, ...]
+    #: What two nodes must have in common to form a group, by its name in a sentence.
+    terms: dict[str, str]
+    #: Stands for its interfaces and variables, if its node session worked with them.
+    proven_setup: Name = ""
+    #: Whether it can go on to sessions with other nodes now.
+    sound: bool = True
+    #: Where the ranks will meet if this node is the first of the next session.
+    port: PortNumber = 0
+    type: Literal["info"] = "info"
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    """Starts a session. The ranks meet at `host` and `port`, on the first of `nodes`."""
+
+    step: int
+    session: Name
+    nodes: tuple[Name, ...]
+    devices: tuple[Name, ...]
+    #: Empty for all the pair probes.
+    probes: tuple[Name, ...]
+    repeats: int
+    #: Whether it is one of the last all-reduces, which the nodes do not judge themselves.
+    group: bool
+    host: str
+    port: PortNumber
+    type: Literal["measure"] = "measure"
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    report: SessionReport
+    error: str
+    #: The all-reduce's bus bandwidth, but no more than the rails carried together, and its size.
+    rate: float | None
+    size: int
+    latency: float | None
+    port: PortNumber
+    type: Literal["measured"] = "measured"
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """Another node's part of the session has failed."""
+
+    session: Name
+    result: Result
+    type: Literal["abort"] = "abort"
+
+
+@dataclass(frozen=True, slots=True)
+class Compare:
+    """Asks for `Levels`. It brings the zone of each peer, and the partners' reports by step."""
+
+    peers: dict[Name, Name]
+    reports: dict[int, SessionReport]
+    type: Literal["compare"] = "compare"
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """What a node typically read, by class of comparable series."""
+
+    within: dict[str, float]
+    between: dict[str, float]
+    type: Literal["levels"] = "levels"
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """Has a node judge all that it has measured by the levels of the whole set."""
+
+    levels: dict[str, float]
+    #: The set-ups with which a node session, and a pair session, has worked on any node.
+    proven: dict[Literal["node", "pair"], tuple[Name, ...]]
+    type: Literal["judge"] = "judge"
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """Brings what others have found, and asks for a `Standing` with evidence for `listeners`."""
+
+    step: int
+    peers: dict[Name, Name]
+    reports: dict[int, SessionReport] = field(default_factory=dict)
+    evidence: dict[Name, PeerEvidence] = field(default_factory=dict)
+    listeners: tuple[Name, ...] = ()
+    type: Literal["update"] = "update"
+
+
+class Retest(NamedTuple):
+    """A session that a node wants with any one of `peers`. The lowest `urgency` comes first."""
+
+    urgency: int
+    peers: tuple[Name, ...]
+    #: It is of use only with one of these rails in it.
+    rails: tuple[Name, ...]
+    #: One of them is tried by itself. Otherwise all take part that are not known to fail.
+    alone: bool = False
+    probes: tuple[Name, ...] = ("p2p",)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """How a node stands, and what it needs to get further."""
+
+    status: Status
+    #: The rails that it can measure, and those of them that may not work.
+    rails: tuple[Name, ...]
+    failing: tuple[Name, ...] = ()
+    retests: tuple[Retest, ...] = ()
+    #: The peers whose evidence it needs, and its own for others.
+    suspects: tuple[Name, ...] = ()
+    evidence: dict[Name, PeerEvidence] = field(default_factory=dict)
+    type: Literal["standing"] = "standing"
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """Asks for a last pass of the checks, and a `NodeResult`."""
+
+    type: Literal["finish"] = "finish"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResult:
+    status: Status
+    #: Why it is unknown.
+    why: str = ""
+    findings: tuple[Finding, ...] = ()
+    #: By the name of a measure in `MEASURES`, and then by device. The whole node's is "".
+    readings: dict[str, dict[Name, float]] = field(default_factory=dict)
+    #: Bytes a second on the slowest rail from each partner, or 0 if a session failed.
+    partners: dict[Name, float] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    model: str = ""
+    gpus: tuple[GpuInfo, ...] = ()
+    nics: tuple[Nic, ...] = ()
+    type: Literal["result"] = "result"
+
+
+@dataclass(frozen=True, slots=True)
+class Alive:
+    type: Literal["alive"] = "alive"
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """The last message either way: the exit status for all, or why the sender gives up."""
+
+    status: int
+    why: str = ""
+    type: Literal["end"] = "end"
+
+
+Request = Prepare | Measure | Compare | Judge | Update | Finish
+Reply = NodeInfo | Measured | Levels | Standing | NodeResult
+Message = Hello | Welcome | Request | Reply | Abort | Alive | End

@@ -1,0 +1,105 @@
+"""Sums up a node's readings, for the report and for predicting the last all-reduce."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from math import inf
+from statistics import median
+
+from nccl_exporter.model.readings import Measurement, Series
+from nccl_exporter.model.sessions import Outcome
+from nccl_exporter.verify.open_questions import PairSession
+
+#: What each measure is called in the report. All but the latencies are in bytes a second.
+MEASURES = {
+    "rail_receive": "Receiving on a rail",
+    "rail_send": "Sending on a rail",
+    "rail_latency": "Latency of a rail",
+    "pair_all_reduce": "All-reduce with one other node, bus bandwidth",
+    "device_links": "Between the devices of a node",
+    "device_latency": "Latency within a node",
+    "node_all_reduce": "All-reduce within a node, bus bandwidth",
+    "host_to_device": "Copying from the host to a GPU",
+    "device_to_host": "Copying from a GPU to the host",
+}
+
+
+def is_latency(measure: str) -> bool:
+    return measure.endswith("latency")
+
+
+def worst_first(measurements: Iterable[Measurement]) -> tuple[Measurement, ...]:
+    """Orders a session's repeats so that one stray reading at its end calls for no other session.
+
+    Wrong data is never a stray reading, so it comes last.
+    """
+
+    def score(each: Measurement) -> float:
+        return (each.value or inf) ** (
+            -1 if each.value and each.series.quantity == "latency" else 1
+        )
+
+    return tuple(sorted(measurements, key=score))
+
+
+def _values(outcome: Outcome) -> dict[Series, float]:
+    """Returns the median of each series' readings."""
+    values = defaultdict(list)
+    for each in outcome.measurements:
+        if each.value and (each.stands_in or not each.pilot):
+            values[each.series].append(each.value)
+    return {series: median(each) for series, each in values.items()}
+
+
+def _places(node: str, series: Series) -> Iterator[tuple[str, str]]:
+    """Yields each measure and device that a series counts for."""
+    within, latency = series.src_node == series.dst_node, series.quantity == "latency"
+    if series.quantity == "host_copy":
+        yield series.op, series.dst_device
+    elif series.quantity == "collective":
+        yield "node_all_reduce" if within else "pair_all_reduce", ""
+    elif within:
+        for device in (series.src_device, series.dst_device):
+            yield "device_latency" if latency else "device_links", device
+    elif latency:
+        yield "rail_latency", series.dst_device
+    else:
+        yield "rail_receive" if series.dst_node == node else "rail_send", series.dst_device
+
+
+def by_measure(node: str, outcomes: Iterable[Outcome]) -> dict[str, dict[str, float]]:
+    """Returns each device's best session, so that a slow partner does not show on this node."""
+    best: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for outcome in outcomes:
+        session = defaultdict(list)
+        for series, value in _values(outcome).items():
+            for place in _places(node, series):
+                session[place].append(value)
+        for (measure, device), values in session.items():
+            value, better = median(values), min if is_latency(measure) else max
+            best[measure][device] = better(value, best[measure].get(device, value))
+    return {measure: dict(sorted(best[measure].items())) for measure in sorted(best)}
+
+
+def _inbound(node: str, outcome: Outcome) -> list[float]:
+    values = _values(outcome).items()
+    return [value for s, value in values if (s.quantity, s.dst_node) == ("bandwidth", node)]
+
+
+def by_partner(node: str, sessions: Iterable[PairSession]) -> dict[str, float]:
+    """Returns the slowest rail from each partner in the latest session, or 0 if that failed."""
+    return {
+        each.peer: 0.0 if each.failed else min(_inbound(node, each.outcome), default=0.0)
+        for each in sessions
+        if each.theirs
+    }
+
+
+def all_reduce_rate(node: str, outcome: Outcome) -> tuple[float | None, int]:
+    """Returns the bus bandwidth and its size.
+
+    On two nodes NCCL's tree can give a figure above what the rails carry, so they cap it.
+    """
+    for series, value in _values(outcome).items():
+        if series.quantity == "collective":
+            return min(value, sum(_inbound(node, outcome)) or value), series.size
+    return None, 0

@@ -1,0 +1,65 @@
+"""The HTML report, in a real browser."""
+
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from nccl_exporter.model.checks import GpuInfo
+from nccl_exporter.verify import html
+from tests.simulation.faults import Fault
+from tests.simulation.verifying import SimulatedJob
+from tests.support.tools import need
+
+MARKUP = '<img src="x" onerror="alert(1)">'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=need("chromium"))
+        yield chromium
+        chromium.close()
+
+
+def verdict_of(nodes):
+    job = SimulatedJob(nodes, devices=2, noise=0.005, halved=0)
+    job.cluster.faults = [Fault("nic", "node-3", "gpu1", factor=0.5)]
+    job.machines["node-5"].problem = f"no driver {MARKUP}"
+    return job.run()
+
+
+def show(browser, verdict, command="nccl-exporter verify"):
+    page, requests = browser.new_page(viewport={"width": 420, "height": 800}), []
+    page.route("**/*", lambda route: (requests.append(route.request.url), route.abort()))
+    page.set_content(html.render(verdict, command))
+    assert requests == []
+    assert page.locator("img, script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+    return page
+
+
+def test_it_has_the_verdict_and_all_that_a_vendor_needs(browser):
+    verdict = verdict_of(6)
+    gpus = (GpuInfo("gpu1", "0000:2a:00.0", "GPU-5e", MARKUP),)
+    verdict.results.nodes["node-3"] = replace(verdict.results.nodes["node-3"], gpus=gpus)
+    page = show(browser, verdict, f"nccl-exporter verify --zone '{MARKUP}'")
+    assert page.inner_text("h1") == "Leave out node-3"
+    text = page.inner_text("body")
+    for expected in ("node-3, nic gpu1", "Check the cable", "2.30.0", "GPU-5e", " UTC"):
+        assert expected in text
+    assert text.count(MARKUP) == 3
+    received = page.locator("figure", has_text="Receiving on a rail")
+    assert received.locator("tr:has(.slow) th").all_inner_texts() == ["node-3"]
+    assert received.locator("tr:has(.none) th").all_inner_texts() == ["node-5"]
+
+
+def test_a_large_map_names_its_slow_cells(browser):
+    received = show(browser, verdict_of(70)).locator("figure", has_text="Receiving on a rail")
+    assert received.locator("rect.slow").count() == 1
+    assert "Lowest: node-3 gpu1 (23" in received.inner_text()
+
+
+def test_a_run_that_measured_nothing_says_so(browser):
+    verdict = SimulatedJob(1, devices=1).run()
+    assert show(browser, verdict).inner_text("h1") == "1 of 1 nodes could not be judged"

@@ -1,0 +1,94 @@
+"""Six nodes with two shaped rails each, under real Slurm."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import verify
+from tests.support.lab import Lab, true_rate
+from tests.support.slurm_nodes import SlurmNodes
+from tests.support.tools import ROOT, need
+from tests.support.verify import MBIT, named, on_gloo, statuses
+
+RECIPE = ROOT / "examples/verify.sbatch"
+ZONES = {f"node-{n}": "leaf-a" if n <= 3 else "leaf-b" for n in range(1, 7)}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("verify")
+    lab = Lab(directory, nodes=6, rails=2, mbit=MBIT, zones=ZONES, start=False)
+    with lab, SlurmNodes(directory, lab) as slurm:
+        yield lab, slurm
+
+
+@pytest.fixture
+def cluster(running):
+    lab, slurm = running
+    lab.heal()
+    yield lab, slurm
+    verify.assert_nothing_left(lab)
+
+
+def test_a_sound_set_passes_with_a_task_for_each_device(cluster):
+    lab, slurm = cluster
+    done = slurm.run("srun", "--nodes=6", "--ntasks-per-node=2", *on_gloo(lab, "--format=json"))
+    verdict = verify.verdict_of(done, 0)
+    assert statuses(verdict) == dict.fromkeys(lab.names, "healthy")
+    assert (verdict["findings"], verdict["exclude"]) == ([], [])
+    assert {name: node["zone"] for name, node in verdict["nodes"].items()} == ZONES
+    assert [each["nodes"] for each in verdict["all_reduce"]] == [6]
+    for node in verdict["nodes"].values():
+        rails = node["readings"]["rail_receive"]
+        assert rails == pytest.approx(dict.fromkeys(("cpu0", "cpu1"), true_rate(MBIT)), rel=0.25)
+
+
+def test_the_recipe_leaves_out_a_slow_rank_0_and_a_dead_rail(cluster):
+    lab, slurm = cluster
+    lab.shape(MBIT / 2, node="node-1", rail=0)
+    lab.cut("node-5", rail=1)
+    env = slurm.env | {"WANTED": "4", "VERIFY_FLAGS": " ".join(on_gloo(lab, "--timeout=10s")[2:])}
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    job = ["sh", "-c", "echo trained on $SLURMD_NODENAME"]
+    done = slurm.run("sbatch", "--wait", "--nodes=6", "--output=job.log", RECIPE, *job, env=env)
+    log = (slurm.directory / "job.log").read_text()
+    assert done.returncode == 0, log
+    (report,) = slurm.directory.glob("verify-*.json")
+    verdict = json.loads(report.read_text())
+    expected = {("node-1", "nic", "slow", "cpu0"), ("node-5", "nic", "unreachable", "cpu1")}
+    assert named(verdict) == expected, log
+    assert "Leave out: node-[1,5]" in log
+    used = sorted(line.split()[-1] for line in log.splitlines() if line.startswith("trained"))
+    assert used == ["node-2", "node-3", "node-4", "node-6"]
+
+
+def test_a_frozen_node_and_a_missing_rank_0_are_named_and_the_rest_judged(cluster, tmp_path):
+    lab, slurm = cluster
+    output = tmp_path / "verdict.json"
+    task = verify.without("node-1", on_gloo(lab, "--timeout=10s", f"--output={output}"))
+    with verify.started(slurm.command("srun", "--nodes=6", *task), env=slurm.env) as srun:
+        done = verify.with_frozen_node(lab, "node-4", srun, output)
+    verdict = json.loads(output.read_text())
+    exceptions = {"node-1": "unknown", "node-4": "degraded"}
+    assert statuses(verdict) == dict.fromkeys(lab.names, "healthy") | exceptions
+    assert named(verdict) == {("node-4", "node", "unreachable", "")}
+    assert "node-1: It did not join" in done.stdout
+    assert done.stdout.count("Leave out: node-4") == 1
+
+
+def test_scancel_leaves_no_process_and_no_verdict(cluster):
+    lab, slurm = cluster
+    argv = slurm.command("srun", "--nodelist=node-1,node-2", "--job-name=ended", *on_gloo(lab))
+    with verify.started(argv, env=slurm.env) as srun:
+        verify.wait_for_workers(lab, "node-2")
+        slurm.run("scancel", "--name=ended", check=True)
+        done = verify.finish(srun)
+    assert done.returncode
+    assert "healthy" not in done.stdout
+
+
+def test_the_recipe_passes_shellcheck():
+    subprocess.run([need("shellcheck"), RECIPE], check=True)
