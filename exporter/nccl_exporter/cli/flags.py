@@ -1,9 +1,14 @@
 """Flags and flag types that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 
 from nccl_exporter.system.client import DEFAULT_URL
+
+#: Where the systemd unit and the Helm chart keep the config.
+INSTALLED_CONFIGS = ("/etc/nccl-exporter/config.yaml", "/etc/nccl-exporter/config/config.yaml")
+_IF_NO_DAEMON = "used if no daemon is running (default: the one in /etc/nccl-exporter)"
 
 
 def parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
@@ -18,7 +23,17 @@ def parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
     return convert
 
 
-def add_config(parser: argparse.ArgumentParser, help: str = "used if no daemon is running") -> None:
+def config_file(args: argparse.Namespace) -> str | None:
+    """Returns the config that was named, or else the one that the stopped daemon would use."""
+    # Where a directory cannot be searched, reading the file says so.
+    installed = (path for path in INSTALLED_CONFIGS if os.path.isdir(os.path.dirname(path)))
+    present = (
+        p for p in installed if os.path.lexists(p) or not os.access(os.path.dirname(p), os.X_OK)
+    )
+    return args.config_file or next(present, None)
+
+
+def add_config(parser: argparse.ArgumentParser, help: str = _IF_NO_DAEMON) -> None:
     parser.add_argument("--config.file", dest="config_file", metavar="FILE", help=help)
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +12,24 @@ from pydantic import TypeAdapter
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import parse_address
 from nccl_exporter.daemon.runtime import LocalRuntime
+from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.fleet.report import aliases
 from nccl_exporter.fleet.survey import FleetSurvey
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.status import NodeStatus
 from nccl_exporter.outputs import api
-from nccl_exporter.peers.channel import ChannelError
+from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.discovery import Discovery
-from nccl_exporter.peers.messages import Message, Offer, Rows, Summary, Survey, WebPort
+from nccl_exporter.peers.messages import (
+    Accept,
+    Accepted,
+    Message,
+    Offer,
+    Rows,
+    Summary,
+    Survey,
+    WebPort,
+)
 from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.peers.signed_channel import SignedChannel
@@ -40,9 +52,10 @@ class Peering:
         runtime: LocalRuntime,
         status: Callable[[], NodeStatus],
         after_call: Callable[[], None],
+        accept: Callable[[Accept], Awaitable[str]],
     ) -> None:
         self._agent, self._runtime = agent, runtime
-        self._status, self._after_call = status, after_call
+        self._status, self._after_call, self._accept = status, after_call, accept
         self.web: WebPort | None = None
         self._fleet = FleetSurvey(lambda: runtime.settings.token or b"", agent.roster)
         self._looked_up = float("-inf")
@@ -89,6 +102,11 @@ class Peering:
     async def _serve(self, channel: SignedChannel, first: Message) -> None:
         if isinstance(first, Survey):
             channel.send(self._rows(first))
+        elif isinstance(first, Accept) and first.node in aliases(self._agent.node):
+            try:
+                channel.send(Accepted(await self._accept(first)))
+            except UsageError as error:
+                channel.send(Accepted(str(error), refused=True))
         elif isinstance(first, Offer):
             async with self._runtime.in_use():
                 await answer(self._agent, channel, first)
@@ -122,6 +140,26 @@ class Peering:
         own = self._rows(Survey(links=False, status=True))
         report = await self._fleet.report(self._agent.config.peers, own, measured, nodes)
         return {"node": own.node, **report.as_json()}
+
+    async def accept(self, request: Accept) -> str:
+        """Has the node that it names carry it out, and returns the answer. Raises UserError."""
+        if request.node in aliases(self._agent.node):
+            return await self._accept(request)
+        if not self._port:
+            raise UsageError(
+                f"this is {self._agent.node}, which has no peers; give the --url of {request.node}"
+            )
+        await self.discover()
+        address = await self._fleet.address_of(self._agent.config.peers, request.node)
+        try:
+            with closing(await self._runtime.connect(address)) as channel:
+                channel.send(request)
+                answer = await expect(channel, Accepted)
+        except ChannelError as error:
+            raise UserError(f"{request.node} has not confirmed it: {error}") from None
+        if answer.refused:
+            raise UsageError(answer.message)
+        return answer.message
 
     async def matrix(self, cluster: bool) -> dict[str, Any]:
         node, roster = self._agent.node, self._agent.roster

@@ -1,13 +1,16 @@
 """Runs one round at a time, whatever asks for it, and the retests between rounds."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
 
 import structlog
 
 from nccl_exporter.daemon.local_node import LocalNode
+from nccl_exporter.model.readings import Judged
 from nccl_exporter.model.sessions import BROKEN
+from nccl_exporter.outputs import api
+from nccl_exporter.rounds.checking import unverified
 from nccl_exporter.rounds.retests import next_retest, run_retests
 
 log = structlog.get_logger()
@@ -18,13 +21,24 @@ class RoundResult(NamedTuple):
     failed: bool
     #: Why a session did not start, if one did not.
     skipped: str
+    #: For a round that an operator waits for: what it left open, and each series' last reading.
+    unverified: Sequence[str] = ()
+    readings: Sequence[dict[str, Any]] = ()
 
 
-async def run_and_sum_up(node: LocalNode, run: Callable[[], Awaitable[None]]) -> RoundResult:
-    counters = node.agent.counters
+async def run_and_sum_up(
+    node: LocalNode, run: Callable[[], Awaitable[None]], asked: bool = True
+) -> RoundResult:
+    counters, diagnosis = node.agent.counters, node.agent.diagnosis
+    judged: list[Judged] = []
     runs, skips = counters.runs.copy(), counters.skips.copy()
-    async with node.runtime.in_use():
-        await run()
+    diagnosis.judged = judged if asked else None
+    try:
+        async with node.runtime.in_use():
+            await run()
+        left_open = unverified(node.agent) if asked else []
+    finally:
+        diagnosis.judged = None
     # A transfer in host memory says nothing about the devices.
     results = {
         result for name, _, result in counters.runs - runs if name in node.agent.config.probes
@@ -33,7 +47,8 @@ async def run_and_sum_up(node: LocalNode, run: Callable[[], Awaitable[None]]) ->
     if "preempted" in results:
         reasons.append("preempted")
     failed = bool(results & {*BROKEN, "corrupt"})
-    return RoundResult("success" in results, failed, reasons[0] if reasons else "")
+    skipped = reasons[0] if reasons else ""
+    return RoundResult("success" in results, failed, skipped, left_open, api.readings(judged))
 
 
 class RoundRunner:
@@ -87,7 +102,7 @@ class RoundRunner:
         self._running, node.gate.requested = True, asked is not None
         denials, result = node.gate.denials, RoundResult(False, True, "")
         try:
-            result = await run_and_sum_up(node, self._run_round)
+            result = await run_and_sum_up(node, self._run_round, asked is not None)
         finally:
             self._running = node.gate.requested = False
             self._owed = node.gate.denials != denials

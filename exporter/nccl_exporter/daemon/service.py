@@ -8,6 +8,7 @@ from typing import Any
 import structlog
 
 from nccl_exporter.config.units import Address
+from nccl_exporter.daemon.accepting import carry_out
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.peering import Peering
 from nccl_exporter.daemon.round_runner import RoundRunner
@@ -19,7 +20,7 @@ from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.outputs.web.config import load_web_config
 from nccl_exporter.outputs.web.server import start_server
-from nccl_exporter.peers.messages import WebPort
+from nccl_exporter.peers.messages import Accept, WebPort
 from nccl_exporter.rounds.round import run_round
 from nccl_exporter.sessions import leftovers
 from nccl_exporter.system.offload import Offload
@@ -43,6 +44,7 @@ class Daemon:
             self.node.runtime,
             self.node.status,
             self._rounds.check_retests,
+            self._accept_here,
         )
         self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
         self._changing = asyncio.Lock()
@@ -230,6 +232,16 @@ class Daemon:
                 self.node.changed(store=True)
                 self._rounds.round_soon()
                 log.info("resumed")
+
+    async def accept(self, node: str, device: str, peer: str, reason: str, undo: bool) -> str:
+        return await self._peering.accept(
+            Accept(node or self._agent.node, device, peer, reason, undo)
+        )
+
+    async def _accept_here(self, request: Accept) -> str:
+        done = await carry_out(self.node, request)
+        self._rounds.round_soon()
+        return done
 
     async def reset(self) -> int:
         self.node.journal.equipment.changes.clear()

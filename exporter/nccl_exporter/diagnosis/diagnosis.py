@@ -23,7 +23,7 @@ from nccl_exporter.diagnosis.suspicion import (
 from nccl_exporter.diagnosis.tracking import SuspicionTracker
 from nccl_exporter.model.findings import REASONS, Finding, Part
 from nccl_exporter.model.hardware import HOST
-from nccl_exporter.model.readings import Measurement, Series
+from nccl_exporter.model.readings import Judged, Measurement, Series
 from nccl_exporter.model.sessions import Software
 
 _UNUSED_BASELINE = 90 * 86400
@@ -42,6 +42,8 @@ class Diagnosis(SuspicionTracker):
         self.found: tuple[Finding, ...] = ()
         self.findings: tuple[Finding, ...] = ()
         self.acceptances: dict[Part, Acceptance] = {}
+        #: While it is a list, every judged reading is added to it.
+        self.judged: list[Judged] | None = None
         #: The NIC that each device last used, for the label of a finding.
         self.nics: dict[str, str] = {}
 
@@ -153,6 +155,9 @@ class Diagnosis(SuspicionTracker):
             if each.expected and not unpublished:
                 expected[series] = each.expected
             comparisons = [GOOD] * len(each.comparisons) if unpublished else each.comparisons
+            if self.judged is not None and not unpublished and series.backend != HOST:
+                passed = not (comparisons[-1].bad and comparisons[-1].severe)
+                self.judged.append(Judged(series, reading.value or 0.0, each.expected, passed))
             reason = "high_latency" if series.quantity == "latency" else "slow"
             # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
             if series.backend != HOST and (reason in suspected or comparisons != [GOOD]):

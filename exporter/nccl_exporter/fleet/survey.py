@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import Address
+from nccl_exporter.errors import UserError
 from nccl_exporter.fleet.asker import Answer, Asker
 from nccl_exporter.fleet.directory import Directory
 from nccl_exporter.fleet.documents import read_finding
@@ -53,6 +54,22 @@ class FleetSurvey:
             return report.among(wanted, _NO_SUCH_NODE)
         rest = [a for a in addresses if a not in answers and directory.name(a) not in report.nodes]
         return replace(report, not_asked=max(map(len, _families(rest))))
+
+    async def address_of(self, peers: Peers, node: str) -> str:
+        """Returns where a node answers that knows `Accept`. Raises UserError."""
+        directory = Directory(peers, self._roster, self._asker.last)
+        answers = await self._find({node}, directory.addresses, directory)
+        told = {a: rows for a, rows in answers.items() if isinstance(rows, Rows)}
+        found = {a: rows for a, rows in told.items() if node == rows.node} or {
+            a: rows for a, rows in told.items() if node in aliases(rows.node)
+        }
+        if len({rows.boot for rows in found.values()}) > 1:
+            raise UserError(f"{node}: {_NAMESAKES}")
+        for address, rows in found.items():
+            if not rows.status:
+                raise UserError(f"{node} runs release 0.1.0, which cannot accept a part")
+            return address
+        raise UserError(f"{node}: {_NO_SUCH_NODE}")
 
     async def _find(
         self, wanted: set[str], addresses: list[str], directory: Directory

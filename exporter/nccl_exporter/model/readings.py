@@ -84,3 +84,12 @@ class Measurement(NamedTuple):
     probe: str = ""
     pilot: bool = False
     stands_in: bool = False
+
+
+class Judged(NamedTuple):
+    """What a series read in one session, and whether that was good enough."""
+
+    series: Series
+    value: float
+    expected: float | None
+    passed: bool

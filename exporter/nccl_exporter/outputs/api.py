@@ -1,13 +1,14 @@
 """A node's status, in the shape of the JSON API."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, get_args
 
 from nccl_exporter import __version__
 from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.model.history import Event
-from nccl_exporter.model.readings import Link, Series
+from nccl_exporter.model.readings import Judged, Link, Series
 from nccl_exporter.model.sessions import Scope
 from nccl_exporter.model.status import Latest, NodeStatus
 
@@ -79,6 +80,15 @@ def history(node: NodeStatus) -> dict[str, Any]:
         for event in reversed(node.history)
     ]
     return {"node": node.node, "events": events}
+
+
+def readings(judged: Iterable[Judged]) -> list[dict[str, Any]]:
+    """A row for the last reading of each series, in bytes a second or seconds."""
+    last = {each.series: each for each in judged}
+    return [
+        {**series._asdict(), "measured": value, "expected": expected, "passed": passed}
+        for series, value, expected, passed in last.values()
+    ]
 
 
 def link_rows(node: NodeStatus) -> list[dict[str, Any]]:

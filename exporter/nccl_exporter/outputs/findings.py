@@ -1,11 +1,14 @@
 """A finding as people read it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from nccl_exporter.model.causes import ACTIONS
 from nccl_exporter.model.findings import Finding
+from nccl_exporter.system.printable import printable
 
 
 def published(finding: Finding, clock_offset: float) -> Finding:
@@ -15,3 +18,13 @@ def published(finding: Finding, clock_offset: float) -> Finding:
     symptom, *rest = re.split("([.;] )", finding.evidence, maxsplit=1)
     evidence = f"{symptom}, since {when}{''.join(rest)}. {ACTIONS[finding.action]}"
     return replace(finding, since=since, evidence=evidence)
+
+
+def one_line(status: Mapping[str, Any]) -> str:
+    """Sums up `/api/v1/status` for a drain's reason, of which `sinfo -R` shows 20 characters."""
+    own = [finding for each in status["findings"] if (finding := Finding(**each)).names_node]
+    if not own:
+        return printable(f"{status['status']}. {status['why']}".strip())
+    part = own[0].nic or own[0].device or "node"
+    more = f" It has {len(own) - 1} more." if own[1:] else ""
+    return printable(f"{part} {own[0].reason}: {own[0].evidence}{more}")

@@ -284,4 +284,37 @@ class Rows:
     type: Literal["rows"] = "rows"
 
 
-Message = Offer | Reply | Start | Ready | Meet | SessionReport | PeerUpdate | Survey | Rows
+@dataclass(frozen=True, slots=True)
+class Accept:
+    """An operator's `accept`, passed on to the node that it names. From protocol 2 on."""
+
+    node: str
+    device: str = ""
+    peer: str = ""
+    reason: str = ""
+    undo: bool = False
+    type: Literal["accept"] = "accept"
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """What was done, or why it was refused."""
+
+    message: str
+    refused: bool = False
+    type: Literal["accepted"] = "accepted"
+
+
+Message = (
+    Accept
+    | Accepted
+    | Offer
+    | Reply
+    | Start
+    | Ready
+    | Meet
+    | SessionReport
+    | PeerUpdate
+    | Survey
+    | Rows
+)

@@ -51,7 +51,7 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
 
 
 async def run_retests(agent: Agent, alone: bool = False, rechecks: bool = True) -> None:
-    retests = _Retests(agent)
+    retests = Retests(agent)
     while request := next_retest(agent, alone, rechecks):
         dip = agent.diagnosis.persistence.dip * (request.purpose is Purpose.LASTING)
         # The reading comes at the session's end. Other requests may come up in the meantime.
@@ -65,7 +65,7 @@ async def run_retests(agent: Agent, alone: bool = False, rechecks: bool = True) 
             await agent.wait(0.1)
 
 
-class _Retests:
+class Retests:
     """One pass over the requests, with limits on its calls."""
 
     def __init__(self, agent: Agent) -> None:
@@ -82,7 +82,7 @@ class _Retests:
             request = request._replace(probes=request.probes | links)
         if not request.peers:
             await node_session(agent, request, urgent=True)
-        elif not await (self._ask if request.purpose is Purpose.ASK else self._measure)(request):
+        elif not await (self._ask if request.purpose is Purpose.ASK else self.measure)(request):
             agent.tries[_key(request)] = _TRIES[request.purpose]
             if request.purpose is Purpose.WITNESS:
                 agent.diagnosis.localization.no_witness_at = agent.runtime.now()
@@ -99,7 +99,7 @@ class _Retests:
                 answers.append(await call(agent, contact.address, wants_evidence=True))
         return None in answers or "in_session" in answers
 
-    async def _measure(self, request: RetestRequest) -> bool:
+    async def measure(self, request: RetestRequest) -> bool:
         """Measures with one of the peers. Returns whether it is worth trying again."""
         agent, known, backend = self.agent, self.agent.roster.contacts, self.agent.inventory.backend
         free = agent.rails(backend, agent.runtime.access())

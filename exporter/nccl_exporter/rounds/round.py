@@ -4,6 +4,7 @@ from itertools import chain, islice
 
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.checking import finish_check
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.pair_session import SessionRequest, call
 from nccl_exporter.rounds.retests import run_retests
@@ -32,6 +33,8 @@ async def run_round(agent: Agent, requested: bool = False) -> None:
     agent.diagnosis.forget_old(agent.runtime.now())
     agent.update_findings()
     await run_retests(agent)
+    if agent.diagnosis.judged is not None:
+        await finish_check(agent, search.began)
 
 
 class _PartnerSearch:

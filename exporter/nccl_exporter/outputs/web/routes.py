@@ -12,6 +12,7 @@ from aiohttp.web import BaseRequest, Response
 
 from nccl_exporter.config.hostlist import expand
 from nccl_exporter.errors import UsageError
+from nccl_exporter.outputs.findings import one_line
 from nccl_exporter.outputs.web.refusal import Refusal
 
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -40,6 +41,7 @@ class Exporter(Protocol):
     async def pause(self) -> None: ...
     async def resume(self) -> None: ...
     async def reset(self) -> int: ...
+    async def accept(self, node: str, device: str, peer: str, reason: str, undo: bool) -> str: ...
 
 
 class Route(NamedTuple):
@@ -68,7 +70,7 @@ class Routes:
             "/-/reload": _action(exporter.reload, {"reloaded": True}, "PUT"),
             "/config": _reading(lambda: Response(text=exporter.config_text())),
             "/logs": _reading(lambda: json_response(exporter.sessions())),
-            "/api/v1/status": _reading(lambda: json_response(exporter.status()), limited=False),
+            "/api/v1/status": Route(self._status, limited=False),
             "/api/v1/history": _reading(lambda: json_response(exporter.history())),
             "/api/v1/matrix": Route(self._matrix),
             "/api/v1/fleet": Route(self._fleet),
@@ -76,6 +78,7 @@ class Routes:
             "/api/v1/pause": _action(exporter.pause, {"paused": True}),
             "/api/v1/resume": _action(exporter.resume, {"paused": False}),
             "/api/v1/reset": Route(self._reset, ("POST",)),
+            "/api/v1/accept": Route(self._accept, ("POST",)),
         }
         for file in (resources.files(__package__) / "page").iterdir():
             if kind := _ASSET_TYPES.get(file.name.rpartition(".")[2]):
@@ -118,6 +121,21 @@ class Routes:
 
     async def _probe(self, request: BaseRequest) -> Response:
         return json_response(await self._exporter.probe(request.query.get("verbose") == "1"))
+
+    async def _accept(self, request: BaseRequest) -> Response:
+        query, names = request.query, ("node", "device", "peer", "reason")
+        # A misspelt `undo` or `device` would accept something that was not meant.
+        if query.keys() - {*names, "undo"} or query.get("undo", "0") not in ("0", "1"):
+            raise Refusal(400, f"the parameters are {', '.join(names)}, and undo=1")
+        node, device, peer, reason = (query.get(name, "").strip() for name in names)
+        done = await self._exporter.accept(node, device, peer, reason, query.get("undo") == "1")
+        return json_response({"message": done})
+
+    async def _status(self, request: BaseRequest) -> Response:
+        status = self._exporter.status()
+        if request.query.get("format") == "text":
+            return Response(text=f"{one_line(status)}\n")
+        return json_response(status)
 
     async def _reset(self, _: BaseRequest) -> Response:
         return json_response({"forgotten": await self._exporter.reset()})

@@ -1,0 +1,75 @@
+"""What `check` prints of a round."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from nccl_exporter.config.units import format_size
+from nccl_exporter.model.skips import explain
+from nccl_exporter.system.printable import printable
+
+Row = Mapping[str, Any]
+
+
+def describe(status: Row) -> str:
+    """A daemon of release 0.1.0 gives no `why`, `problems`, `unverified` or `readings`."""
+    skipped = status["skipped"] and f"{status['skipped']} ({explain(status['skipped'])})"
+    lines = [f"{status['node']} is {status['status']}."]
+    if status["failed"]:
+        lines.append("A probe failed; the exporter's log has the workers' output.")
+    elif not status["measured"]:
+        cause = status["problem"] or skipped or "no probe fits its devices"
+        lines.append(f"Nothing was measured: {cause}.")
+    else:
+        if skipped:
+            lines.append(f"Part of the round was skipped: {skipped}.")
+        unverified = [] if status["findings"] else status.get("unverified", [])
+        lines += [f"Not shown to be healthy: {each}." for each in unverified]
+        if status["status"] == "unknown" and len(lines) == 1:
+            lines.append(status.get("why", ""))
+    lines += [f"problem {name}: {detail}" for name, detail in status.get("problems", {}).items()]
+    findings = status["findings"]
+    lines += [f"{f['component']} {f['reason']}: {f['evidence']}" for f in findings]
+    lines += [f"note: {change}" for change in status["changes"] if findings]
+    if status["status"] == "healthy" and not findings:
+        lines.append("No findings.")
+    for each in status.get("acceptances", []):
+        part = " ".join(filter(None, (each["component"], each["device"], each["peer_node"])))
+        lines.append(f"accepted {part}: {each['reason'] or 'no reason was given'}")
+    if rows := list(_rows(status["node"], status.get("readings", []))):
+        lines += ["", f"Measured on {status['backend']}:", *_aligned(rows)]
+    return "\n".join(map(printable, lines))
+
+
+def _rows(node: str, readings: Sequence[Row]) -> Iterator[tuple[str, ...]]:
+    """Yields a row for each rail, peer and direction, and the worst reading of each other kind."""
+    groups: dict[tuple[bool, str, str, int], list[Row]] = {}
+    for each in readings:
+        src, dst, kind = each["src_node"], each["dst_node"], each["op"] or "p2p"
+        if each["quantity"] == "latency":
+            continue
+        if src == dst:
+            key = (False, "within the node", kind)
+        elif not each["src_device"]:
+            key = (True, f"with {src}", kind)
+        elif dst == node:
+            key = (True, f"with {src}", f"{each['dst_device']} receives")
+        else:
+            key = (True, f"with {dst}", f"{each['src_device']} sends")
+        groups.setdefault((*key, each["size"]), []).append(each)
+    for (_, where, what, size), group in sorted(groups.items()):
+        worst = min(group, key=lambda r: (r["passed"], r["measured"] / (r["expected"] or 1)))
+        ends = " to ".join(filter(None, (worst["src_device"], worst["dst_device"])))
+        which = f", worst of {len(group)}{ends and f': {ends}'}" if len(group) > 1 else ""
+        expected = worst["expected"]
+        against = f"expected {_rate(expected)}" if expected else "nothing to compare with yet"
+        verdict = "" if worst["passed"] else "SLOW"
+        yield where, what + which, format_size(size), _rate(worst["measured"]), against, verdict
+
+
+def _rate(value: float) -> str:
+    return f"{value / 1e9:.3g} GB/s" if value >= 999.5e6 else f"{value / 1e6:.3g} MB/s"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
