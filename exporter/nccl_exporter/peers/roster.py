@@ -105,11 +105,6 @@ class Roster:
         )
         return self.small or short or 2 in (preference.inside, preference.outside)
 
-    def is_namesake(self, info: PeerInfo) -> bool:
-        """Whether two nodes have this name: their boots alternate, which a restart never does."""
-        contact = self.contacts.get(info.node)
-        return contact is not None and info.boot == contact.earlier_boot
-
     def heard(self, info: PeerInfo, address: str, now: float, dialled: bool) -> None:
         self._seen.pop(address, None)
         self._seen[address] = (info.node, info.zone)

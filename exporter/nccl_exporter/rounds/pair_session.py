@@ -22,6 +22,7 @@ from nccl_exporter.peers.messages import (
     SessionReport,
     Start,
 )
+from nccl_exporter.peers.namesakes import is_namesake
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.failures import stalled_rails
 from nccl_exporter.rounds.recording import make_report, record_session
@@ -74,7 +75,8 @@ async def call(
         if peer.boot == agent.boot:
             roster.own_addresses.add(address)
             return "unreachable"
-        if reply.decline == "duplicate_name" or roster.is_namesake(peer):
+        refused = reply.decline == "duplicate_name"
+        if refused or await is_namesake(roster, runtime.connect, peer, address):
             return declined(agent, "duplicate_name", "caller", address, f"it is {peer.node}")
         roster.take_reply(reply, preference, address, now)
         if reply.evidence and peer.node in roster.contacts:
@@ -104,7 +106,7 @@ async def answer(agent: Agent, channel: Channel, offer: Offer) -> None:
     if peer.boot == agent.boot:
         channel.send(Reply(agent.info))
         return
-    if peer.node == agent.node or roster.is_namesake(peer):
+    if peer.node == agent.node or await is_namesake(roster, runtime.connect, peer, address):
         channel.send(Reply(agent.info, decline="duplicate_name"))
         declined(agent, "duplicate_name", "called", address, f"it is {peer.node}")
         return
