@@ -8,31 +8,39 @@ export PATH
 # A status that no program below exits with.
 DEGRADED=117
 
+status() {
+    # shellcheck disable=SC2086 # CURL_FLAGS holds several words.
+    curl -fsS --noproxy '*' --max-time 5 $CURL_FLAGS "${URL:-http://localhost:9746}/api/v1/status$1"
+}
+
+# Gives Slurm the finding as the reason, unless somebody has given one already.
+drain() {
+    before=$(timeout 5 sinfo -h -N -n "${SLURMD_NODENAME:?}" -o %E) && [ "$before" ] || return 1
+    case $before in none*) ;; *) return 0 ;; esac
+    reason=$(status '?format=text' | cut -c 1-500)
+    timeout 5 scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="nccl: $reason"
+}
+
 # Slurm drains a node whose epilog fails, so no error in this subshell may become our status.
 (
     settings=${NCCL_EXPORTER_SLURM_ENV:-/etc/nccl-exporter/slurm.env}
     # shellcheck source=/dev/null
     if [ -r "$settings" ]; then . "$settings"; fi
     jobs=${JOBS_DIR:-/run/nccl-exporter/jobs}
-    url=${URL:-http://localhost:9746}
-
-    status() {
-        # shellcheck disable=SC2086 # CURL_FLAGS holds several words.
-        curl -fsS --noproxy '*' --max-time 5 $CURL_FLAGS "$url/api/v1/status"
-    }
 
     rm -f "$jobs/${SLURM_JOB_ID:?}"
 
-    # With no daemon, `check` would probe by itself, knowing nothing of the jobs or the budget.
+    # With no daemon, `check` would probe by itself, outside the budget.
     if [ "$CHECK" = yes ] && [ -z "$(ls -A "$jobs" 2>/dev/null)" ] && status >/dev/null; then
         # Its status is no reason to drain: a probe also fails when a worker is merely killed.
         # shellcheck disable=SC2086 # CHECK_FLAGS holds several words.
         timeout -k 5 "${CHECK_SECONDS:-120}" "${EXPORTER:-/opt/nccl-exporter/bin/nccl-exporter}" \
-            check --url "$url" $CHECK_FLAGS
+            check --url "${URL:-http://localhost:9746}" $CHECK_FLAGS
     fi
 
     if [ "$DRAIN" = epilog ] || [ "$DRAIN" = both ]; then
-        status | grep -Eq '"status": ?"degraded"' && exit $DEGRADED
+        # Where scontrol fails, a failed epilog still drains the node, as "Epilog error".
+        status | grep -Eq '"status": ?"degraded"' && ! (drain) && exit $DEGRADED
     fi
 )
 if [ $? -eq $DEGRADED ]; then

@@ -8,6 +8,19 @@ export PATH
 # A status that no program below exits with.
 DEGRADED=117
 
+status() {
+    # shellcheck disable=SC2086 # CURL_FLAGS holds several words.
+    curl -fs --noproxy '*' --max-time 2 $CURL_FLAGS "${URL:-http://localhost:9746}/api/v1/status$1"
+}
+
+# Gives Slurm the finding as the reason, unless somebody has given one already.
+drain() {
+    before=$(timeout 5 sinfo -h -N -n "${SLURMD_NODENAME:?}" -o %E) && [ "$before" ] || return 1
+    case $before in none*) ;; *) return 0 ;; esac
+    reason=$(status '?format=text' | cut -c 1-500)
+    timeout 5 scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="nccl: $reason"
+}
+
 # Slurm drains a node whose prolog fails, so no error in this subshell may become our status.
 (
     settings=${NCCL_EXPORTER_SLURM_ENV:-/etc/nccl-exporter/slurm.env}
@@ -21,9 +34,7 @@ DEGRADED=117
 
     deadline=$(($(date +%s) + 5))
     while :; do
-        # shellcheck disable=SC2086 # CURL_FLAGS holds several words.
-        status=$(curl -fs --noproxy '*' --max-time 2 $CURL_FLAGS \
-            "${URL:-http://localhost:9746}/api/v1/status") || exit 0
+        status=$(status) || exit 0
         printf %s "$status" | grep -Eq '"probing": ?true' || break
         [ "$(date +%s)" -lt "$deadline" ] || break
         sleep 0.05
@@ -31,6 +42,8 @@ DEGRADED=117
 
     if [ "$DRAIN" = both ] && printf %s "$status" | grep -Eq '"status": ?"degraded"'; then
         rm -f "$jobs/$SLURM_JOB_ID"
+        # Only a failed prolog keeps the job off the node.
+        (drain)
         exit $DEGRADED
     fi
 )

@@ -38,7 +38,11 @@ def start_on_fixture(lab, name, faketime):
     lab[NODE].state_dir.mkdir()
     shutil.copy(STATES / name / "state.sqlite", lab[NODE].state_dir)
     offset = served_by_release(name)["time"] - round(time.time())
-    return lab.start(NODE, faketime.config, env=faketime.env(f"{offset:+d}"))
+    # The lab may have other addresses now, and a silent peer that is not listed is soon dropped.
+    static = [peer["address"] for peer in served_by_release(name)["status"]["peers"]]
+    static += lab[NODE].config["peers"]["static"]
+    config = {**faketime.config, "peers": {"static": static}}
+    return lab.start(NODE, config, env=faketime.env(f"{offset:+d}"))
 
 
 def stored_series(text):

@@ -176,7 +176,11 @@ def test_check_measures_by_itself_when_no_daemon_runs(tmp_path):
 
     config.write_text(yaml.safe_dump(settings))
     done = run(*check)
-    assert (done.returncode, done.stdout) == (0, "n1 is healthy.\nNo findings.\n")
+    assert (done.returncode, done.stdout.splitlines()[:2]) == (
+        0,
+        ["n1 is healthy.", "No findings."],
+    )
+    assert "within the node  p2p, worst of 2" in done.stdout
 
     busy.touch()
     done = run(*check)

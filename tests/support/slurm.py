@@ -1,4 +1,4 @@
-"""A real one-node Slurm cluster, inside a network namespace of the lab."""
+"""A real Slurm cluster, inside the network namespaces of the lab."""
 
 import os
 import socket
@@ -10,14 +10,14 @@ from tests.support.tools import need
 
 CONF = """
 ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
+SlurmctldHost={host}({address})
 AuthType=auth/none
 CredType=cred/none
 SlurmUser=root
 StateSaveLocation={directory}
-SlurmdSpoolDir={directory}/spool
+SlurmdSpoolDir={directory}/spool-%n
 SlurmctldPidFile={directory}/slurmctld.pid
-SlurmdPidFile={directory}/slurmd.pid
+SlurmdPidFile={directory}/slurmd-%n.pid
 MailProg=/bin/true
 MpiDefault=none
 ProctrackType=proctrack/pgid
@@ -30,34 +30,41 @@ MessageTimeout=60
 Prolog={prolog}
 Epilog={epilog}
 PrologFlags=Alloc
-NodeName=gpu-a NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4
-PartitionName=all Nodes=gpu-a Default=YES
+{nodes}
+PartitionName=all Nodes=ALL Default=YES
 """
 
 
 class Slurm:
-    def __init__(self, tmp_path, lab, node, prolog, epilog, topology=""):
+    """The controller runs on `node`. `names` maps Slurm's nodes to the lab's."""
+
+    def __init__(self, tmp_path, lab, node, prolog, epilog, topology="", names=None):
+        self._names = names or {"gpu-a": node}
         self.directory = Path(tempfile.mkdtemp(prefix="slurm-", dir=tmp_path))
-        (self.directory / "spool").mkdir()
         conf = self.directory / "slurm.conf"
         host = socket.gethostname().partition(".")[0]
-        conf.write_text(
-            CONF.format(host=host, directory=self.directory, prolog=prolog, epilog=epilog)
+        nodes = "\n".join(
+            f"NodeName={name} NodeHostname={name if names else host} CPUs=4 "
+            f"NodeAddr={lab.address(own)}"
+            for name, own in self._names.items()
         )
+        scripts = {"prolog": prolog, "epilog": epilog, "directory": self.directory}
+        conf.write_text(CONF.format(host=host, address=lab.address(node), nodes=nodes, **scripts))
         if topology:
             conf.write_text(conf.read_text() + "TopologyPlugin=topology/tree\n")
             (self.directory / "topology.conf").write_text(topology)
         # Nothing here uses cgroups, but left to choose, slurmd would set up a systemd scope.
         (self.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        self._env = {**os.environ, "SLURM_CONF": str(conf)}
+        self.env = {**os.environ, "SLURM_CONF": str(conf)}
         self._lab, self._node = lab, node
         self._daemons = []
 
     def __enter__(self):
         try:
-            for program, *flags in (["slurmctld"], ["slurmd", "-N", "gpu-a"]):
-                argv = [*self._lab.prefix(self._node), need(program), "-D", *flags]
-                self._daemons.append(Process(argv, self.directory / "log", self._env))
+            nodes = [(own, "slurmd", "-N", name) for name, own in self._names.items()]
+            for node, program, *flags in [(self._node, "slurmctld"), *nodes]:
+                argv = [*self._lab.prefix(node), need(program), "-D", *flags]
+                self._daemons.append(Process(argv, self.directory / "log", self.env))
             self._daemons[-1].wait_until(lambda: self.state() == "idle", "the node was idle")
         except BaseException:
             self.close()
@@ -74,13 +81,13 @@ class Slurm:
             daemon.kill()
 
     def run(self, program, *args):
-        return self._lab.run(self._node, [need(program), *args], env=self._env).stdout.strip()
+        return self._lab.run(self._node, [need(program), *args], env=self.env).stdout.strip()
 
-    def state(self):
-        return self.run("sinfo", "--noheader", "--format=%T")
+    def state(self, *flags):
+        return self.run("sinfo", "--noheader", "--format=%T", *flags)
 
-    def submit(self, script):
-        options = ["--parsable", f"--chdir={self.directory}", "--output=/dev/null"]
+    def submit(self, script, *flags):
+        options = ["--parsable", f"--chdir={self.directory}", "--output=/dev/null", *flags]
         job = self.run("sbatch", *options, f"--wrap={script}")
         assert job.isdigit(), job
         return job

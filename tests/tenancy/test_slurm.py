@@ -10,44 +10,12 @@ from nccl_exporter.config.load import load_config
 from tests.support.daemon import Daemon
 from tests.support.lab import Lab
 from tests.support.slurm import Slurm
+from tests.support.slurm_hooks import SCRIPTS, Hooks
 from tests.support.tenants import ENDLESS, workers
-from tests.support.tools import EXPORTER, ROOT, free_port, need, wait_for
+from tests.support.tools import EXPORTER, ROOT, need, wait_for
 
-SCRIPTS = ROOT / "contrib/slurm"
 UNIT = ROOT / "contrib/systemd/nccl-exporter.service"
 P2P = {"kind": "p2p", "sizes": ["1MiB"], "duration": "20ms"}
-
-
-class Hooks:
-    """The scripts as Slurm runs them: with the job's ID and no other environment."""
-
-    def __init__(self, directory):
-        need("curl")
-        self.jobs = directory / "run/jobs"
-        self.settings = directory / "slurm.env"
-        self.set()
-
-    def set(self, **values):
-        # No test may fall back on the default URL, where a real exporter could listen.
-        url = f"http://127.0.0.1:{free_port()}"
-        values = {"JOBS_DIR": self.jobs, "EXPORTER": EXPORTER, "URL": url, **values}
-        self.settings.write_text("".join(f"{k}={shlex.quote(str(v))}\n" for k, v in values.items()))
-
-    def run(self, script, job="7"):
-        env = {"NCCL_EXPORTER_SLURM_ENV": str(self.settings), "SLURM_JOB_ID": job}
-        return subprocess.run([SCRIPTS / f"{script}.sh"], env=env, umask=0o077).returncode
-
-    def wrapper(self, script):
-        """Slurm passes no variable of ours, so a wrapper names the settings."""
-        path = self.settings.with_name(script)
-        path.write_text(
-            f"#!/bin/sh\nNCCL_EXPORTER_SLURM_ENV={self.settings} exec {SCRIPTS}/{script}.sh\n"
-        )
-        path.chmod(0o755)
-        return path
-
-    def marks(self):
-        return sorted(path.name for path in self.jobs.glob("*"))
 
 
 @pytest.fixture
@@ -154,6 +122,15 @@ def test_under_real_slurm(tmp_path, hooks):
         wait_for(lambda: daemon.json("/api/v1/status")["status"] == "degraded", "a finding")
         slurm.submit("true")
         wait_for(lambda: slurm.state() == "drained", "the node to drain")
+        assert slurm.run("sinfo", "-Rh", "--format=%E").startswith("nccl: cpu")
+
+        slurm.run("scontrol", "update", "NodeName=gpu-a", "State=RESUME")
+        hooks.set(URL="http://127.0.0.1:9746", DRAIN="both")
+        job = slurm.submit(f"touch {tmp_path}/ran")
+        wait_for(lambda: slurm.state() == "drained", "the prolog to drain it")
+        assert slurm.run("sinfo", "-Rh", "--format=%E").startswith("nccl: cpu")
+        assert not (tmp_path / "ran").exists()
+        slurm.run("scancel", job)
 
 
 def test_systemd_accepts_the_unit_and_its_commands_run(tmp_path):

@@ -20,7 +20,7 @@ def describe(status: Row) -> str:
         cause = status["problem"] or skipped or "no probe fits its devices"
         lines.append(f"Nothing was measured: {cause}.")
     else:
-        if skipped:
+        if skipped and status.get("unverified", True):
             lines.append(f"Part of the round was skipped: {skipped}.")
         unverified = [] if status["findings"] else status.get("unverified", [])
         lines += [f"Not shown to be healthy: {each}." for each in unverified]

@@ -47,6 +47,8 @@ async def run_and_sum_up(
     if "preempted" in results:
         reasons.append("preempted")
     failed = bool(results & {*BROKEN, "corrupt"})
+    if asked and ("preempted" in results or "node" in dict(list(counters.skips - skips))):
+        left_open.append("a session did not run to its end")
     skipped = reasons[0] if reasons else ""
     return RoundResult("success" in results, failed, skipped, left_open, api.readings(judged))
 

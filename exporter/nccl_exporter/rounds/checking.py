@@ -7,6 +7,7 @@ from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
 from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.diagnosis.suspicion import State
 from nccl_exporter.model.kinds import KINDS
+from nccl_exporter.model.skips import explain
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.retests import Retests, run_retests
 
@@ -102,6 +103,8 @@ def unverified(agent: Agent) -> list[str]:
     if rails := _unproven_rails(agent):
         which = "any rail" if len(rails) == len(agent.devices) else listed(map(rail, rails))
         open_points.append(f"no good reading with a peer on {which}")
+    if (access := agent.runtime.access()).devices and access.reason:
+        open_points.append(f"some devices were not free, since {explain(access.reason)}")
     if any(each.state is State.SUSPECTED for each in agent.diagnosis.suspicions.values()):
         open_points.append("a bad reading has yet to be retested")
     return open_points
