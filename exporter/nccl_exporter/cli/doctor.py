@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
         status = None
     report = Report(sys.stdout)
     if status is None:
-        _without_daemon(report, args, settings or load_settings(None))
+        args.config_file = flags.config_file(args)
+        _without_daemon(report, args, settings or load_settings(args.config_file))
     else:
         _with_daemon(report, client, status, not args.no_session)
     report.conclude()
