@@ -140,14 +140,15 @@ def test_files_hold_the_same_cells_and_labels_and_no_zero(tmp_path):
     head, *rows = csv.reader((tmp_path / "m.csv").read_text().splitlines())
     labels = ["n1", "n2/gpu0", "n2/gpu1", "n3/gpu0", "n10/gpu0", "n10/gpu1"]
     assert document["labels"] == head[1:] == [row[0] for row in rows] == labels
-    beside = json.loads((tmp_path / "m.labels.json").read_text())
-    assert {**beside, "values": document["values"]} == document
+    assert json.loads((tmp_path / "m.labels.json").read_text())["labels"] == labels
     assert document["values"][1] == [None, None, 300e9, None, 41e9, None]
     assert document["down"] == [[2, 5]]
     assert document["expected"][5] == [None, None, 40e9, None, None, None]
     assert [document["age_seconds"][i][j] for i, j in [(5, 2), (1, 4), (2, 5)]] == [10800, 0, 600]
     assert [[float(c) if c else None for c in row[1:]] for row in rows] == document["values"]
-    np.testing.assert_array_equal(np.load(tmp_path / "m.npy"), np.array(document["values"], float))
+    for key in ("values", "expected", "age_seconds"):
+        saved = np.load(tmp_path / f"m.{key}.npy".replace(".values", ""))
+        np.testing.assert_array_equal(saved, np.array(document[key], float))
 
 
 def test_an_output_that_cannot_be_written_is_named(tmp_path):

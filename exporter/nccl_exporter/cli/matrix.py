@@ -7,21 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from nccl_exporter.cli import flags
+from nccl_exporter.cli.source_flags import add_source
 from nccl_exporter.config.units import format_duration, parse_duration, parse_size
 from nccl_exporter.errors import EXIT_NOTHING_MEASURED
 from nccl_exporter.matrix import sources, writers
 from nccl_exporter.matrix.assembly import BACKENDS, assemble, pick_nodes
 from nccl_exporter.matrix.grid import natural_key
 from nccl_exporter.matrix.heatmap import age_range
-from nccl_exporter.system.client import DEFAULT_URL, Client
+from nccl_exporter.system.client import Client
 from nccl_exporter.system.printable import printable
-from nccl_exporter.system.sources import parse_label
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add, size = parser.add_argument, flags.parsed_by(parse_size)
-    server = "an exporter or a Prometheus server (%(default)s)"
-    add("url", nargs="?", metavar="URL", default=DEFAULT_URL, help=server)
     add("--format", choices=writers.FORMATS, help="default: the output's extension, else table")
     add("--output", metavar="FILE", default="-", help="NAME.npy has its labels in NAME.labels.json")
     add("--normalize", action="store_true", help="divide by the fastest cell; the diagonal is 0")
@@ -41,15 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=size, help="only this message size; default: each link's largest")
     add("--backend", choices=BACKENDS, help="default: the first of these that has a link")
-    add(
-        "--label",
-        type=flags.parsed_by(parse_label),
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="only Prometheus series with this label, such as cluster=east; repeatable",
-    )
-    flags.add_client(parser, url=False)
+    add_source(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -70,8 +60,8 @@ def run(args: argparse.Namespace) -> int:
     if args.normalize:
         matrix = matrix.normalized()
     writers.write(matrix, format, args.output, on_terminal=args.output == "-")
-    if format in ("csv", "npy") and (ages := age_range(matrix)):
-        _note(f"the cells were {ages}; the table and JSON formats have the age of each")
+    if format == "csv" and (ages := age_range(matrix)):
+        _note(f"the cells were {ages}; the other formats have the age of each")
     if format in ("csv", "npy") and (matrix.down or matrix.other_size):
         _note(
             f"cells with a link that is down: {len(matrix.down)}; cells measured at another size: "

@@ -42,14 +42,19 @@ def write(matrix: Matrix, format: str, output: str, on_terminal: bool = False) -
         with console(output, on_terminal) as screen:
             heatmap.draw(matrix, screen)
     elif format == "json":
-        save_json({**_description(matrix), "values": list(cells(matrix))}, output)
+        squares = {"values": matrix.values, **_companions(matrix)}
+        rest = {name: list(_rows(square)) for name, square in squares.items()}
+        save_json({**_description(matrix), **rest}, output)
     elif format == "csv":
         rows = ([label, *row] for label, row in zip(matrix.labels, cells(matrix), strict=True))
         save_csv(chain([["source", *matrix.labels]], rows), output)
     else:
-        np.save(buffer := io.BytesIO(), matrix.values, allow_pickle=False)
-        _save(buffer.getvalue(), output)
-        save_json(_description(matrix), f"{output.removesuffix('.npy')}.labels.json")
+        stem = output.removesuffix(".npy")
+        beside = {f"{stem}.{name}.npy": square for name, square in _companions(matrix).items()}
+        for path, square in {output: matrix.values, **beside}.items():
+            np.save(buffer := io.BytesIO(), square, allow_pickle=False)
+            _save(buffer.getvalue(), path)
+        save_json(_description(matrix), f"{stem}.labels.json")
 
 
 def cells(matrix: Matrix) -> Iterator[list[float | None]]:
@@ -87,8 +92,13 @@ def _save(content: str | bytes, output: str) -> None:
         raise UsageError(f"{output}: cannot write the file: {error.strerror}") from None
 
 
-def _description(matrix: Matrix) -> dict[str, Any]:
+def _companions(matrix: Matrix) -> dict[str, NDArray[np.float64]]:
+    """Returns what else is known of each cell, by its name in the files."""
     squares = {"expected": matrix.expected, "age_seconds": matrix.ages}
+    return {name: square for name, square in squares.items() if square is not None}
+
+
+def _description(matrix: Matrix) -> dict[str, Any]:
     return {
         "labels": matrix.labels,
         "rows": "source",
@@ -98,5 +108,4 @@ def _description(matrix: Matrix) -> dict[str, Any]:
         "backend": matrix.backend or None,
         "down": sorted(matrix.down),
         "other_size": sorted(matrix.other_size),
-        **{name: list(_rows(each)) for name, each in squares.items() if each is not None},
     }
