@@ -161,3 +161,32 @@ def commands_of(processes):
         with contextlib.suppress(psutil.Error):
             if command := " ".join(process.cmdline()):
                 yield command
+
+
+def test_an_accepted_check_stays_quiet_until_it_gets_worse(machine, tmp_path):
+    def accept(*flags):
+        argv = [EXPORTER, "accept", "n1", f"--url={daemon.url}", *flags]
+        return subprocess.run(argv, capture_output=True, text=True)
+
+    narrow = ("gpu4", "mlx5_6:1", "pcie_degraded", "pcie_width")
+    down = ("gpu0", "mlx5_0:1", "port_down", "no_link")
+    with daemon_on(machine, tmp_path, node="n1.example") as daemon:
+        after_readings(machine)
+        machine.set_port("mlx5_0", 0)
+        write(machine.device("mlx5_6"), {"current_link_width": 8})
+        wait_for(lambda: findings(daemon) == {narrow, down}, "both findings")
+        assert "nic gpu4 (--device mlx5_6:1)" in accept().stderr
+        assert accept("--device=mlx5_6", "--reason=" + "x" * 501).returncode == 2
+        assert accept("--device=mlx5_6", "--reason=an x8 slot").returncode == 0
+        daemon.stop()
+        daemon.start()
+        after_readings(machine)
+        assert findings(daemon) == {down}
+        assert daemon.samples("nccl_acceptance_timestamp_seconds", component="nic", device="gpu4")
+
+        write(machine.device("mlx5_6"), {"current_link_width": 4})
+        wait_for(lambda: findings(daemon) == {narrow, down}, "the further drop")
+        assert accept("--device=gpu4").returncode == 0
+        assert findings(daemon) == {down}
+        assert accept("--undo").returncode == 0
+        assert findings(daemon) == {narrow, down}
