@@ -13,10 +13,9 @@ status() {
     curl -fsS --noproxy '*' --max-time 5 $CURL_FLAGS "${URL:-http://localhost:9746}/api/v1/status$1"
 }
 
-# Gives Slurm the finding as the reason, unless somebody has given one already.
+# Gives Slurm the finding as the reason, unless somebody has drained the node already.
 drain() {
-    before=$(timeout 5 sinfo -h -N -n "${SLURMD_NODENAME:?}" -o %E) && [ "$before" ] || return 1
-    case $before in none*) ;; *) return 0 ;; esac
+    timeout 5 scontrol show node "${SLURMD_NODENAME:?}" | grep -q ' State=[^ ]*DRAIN' && return 0
     reason=$(status '?format=text' | cut -c 1-500)
     timeout 5 scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="nccl: $reason"
 }

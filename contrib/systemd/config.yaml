@@ -7,5 +7,5 @@ busy:
 
 # To measure between nodes, list them all and give each the same secret.
 # peers:
-#   static: [gpu-01, gpu-02, gpu-03]
+#   static: ["gpu-[001-128]"]
 #   token_file: /etc/nccl-exporter/token

@@ -124,6 +124,11 @@ def test_under_real_slurm(tmp_path, hooks):
         wait_for(lambda: slurm.state() == "drained", "the node to drain")
         assert slurm.run("sinfo", "-Rh", "--format=%E").startswith("nccl: cpu")
 
+        slurm.run("scontrol", "update", "NodeName=gpu-a", "State=DRAIN", "Reason=ticket 7")
+        env = {**slurm.env, "SLURM_JOB_ID": "9", "SLURMD_NODENAME": "gpu-a"}
+        assert lab.run("node-1", [scripts[1]], env=env).returncode == 0
+        assert slurm.run("sinfo", "-Rh", "--format=%E") == "ticket 7"
+
         slurm.run("scontrol", "update", "NodeName=gpu-a", "State=RESUME")
         hooks.set(URL="http://127.0.0.1:9746", DRAIN="both")
         job = slurm.submit(f"touch {tmp_path}/ran")
