@@ -115,8 +115,7 @@ class Member:
 
     async def _measure(self, order: m.Measure) -> m.Measured:
         agent, plan = self._agent, self._plan(order)
-        outcome = await self._machine.run(plan, order.host, order.port)
-        outcome = replace(outcome, measurements=readings.worst_first(outcome.measurements))
+        outcome = readings.worst_first(await self._machine.run(plan, order.host, order.port))
         if order.group:
             report = SessionReport(outcome.result, outcome.suspect_links, Evidence())
         else:

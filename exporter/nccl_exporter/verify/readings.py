@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from math import inf
 from statistics import median
 
@@ -27,7 +28,7 @@ def is_latency(measure: str) -> bool:
     return measure.endswith("latency")
 
 
-def worst_first(measurements: Iterable[Measurement]) -> tuple[Measurement, ...]:
+def worst_first(outcome: Outcome) -> Outcome:
     """Orders a session's repeats so that one stray reading at its end calls for no other session.
 
     Wrong data is never a stray reading, so it comes last.
@@ -38,7 +39,7 @@ def worst_first(measurements: Iterable[Measurement]) -> tuple[Measurement, ...]:
             -1 if each.value and each.series.quantity == "latency" else 1
         )
 
-    return tuple(sorted(measurements, key=score))
+    return replace(outcome, measurements=tuple(sorted(outcome.measurements, key=score)))
 
 
 def _values(outcome: Outcome) -> dict[Series, float]:
