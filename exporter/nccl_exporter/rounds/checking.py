@@ -13,6 +13,8 @@ from nccl_exporter.rounds.retests import Retests, run_retests
 
 #: Further partners to try, if the first was too slow to show that this node's rails are sound.
 _OTHER_PARTNERS = 2
+#: How often to wait for a partner that is in a session.
+_WAITS = 12
 #: The matrix marks a reading under this share of its expected value.
 _MARKED = 0.9
 _RAIL_PARTS = ("nic", "node")
@@ -37,7 +39,7 @@ async def _measure_with(agent: Agent, peers: Iterable[str]) -> None:
     probes = frozenset(probe.name for probe in agent.probes["pair"])
     retests, request = Retests(agent), RetestRequest(Purpose.RECHECK, sound, 0, probes=probes)
     before = len(agent.diagnosis.judged or ())
-    for _ in range(_OTHER_PARTNERS + 1):
+    for _ in range(_WAITS):
         if not sound or agent.over_budget("pair", urgent=True):
             break
         if not await retests.measure(request) or len(agent.diagnosis.judged or ()) > before:
