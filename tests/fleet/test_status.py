@@ -71,7 +71,10 @@ def test_an_exporter_answers_for_its_peers_and_starts_no_probe(fleet):
 
 
 def test_prometheus_tells_the_same(fleet, prometheus):
-    code, report = status(prometheus.url, until=lambda r: "degraded" in states(r).values())
+    def all_scraped(report):
+        return whys(report).count("cannot scrape") == 2
+
+    code, report = status(prometheus.url, until=all_scraped)
     assert code == 1
     unknown = dict.fromkeys(fleet, "unknown")
     assert states(report) == unknown | {"gpu-01": "healthy", "gpu-02": "degraded"}
