@@ -5,6 +5,7 @@ import urllib.error
 
 import pytest
 
+from nccl_exporter.config.hostlist import expand
 from tests.support.lab import Lab
 from tests.support.prometheus import Prometheus
 from tests.support.slurm import Slurm
@@ -103,23 +104,27 @@ def test_more_names_than_fit_in_one_request(fleet):
     assert states(report) == dict.fromkeys(names, "unknown") | {"gpu-02": "degraded"}
 
 
-def test_sbatch_leaves_out_a_degraded_node_and_runs_when_there_is_none(fleet, tmp_path):
+def test_sbatch_leaves_out_a_degraded_node_and_runs_when_there_is_none(fleet, tmp_path_factory):
+    # The path of a Unix socket in it may have 107 bytes.
+    tmp_path = tmp_path_factory.mktemp("s")
+
     def exclude(node):
         return command("status", fleet[node].url, "--nodes", node, "--format=exclude").stdout
 
     assert (exclude("gpu-01"), exclude("gpu-02")) == ("\n", "gpu-02\n")
-    with Lab(tmp_path, nodes=1, start=False) as lab:
-        slurm = Slurm(tmp_path, lab, "node-1", "/bin/true", "/bin/true")
-        with (slurm.directory / "slurm.conf").open("a") as conf:
-            conf.write("NodeName=gpu-02 NodeAddr=127.0.0.2 State=DOWN\n")
-        with slurm:
-            for node, excluded in (("gpu-01", ""), ("gpu-02", "gpu-02")):
-                (tmp_path / "out").write_text(exclude(node))
-                options = f"--exclude=$(cat {tmp_path}/out) --parsable --output=/dev/null"
-                job = slurm.run("sh", "-c", f"sbatch {options} --wrap='touch {tmp_path}/{node}'")
-                wait_for((tmp_path / node).exists, "the job to run")
-                shown = slurm.run("scontrol", "show", "job", job).replace("(null)", "")
-                assert f"ExcNodeList={excluded}" in shown.split()
+    names = {"gpu-02": "node-1", "gpu-01": "node-2"}
+    with (
+        Lab(tmp_path, nodes=2, start=False) as lab,
+        Slurm(tmp_path, lab, "node-1", "/bin/true", "/bin/true", names=names) as slurm,
+    ):
+
+        def nodes_of_job(hostlist, count):
+            ran = tmp_path / f"ran-{count}"
+            slurm.submit(f"echo $SLURM_JOB_NODELIST > {ran}", f"-N{count}", f"--exclude={hostlist}")
+            return wait_for(lambda: ran.exists() and ran.read_text().strip(), "the job to run")
+
+        assert nodes_of_job(exclude("gpu-02").strip(), 1) == "gpu-01"
+        assert sorted(expand(nodes_of_job(exclude("gpu-01").strip(), 2))) == ["gpu-01", "gpu-02"]
 
 
 def test_no_answer_is_unknown_and_bad_input_is_named(fleet):
