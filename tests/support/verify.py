@@ -38,7 +38,7 @@ def by_hand(lab, node, command):
     """The words that start one node's part."""
     place = [f"--nnodes={len(lab.names)}", f"--node-rank={lab.names.index(node)}"]
     master = f"--master-addr={lab.address(lab.names[0])}"
-    return [*lab.prefix(node), *command, *place, master, f"--node-name={node}"]
+    return [*lab.prefix(node), "env", f"NODE_NAME={node}", *command, *place, master]
 
 
 def finish(process):

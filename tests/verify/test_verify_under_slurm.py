@@ -35,7 +35,7 @@ def cluster(running):
 
 def test_a_sound_set_passes_with_a_task_for_each_device(cluster):
     lab, slurm = cluster
-    done = slurm.run("srun", "--nodes=6", "--ntasks-per-node=2", *on_gloo(lab, "--format=json"))
+    done = slurm.call("srun", "--nodes=6", "--ntasks-per-node=2", *on_gloo(lab, "--format=json"))
     verdict = verify.verdict_of(done, 0)
     assert statuses(verdict) == dict.fromkeys(lab.names, "healthy")
     assert (verdict["findings"], verdict["exclude"]) == ([], [])
@@ -53,7 +53,7 @@ def test_the_recipe_leaves_out_a_slow_rank_0_and_a_dead_rail(cluster):
     env = slurm.env | {"WANTED": "4", "VERIFY_FLAGS": " ".join(on_gloo(lab, "--timeout=10s")[2:])}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     job = ["sh", "-c", "echo trained on $SLURMD_NODENAME"]
-    done = slurm.run("sbatch", "--wait", "--nodes=6", "--output=job.log", RECIPE, *job, env=env)
+    done = slurm.call("sbatch", "--wait", "--nodes=6", "--output=job.log", RECIPE, *job, env=env)
     log = (slurm.directory / "job.log").read_text()
     assert done.returncode == 0, log
     (report,) = slurm.directory.glob("verify-*.json")
@@ -84,7 +84,7 @@ def test_scancel_leaves_no_process_and_no_verdict(cluster):
     argv = slurm.command("srun", "--nodelist=node-1,node-2", "--job-name=ended", *on_gloo(lab))
     with verify.started(argv, env=slurm.env) as srun:
         verify.wait_for_workers(lab, "node-2")
-        slurm.run("scancel", "--name=ended", check=True)
+        slurm.call("scancel", "--name=ended", check=True)
         done = verify.finish(srun)
     assert done.returncode
     assert "healthy" not in done.stdout
