@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from random import Random
 
 import pytest
@@ -22,6 +23,8 @@ BY_DNS = Peers(dns="peers", token_file="token")
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     monkeypatch.setattr(asker, "WAIT", 60)
+    for limit in ("signed_channel.CONNECT_SECONDS", "port.CONNECT_SECONDS", "survey._WAIT"):
+        monkeypatch.setattr(f"nccl_exporter.peers.{limit}", 60)
 
 
 def node(name, status="healthy", boot="", **more):
@@ -86,6 +89,19 @@ def test_a_node_is_found_at_its_new_address():
 
     report, _ = reports({"127.0.0.1": node("n2"), "127.0.0.2": node("n1")}, ["n1"], prepare=met)
     assert states(report) == {"n1": "healthy"}
+
+
+def test_time_in_which_the_asking_node_cannot_run_is_not_held_against_a_peer(monkeypatch):
+    connect = asyncio.open_connection
+
+    def stall_and_connect(*args, **options):
+        time.sleep(1.1)
+        return connect(*args, **options)
+
+    monkeypatch.setattr(asker, "WAIT", 1)
+    monkeypatch.setattr(asyncio, "open_connection", stall_and_connect)
+    report, _ = reports({"127.0.0.1": node("n1")})
+    assert report.named("healthy") == ["me", "n1"]
 
 
 def test_callers_share_an_answer():

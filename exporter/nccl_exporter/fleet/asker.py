@@ -11,6 +11,7 @@ from nccl_exporter.peers.survey import MAX_SURVEYED, ask
 
 #: Seconds that a peer has to answer. It allows for one lost SYN, which TCP repeats after 1 s.
 WAIT = 1.2
+_STEPS = 12
 #: Callers share an answer for a second, or for as long as keeps the asking to this rate.
 ASKS_PER_SECOND = 100
 
@@ -45,7 +46,7 @@ class Asker:
     async def _ask(self, address: str) -> Answer:
         try:
             async with self._slots:
-                answer = await ask(address, self._token(), Survey(links=False, status=True), WAIT)
+                answer = await self._wait_for_answer(address)
         finally:
             kept = max(1, len(self._shared) / ASKS_PER_SECOND)
             asyncio.get_running_loop().call_later(kept, self._shared.pop, address)
@@ -53,6 +54,16 @@ class Asker:
             told = (answer.status.zone, answer.status.last_success) if answer.status else ()
             self.last[address] = LastAnswer(time.monotonic(), answer.node, *told)
         return answer
+
+    async def _wait_for_answer(self, address: str) -> Answer:
+        """Waits in steps, so that time in which this process cannot run counts as one at most."""
+        call = asyncio.create_task(ask(address, self._token(), Survey(links=False, status=True)))
+        for _ in range(_STEPS):
+            await asyncio.wait([call], timeout=WAIT / _STEPS)
+            if call.done():
+                return call.result()
+        call.cancel()
+        return ChannelError("unreachable", f"no answer in {WAIT:g} s")
 
     def keep_only(self, addresses: Container[str]) -> None:
         self.last = {address: last for address, last in self.last.items() if address in addresses}

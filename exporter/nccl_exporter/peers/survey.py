@@ -13,19 +13,16 @@ from nccl_exporter.peers.signed_channel import SignedChannel
 #: Larger clusters are for Prometheus to show; their matrix would not fit in a light daemon.
 MAX_SURVEYED = 256
 _AT_ONCE = 64
-_WAIT = 8.0
+_WAIT = 5.0
 
 
-async def ask(address: str, token: bytes, question: Survey, seconds: float) -> Rows | ChannelError:
-    """Returns one peer's answer, or why there is none within that time."""
+async def ask(address: str, token: bytes, question: Survey) -> Rows | ChannelError:
+    """Returns one peer's answer, or why there is none."""
     channel = None
     try:
-        async with asyncio.timeout(seconds):
-            channel = await SignedChannel.connect(address, token)
-            channel.send(question)
-            return await expect(channel, Rows, seconds)
-    except TimeoutError:
-        return ChannelError("unreachable", f"no answer in {seconds:g} s")
+        channel = await SignedChannel.connect(address, token)
+        channel.send(question)
+        return await expect(channel, Rows, _WAIT)
     except ChannelError as error:
         return error
     finally:
@@ -40,7 +37,7 @@ async def survey(
 
     async def in_turn(address: str) -> Rows | ChannelError:
         async with slots:
-            return await ask(address, token, Survey(links), _WAIT)
+            return await ask(address, token, Survey(links))
 
     asked = addresses[:MAX_SURVEYED]
     return dict(zip(asked, await asyncio.gather(*map(in_turn, asked)), strict=True))
