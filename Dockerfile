@@ -1,7 +1,7 @@
 # Builds for amd64 and for arm64.
 
-# Any Debian or Ubuntu image whose apt has Python 3.11 or newer. ConnectX-8 needs rdma-core 54 or
-# newer, which Debian 12 and Ubuntu 24.04 lack.
+# Any Debian or Ubuntu image whose apt has Python 3.11 or newer. ConnectX-8's Data Direct needs
+# rdma-core 54 or newer, which Debian 12 and Ubuntu 24.04 lack.
 ARG BASE_IMAGE=docker.io/library/debian:trixie-slim
 # cuda or cpu
 ARG VARIANT=cuda

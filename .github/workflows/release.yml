@@ -1,5 +1,5 @@
-# A tag such as v0.2.0 publishes the image's two variants and the chart to the repository's own
-# GitHub packages.
+# A tag such as v0.2.0 publishes the image and the chart to the repository's own GitHub packages,
+# and the wheel and the chart as a GitHub release.
 name: release
 
 on:
@@ -28,19 +28,35 @@ jobs:
           echo "version=$version" >> "$GITHUB_OUTPUT"
           echo "image=ghcr.io/${GITHUB_REPOSITORY,,}" >> "$GITHUB_OUTPUT"
 
-  image:
+  wheel:
     needs: names
     runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: pipx run build
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel
+          path: dist
+
+  # Each architecture is built on its own kind of machine, so that its image can be run.
+  image:
+    needs: [names, wheel]
+    runs-on: ${{ matrix.runner }}
     permissions:
       contents: read
       packages: write
     strategy:
       matrix:
+        variant: [cuda, cpu]
+        arch: [amd64, arm64]
         include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
           - {variant: cuda, suffix: ""}
           - {variant: cpu, suffix: -cpu}
     env:
-      IMAGE: ${{ needs.names.outputs.image }}:${{ needs.names.outputs.version }}${{ matrix.suffix }}
+      IMAGE: ${{ needs.names.outputs.image }}:${{ needs.names.outputs.version }}${{ matrix.suffix }}-${{ matrix.arch }}
       VARIANT: ${{ matrix.variant }}
       VERSION: ${{ needs.names.outputs.version }}
     steps:
@@ -56,11 +72,15 @@ jobs:
             --label "org.opencontainers.image.version=$VERSION" .
       - name: Measure with it
         run: docker run --rm --read-only "$IMAGE" bench p2p --backend gloo --nproc 2 --size 1MiB
-      - name: Check that it has NCCL and the RDMA library
+      - name: Check that it has NCCL, and RDMA libraries with Data Direct
         if: matrix.variant == 'cuda'
         run: |
-          docker run --rm --entrypoint python "$IMAGE" -c \
-            'import ctypes, torch; ctypes.CDLL("libibverbs.so.1"); print(torch.cuda.nccl.version())'
+          docker run --rm --interactive --entrypoint python "$IMAGE" - <<'END'
+          import ctypes, torch
+          ctypes.CDLL("libibverbs.so.1")
+          ctypes.CDLL("libmlx5.so.1").mlx5dv_get_data_direct_sysfs_path
+          print(torch.cuda.nccl.version())
+          END
       - name: Publish
         env:
           TOKEN: ${{ github.token }}
@@ -68,11 +88,11 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
           docker push "$IMAGE"
 
-  chart:
+  publish:
     needs: [names, image]
     runs-on: ubuntu-24.04
     permissions:
-      contents: read
+      contents: write
       packages: write
     env:
       IMAGE: ${{ needs.names.outputs.image }}
@@ -80,13 +100,29 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: azure/setup-helm@v5
-      - name: Package
+      - uses: actions/download-artifact@v5
+        with:
+          name: wheel
+          path: dist
+      - name: Package the chart
         run: |
           helm/package "$VERSION" "$IMAGE" \
             "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/docs/runbooks.md" dist
-      - name: Publish
+      - name: Give both architectures one tag
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
+          for tag in "$IMAGE:$VERSION" "$IMAGE:$VERSION-cpu"; do
+            docker buildx imagetools create --tag "$tag" "$tag-amd64" "$tag-arm64"
+          done
+      - name: Publish the chart
         env:
           TOKEN: ${{ github.token }}
         run: |
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
           helm push "dist/nccl-exporter-$VERSION.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+      - name: Publish the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
