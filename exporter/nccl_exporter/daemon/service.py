@@ -143,9 +143,6 @@ class Daemon:
     def ready(self) -> bool:
         return self._ready
 
-    def token(self) -> bytes | None:
-        return self._settings.token
-
     def tokens(self) -> Sequence[bytes]:
         return self._settings.tokens
 
