@@ -14,11 +14,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.markdown import header, row
-from tests.standin.fleet import RATES
 from tests.standin.lab import StandinLab
 from tests.support import verify
 from tests.support.lab import Lab
 from tests.support.slurm_nodes import SlurmNodes
+from tests.support.verify import RATES
 
 CASES = ("sound", "matrix", "slow", "dead", "two", "frozen", "missing")
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.standin.fleet import RATES
 from tests.standin.lab import StandinLab
 from tests.support import verify
-from tests.support.verify import named, statuses
+from tests.support.verify import RATES, named, statuses
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def lab(tmp_path):
 
 
 def test_a_slow_nic_is_named_with_its_address_and_the_other_nodes_pass(lab):
-    lab.hardware["node-1"].set("nic_rate", RATES["nic_rate"] / 4, index=1)
+    lab.hardware["node-1"].set("nic_rate", RATES["nic_rate"] / 2, index=1)
     verdict = verify.verdict_of(verify.on_every_node(lab, verify.ON_STANDIN)[0], 1)
     assert named(verdict) == {("node-1", "nic", "slow", "gpu1")}
     assert statuses(verdict) == {"node-1": "degraded", "node-2": "healthy", "node-3": "healthy"}

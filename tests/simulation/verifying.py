@@ -60,7 +60,8 @@ class SimulatedJob:
         self.cluster = Cluster(nodes, start_up=START_UP, latency=True, **options)
         self.machines = {name: SimulatedMachine(self, name) for name in self.cluster.nodes}
         self._members = {name: Member(machine) for name, machine in self.machines.items()}
-        self.hosts, self.lost = dict.fromkeys(self.machines, "192.0.2.1"), {}
+        self.hosts = {name: node.host for name, node in self.cluster.nodes.items()}
+        self.lost = {}
         #: Called with the nodes of a larger group: what multiplies its all-reduce's rate.
         self.group_factor = lambda nodes: 1.0
         #: Whether a dead rail shows in the workers' progress, as on NCCL and not on gloo.

@@ -13,6 +13,8 @@ from tests.support.tools import EXPORTER, need, wait_for
 
 #: Slow links and small messages, so that the links and not the CPU set the speed.
 MBIT, SIZE = 60, "256KiB"
+#: `verify` allows a reading 10 %, so the stand-in's waits must dwarf those for a busy CPU.
+RATES = {"nic_rate": 2e6, "rate": 4e6, "pcie": 4e6, "latency": 0.02}
 ON_STANDIN = [
     *("env", *(f"{name}={value}" for name, value in FEW_CHANNELS.items())),
     *(EXPORTER, "verify", f"--size={SIZE}", "--format=json"),

@@ -1,6 +1,7 @@
 """By hand, under torchrun and under mpirun; beside a daemon; and when a task is ended."""
 
 import json
+import os
 import signal
 import sys
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ import pytest
 
 from tests.support import verify
 from tests.support.lab import Lab
+from tests.support.nvml import GIB, FakeNvml, uuid
 from tests.support.tools import EXPORTER, need, wait_for
 from tests.support.verify import MBIT, by_hand, finish, named, on_gloo, statuses
 
@@ -99,6 +101,27 @@ def test_a_daemon_on_the_node_waits_until_verify_is_gone(lab, start):
         wait_for(lambda: not daemon.json("/api/v1/status")["busy"], "it to be free")
     finally:
         daemon.stop()
+
+
+def test_a_gpu_that_is_in_use_is_left_alone(lab, tmp_path):
+    nvml = FakeNvml(tmp_path, gpus=2)
+    nvml.set(1, processes={4242: GIB})
+    done = lab.run("node-1", [EXPORTER, "verify", "--format=json"], env=os.environ | nvml.env)
+    (node,) = verify.verdict_of(done, 3)["nodes"].values()
+    assert (node["why"], node["readings"]) == ("It is in use: process 4242 is using gpu1", {})
+
+
+def test_a_node_whose_first_task_cannot_see_every_gpu_does_not_pass(lab, start, tmp_path):
+    tasks = []
+    for rank in range(2):
+        nvml = FakeNvml(tmp_path, gpus=1)
+        nvml.set(0, uuid=uuid(rank))
+        env = nvml.env | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
+        words = [f"{name}={value}" for name, value in env.items()]
+        tasks.append(start([*lab.prefix("node-1"), "env", *words, EXPORTER, "verify"]))
+    first, second = map(finish, tasks)
+    assert (first.returncode, second.returncode) == (3, 0)
+    assert "may not use 1 of its 2 GPUs" in first.stdout
 
 
 def test_a_node_that_never_finds_rank_0_says_so(lab, start):

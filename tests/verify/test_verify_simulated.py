@@ -216,6 +216,14 @@ def test_a_bad_all_reduce_with_no_single_cause_blames_no_node(factor, smallest, 
     assert ([f.component for f in report.culprits()], report.exit_status) == (["fleet"], status)
 
 
+def test_nodes_on_one_machine_are_not_held_to_their_luckiest_pair():
+    job = job_of(3)
+    job.hosts = dict.fromkeys(job.hosts, "127.0.0.1")
+    job.cluster.wiring = lambda src, dst: 3 if {src.node, dst.node} == {"node-1", "node-2"} else 1
+    job.group_factor = lambda group: 0.3
+    assert job.run().report.exit_status == 0
+
+
 def test_one_dip_of_the_all_reduce_is_no_fault():
     job, factors = job_of(), iter([0.2])
     job.group_factor = lambda group: next(factors, 1.0)

@@ -138,7 +138,7 @@ class Coordinator:
                 self._peers[node] += [peer] * (peer not in self._peers[node])
                 if reply.report.setup_worked:
                     self._proven_pairs.add(reply.report.setup)
-                if reply.rate and reply.latency:
+                if reply.rate and reply.latency and repeats == 1:
                     self._figures.append(PairFigures(node, peer, reply.rate, reply.latency))
 
     async def _compare(self, proven_nodes: set[str]) -> None:
@@ -147,6 +147,10 @@ class Coordinator:
             for node in self._present()
         }
         votes = await self._nodes.ask(requests, m.Levels)
+        if len(set(self._nodes.hosts.values())) == 1:
+            # Nodes on one machine have no link between them, and read what its CPUs can spare.
+            votes = {node: replace(levels, between={}) for node, levels in votes.items()}
+            self._figures.clear()
         typical = set_levels(votes.values())
         judge = m.Judge(typical, {"node": (*proven_nodes,), "pair": (*self._proven_pairs,)})
         self._standings = await self._nodes.ask(self._to_all(judge), m.Standing)
