@@ -15,7 +15,7 @@ AuthType=auth/none
 CredType=cred/none
 SlurmUser=root
 StateSaveLocation={directory}
-SlurmdSpoolDir={directory}/spool-%n
+SlurmdSpoolDir={spool}/%n
 SlurmctldPidFile={directory}/slurmctld.pid
 SlurmdPidFile={directory}/slurmd-%n.pid
 MailProg=/bin/true
@@ -48,7 +48,14 @@ class Slurm:
             f"NodeAddr={lab.address(own)}"
             for name, own in self._names.items()
         )
-        scripts = {"prolog": prolog, "epilog": epilog, "directory": self.directory}
+        # It holds sockets, whose paths may not pass 107 bytes.
+        self._spool = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+        scripts = {
+            "spool": self._spool.name,
+            "prolog": prolog,
+            "epilog": epilog,
+            "directory": self.directory,
+        }
         conf.write_text(CONF.format(host=host, address=lab.address(node), nodes=nodes, **scripts))
         if topology:
             conf.write_text(conf.read_text() + "TopologyPlugin=topology/tree\n")
@@ -79,6 +86,7 @@ class Slurm:
     def close(self):
         for daemon in self._daemons:
             daemon.kill()
+        self._spool.cleanup()
 
     def run(self, program, *args):
         return self._lab.run(self._node, [need(program), *args], env=self.env).stdout.strip()
