@@ -114,12 +114,14 @@ def test_it_covers_one_part_and_hides_no_fault_of_a_partner():
     assert len(published(cluster)) == 2
 
 
-def test_one_rail_of_an_accepted_node_drops_further():
+def test_one_rail_of_an_accepted_node_drops_further_and_is_accepted_too():
     cluster, agent = faulty(FAULTS["node"]())
     accept(agent, "", "", "")
     cluster.faults.append(rail := FAULTS["rail"]())
     cluster.run(12)
     assert [rail.is_named_by(each) for each in published(cluster)] == [True]
+    accept(agent, "", "", "")
+    stays_quiet(cluster)
 
 
 def test_an_accepted_uplink_excuses_nothing_inside_the_zone():

@@ -18,6 +18,7 @@ from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.status import DaemonStatus
 from nccl_exporter.outputs.metrics import render
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.runtime import Access
 from nccl_exporter.rounds.status import node_status
 from tests.grafana.viewer import GENERATED
 from tests.support.lab import Lab, true_rate
@@ -165,7 +166,8 @@ def check_dashboards(grafana, prometheus):
 def gpu_node():
     """Host copies need a GPU, so these are made-up readings in the exporter's own words."""
     inventory = Inventory("nccl", (Device("gpu0"), Device("gpu1")))
-    agent = Agent(SimpleNamespace(now=time.time), Config(node="gpu-1"), inventory, Random(0))
+    runtime = SimpleNamespace(now=time.time, access=lambda: Access(("gpu0", "gpu1")))
+    agent = Agent(runtime, Config(node="gpu-1"), inventory, Random(0))
     copies = [
         Series("host_copy", "nccl", "gpu-1", "", "gpu-1", device.name, 64 << 20, direction)
         for device in inventory.devices

@@ -38,14 +38,22 @@ class Level(NamedTuple):
     share: float
 
     @classmethod
-    def of(cls, node: str, suspicion: Suspicion, any_peer: bool) -> "Level":
+    def of(
+        cls, node: str, suspicion: Suspicion, any_peer: bool, earlier: Iterable["Level"]
+    ) -> "Level":
+        """The suspicion may have been held against one of the `earlier` levels."""
         end, latency = suspicion.end, suspicion.end.reason == "high_latency"
-        here = node, end.device
-        there = ("", "") if any_peer else (suspicion.peer, suspicion.peer_device)
-        ends = (*there, *here) if end.inbound else (*here, *there)
+
+        def ends(there: tuple[str, str]) -> tuple[str, str, str, str]:
+            return (*there, node, end.device) if end.inbound else (node, end.device, *there)
+
+        own = ends((suspicion.peer, suspicion.peer_device))
+        series = Series("latency" if latency else "bandwidth", "", *own, op=end.op)
         value = median(suspicion.readings or [suspicion.measured or 0.0])
-        usual = suspicion.expected or value
-        return cls(latency, *ends, end.op, end.size, value, min(value / usual, usual / value))
+        expected = suspicion.expected or value
+        share = min(value / expected, expected / value)
+        share *= min((each.share for each in earlier if each.covers(series)), default=1.0)
+        return cls(latency, *(ends(("", "")) if any_peer else own), end.op, end.size, value, share)
 
     def rail_end(self) -> LinkEnd | None:
         """Returns the end that it holds for, if that is with any other node."""

@@ -107,6 +107,7 @@ def _take_levels(agent: Agent, parts: set[Part], others: set[Part]) -> tuple[lis
     for end in ends:
         del located[end]
     diagnosis.drop(links.__contains__)
-    levels = [Level.of(node, fault.suspicion, any_peer=True) for fault in ends.values()]
-    levels += [Level.of(node, each, any_peer=False) for each in links]
+    earlier = [level for each in diagnosis.acceptances.values() for level in each.levels]
+    levels = [Level.of(node, fault.suspicion, True, earlier) for fault in ends.values()]
+    levels += [Level.of(node, each, False, earlier) for each in links]
     return levels, {fault.part for fault in ends.values()} == {"zone"}
