@@ -5,7 +5,7 @@ QUICK := tests/docs tests/standin $(patsubst %,tests/config/test_%.py,units sche
 	$(patsubst %,tests/diagnosis/test_%.py,causes paths setup tables) \
 	$(patsubst %,tests/sessions/test_%.py,environment nccl_log)
 
-.PHONY: run quick test test-nccl gpu-check gpu-wheels lint lab generate clean
+.PHONY: run quick test test-nccl test-kubernetes gpu-check gpu-wheels lint lab generate clean
 
 run: .venv/.run
 	$(BIN)/nccl-exporter $(ARGS)
@@ -15,12 +15,16 @@ quick: lint
 
 # GPU tests run last and alone, because the daemons of other tests would yield to their workers.
 test: lint .tools/.installed
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not gpu and not standin" $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder \
+		-m "not gpu and not standin and not kubelets" $(ARGS)
 	$(BIN)/pytest -m gpu
 
 test-nccl: .venv-nccl/.dev .tools/.installed
 	$(NCCL_BIN)/python -m tests.standin $(NCCL_BIN)/pytest -n 3 --dist loadgroup \
 		-m "gpu or standin" $(ARGS)
+
+test-kubernetes: .venv-nccl/.dev .tools/.installed
+	$(NCCL_BIN)/pytest tests/kubernetes $(ARGS)
 
 # For a machine with a real GPU. PYTHON may be the machine's own, with its own torch.
 gpu-check:

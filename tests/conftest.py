@@ -25,6 +25,7 @@ os.environ["SLURM_CONF"] = ""
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")
     config.addinivalue_line("markers", "standin: makes its own stand-in nodes; all of tests/nccl")
+    config.addinivalue_line("markers", "kubelets: runs real kubelets; all of tests/kubernetes")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -33,6 +34,9 @@ def pytest_collection_modifyitems(config, items):
         if item.path.is_relative_to(ROOT / "tests/nccl"):
             item.add_marker("standin")
             item.add_marker(pytest.mark.timeout(900))
+        if item.path.is_relative_to(ROOT / "tests/kubernetes"):
+            item.add_marker("kubelets")
+            item.add_marker(pytest.mark.timeout(1200))
         if item.get_closest_marker("real_gpu"):
             item.add_marker("gpu")
         if config.getoption("loadgroup", False):

@@ -19,7 +19,8 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          # The runner's own, which the tested image has too; the pods borrow this one's torch.
+          python-version: "3.12"
       - name: Make room for CUDA
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       # The lab's network namespaces need root. The runner's conda installs Kubernetes.

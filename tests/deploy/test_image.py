@@ -1,4 +1,4 @@
-"""The CPU image, built by buildah and run by runc: on its own, and as the chart's pods."""
+"""The CPU image, built by buildah and run by runc: on its own, and as the chart's pod."""
 
 import contextlib
 import os
@@ -6,10 +6,8 @@ import signal
 
 import psutil
 import pytest
-import yaml
 
 from tests.support import kubelet as protocol
-from tests.support.cluster import EXAMPLES
 from tests.support.image import built_image
 from tests.support.kubelet import Kubelet
 from tests.support.lab_network import Network
@@ -66,36 +64,6 @@ def test_the_image_measures_with_no_settings_as_non_root_on_a_read_only_root(ima
             assert container.stop(signal.SIGTERM) == 0
 
 
-@pytest.mark.usefixtures("_no_reports_left")
-def test_pods_of_the_cpu_example_find_and_measure_each_other(image, cluster, namespace, tmp_path):
-    values = yaml.safe_load((EXAMPLES / "no-gpu.yaml").read_text())
-    values["config"]["schedule"] = {"interval": "3s", "budget": 1}
-    # Out of reach of the nodes' shaped loopback, so that each has a finding to publish.
-    probe = {"kind": "p2p", "sizes": ["1MiB"], "floor": {"node": "10GB/s"}}
-    values["config"]["probes"] = {"p2p": probe}
-    values["nodeCondition"] = values["events"] = {"enabled": True}
-    cluster.install(namespace, values)
-    pods = cluster.wait_for_pods(namespace, ["cpu-a", "gpu-b"])
-    with Nodes(tmp_path, cluster, image, pods) as nodes:
-        nodes.assign_addresses(pods)
-        with nodes.container(pods["cpu-a"]) as first, nodes.container(pods["gpu-b"]) as second:
-            assert probes_pass(pods["cpu-a"], first)
-            wait_for(
-                lambda: (
-                    first.total(BANDWIDTH, src_node="gpu-b", dst_node="cpu-a")
-                    and second.total(BANDWIDTH, src_node="cpu-a", dst_node="gpu-b")
-                ),
-                "both directions to be measured",
-                timeout=240,
-            )
-            drawn = first.exec("nccl-exporter", "matrix", "http://localhost:9746", "--format=csv")
-            assert "gpu-b" in drawn.stdout, drawn.stderr
-            wait_for(lambda: condition(cluster, "cpu-a").get("status") == "True", "the condition")
-            assert "expected 10 GB/s" in condition(cluster, "cpu-a")["message"]
-            wait_for(lambda: "NCCLNodeDegraded" in cluster.kubectl("events"), "an Event")
-            assert (first.stop(), second.stop()) == (0, 0)
-
-
 @pytest.fixture
 def gpu_pod(image, cluster, namespace, tmp_path, _no_reports_left):
     """The default pod, on a node with four GPUs, of which the kubelet has given one to a tenant."""
@@ -108,7 +76,6 @@ def gpu_pod(image, cluster, namespace, tmp_path, _no_reports_left):
         kubelet.directory.chmod(0o750)
         os.chmod(kubelet.socket, 0o755)
         nodes.host_paths["/var/lib/kubelet/pod-resources"] = kubelet.directory
-        nodes.assign_addresses({"gpu-a": pod})
         container = nodes.container(pod)
         # The NVIDIA runtime's part: the driver's library.
         container.env |= nvml.env

@@ -39,7 +39,7 @@ def run(program, *args, stdin="", kubeconfig=os.devnull):
         text=True,
     )
     if done.returncode:
-        raise CommandFailed(f"{program} {args[0]}: {done.stderr}{done.stdout}")
+        raise CommandFailed(f"{program}: {done.stderr}{done.stdout}")
     return done.stdout
 
 
@@ -85,7 +85,7 @@ class Cluster:
 
     def kubectl(self, *args, stdin=""):
         cache = f"--cache-dir={self.directory / 'cache'}"
-        return run("kubectl", *args, cache, stdin=stdin, kubeconfig=self.kubeconfig)
+        return run("kubectl", cache, *args, stdin=stdin, kubeconfig=self.kubeconfig)
 
     def helm(self, *args, stdin=""):
         return run("helm", *args, stdin=stdin, kubeconfig=self.kubeconfig)

@@ -21,7 +21,7 @@ from pathlib import Path
 from tests.support.daemon import Daemon
 from tests.support.lab_network import Network
 from tests.support.processes import Process, answers
-from tests.support.tools import need, wait_for
+from tests.support.tools import need
 
 API_PORT = 6443
 MBIT = 200
@@ -124,7 +124,7 @@ class Container(Daemon):
 
 
 class Nodes(contextlib.ExitStack):
-    """Machines for a cluster's Nodes, on a network of their own with the cluster's DNS."""
+    """Machines for a cluster's Nodes, on a network of their own, where no DNS answers."""
 
     def __init__(self, tmp_path, cluster, image, names):
         super().__init__()
@@ -142,31 +142,6 @@ class Nodes(contextlib.ExitStack):
         for host in self.hosts.values():
             self.enter_context(_forward(self.network.namespace(host), self.cluster.port))
         return self
-
-    def assign_addresses(self, pods):
-        """Gives the pods addresses, and puts the endpoints that follow into the DNS."""
-        for node, pod in pods.items():
-            address = self.network.address(self.hosts[node])
-            status = {"status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}}
-            name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
-            patch = ("--subresource=status", f"--patch={json.dumps(status)}")
-            self.cluster.kubectl("patch", "pod", name, "-n", namespace, *patch)
-
-        def records():
-            found = [
-                f"--host-record={item['metadata']['labels']['kubernetes.io/service-name']}"
-                f".{namespace}.svc.cluster.local,{endpoint['addresses'][0]}"
-                for item in self.cluster.get("endpointslices", "-n", namespace)
-                for endpoint in item["endpoints"] or ()
-                if endpoint["conditions"]["ready"]
-            ]
-            return found if len(found) == len(pods) else None
-
-        argv = [*self.network.prefix("switch"), need("dnsmasq"), "--no-daemon", "--no-resolv"]
-        argv += ["--conf-file=/dev/null", "--no-hosts", "--local=/#/"]
-        dns = Process([*argv, *wait_for(records, "endpoints")], self.directory / "dnsmasq.log")
-        self.callback(dns.kill)
-        dns.wait_until(lambda: "started" in dns.log(), "dnsmasq started")
 
     def container(self, pod):
         """The Pod's container, not yet started."""
