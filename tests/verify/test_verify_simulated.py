@@ -101,6 +101,12 @@ def test_of_two_nodes_neither_passes_and_neither_is_blamed():
     assert [finding.component for finding in report.culprits()] == ["link"]
 
 
+def test_a_slow_node_that_is_alone_in_its_zone_does_not_pass():
+    report = job_of(4, [node(3, 0.5)], zone_size=3).run().report
+    assert (report.named("unknown"), report.named("degraded")) == (["node-3"], [])
+    assert job_of(4, zone_size=3).run().report.exit_status == 0
+
+
 def test_a_slow_uplink_leaves_out_no_node():
     fault = Fault("zone", zone="zone-1", factor=0.5)
     report = job_of(12, [fault], zone_size=3).run().report

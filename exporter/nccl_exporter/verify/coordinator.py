@@ -55,9 +55,26 @@ def set_levels(votes: Iterable[m.Levels]) -> dict[str, float]:
                 typical[name] = median_high([v for v in values if v >= _NEAR * leading])
     # Every pair inside a zone may have had a slow node, but none should be slower than across.
     for name, across in list(typical.items()):
-        if (inside := name.replace("|zones|", "|nodes|")) in typical:
+        if (inside := _inside(name)) in typical:
             typical[inside] = across if typical[inside] < _NEAR * across else typical[inside]
     return typical
+
+
+def _inside(name: str) -> str:
+    """Returns the class within a zone that is like this one between zones."""
+    return name.replace("|zones|", "|nodes|")
+
+
+def _slow_outsiders(zones: Mapping[str, str], levels: Mapping[str, float]) -> dict[str, str]:
+    """Returns a node that is on every link between zones, if those are slower than the rest."""
+    groups = pairing.by_zone(zones)
+    slower = any(
+        level < _NEAR * levels.get(_inside(name), 0)
+        for name, level in levels.items()
+        if name.startswith("bandwidth|") and "pilot" not in name
+    )
+    why = "it is slower than the others, but alone in its zone, so the uplink may be the cause"
+    return {group[0]: why for group in groups if slower and len(groups) == 2 and len(group) == 1}
 
 
 def _misfits(infos: Mapping[str, m.NodeInfo]) -> dict[str, str]:
@@ -152,6 +169,8 @@ class Coordinator:
             votes = {node: replace(levels, between={}) for node, levels in votes.items()}
             self._figures.clear()
         typical = set_levels(votes.values())
+        zones = {node: self._results.zones[node] for node in self._steps.present([*self._devices])}
+        self._results.doubts |= _slow_outsiders(zones, typical)
         judge = m.Judge(typical, {"node": (*proven_nodes,), "pair": (*self._proven_pairs,)})
         self._standings = await self._nodes.ask(self._to_all(judge), m.Standing)
         self._steps.count += 1
