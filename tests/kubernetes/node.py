@@ -79,7 +79,10 @@ class Node(contextlib.ExitStack):
         """Makes the namespaces, and plugs into the bridge `mgmt` of the namespace `switch`."""
         if not (CNI / "bridge").exists():
             missing("containernetworking-plugins is not installed")
-        pairs = [f"{source}:{target}" for source, target in self.mounts.items()]
+        # /run before /var, whose mounts may cover a source.
+        pairs = [
+            f"{source}:{self.mounts[source]}" for source in sorted(self.mounts, key=self.mounts.get)
+        ]
         boot = self._spawn("boot", need("unshare"), "--mount", HERE / "boot.sh", *pairs)
         self._pid = boot.wait_until(lambda: _sleeper(boot), "the node's first process")
         for table in ("uid_map", "gid_map"):
