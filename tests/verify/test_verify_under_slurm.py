@@ -10,7 +10,7 @@ import pytest
 from tests.support import verify
 from tests.support.lab import Lab, true_rate
 from tests.support.slurm_nodes import SlurmNodes
-from tests.support.tools import ROOT, need
+from tests.support.tools import ROOT, need, wait_for
 from tests.support.verify import MBIT, named, on_gloo, statuses
 
 RECIPE = ROOT / "examples/verify.sbatch"
@@ -53,9 +53,10 @@ def test_the_recipe_leaves_out_a_slow_rank_0_and_a_dead_rail(cluster):
     env = slurm.env | {"WANTED": "4", "VERIFY_FLAGS": " ".join(on_gloo(lab, "--timeout=10s")[2:])}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     job = ["sh", "-c", "echo trained on $SLURMD_NODENAME"]
-    done = slurm.call("sbatch", "--wait", "--nodes=6", "--output=job.log", RECIPE, *job, env=env)
+    slurm.call("sbatch", "--nodes=6", "--output=job.log", RECIPE, *job, env=env, check=True)
+    # sbatch --wait would look only every 32 s.
+    wait_for(lambda: not slurm.run("squeue", "--noheader"), "the job to end", 400, every=1)
     log = (slurm.directory / "job.log").read_text()
-    assert done.returncode == 0, log
     (report,) = slurm.directory.glob("verify-*.json")
     verdict = json.loads(report.read_text())
     expected = {("node-1", "nic", "slow", "cpu0"), ("node-5", "nic", "unreachable", "cpu1")}
