@@ -16,4 +16,6 @@ set -eu
 mount -t tmpfs -o "size=$2" shm /dev/shm
 hostname "$1"
 shift 2
+# Beside what the caller preloads, such as a test's clock.
+export LD_PRELOAD="${LD_PRELOAD:-} $LD_LIBRARY_PATH/libyield.so"
 exec "$@"

@@ -79,7 +79,6 @@ class Node:
         fabric.mkdir(exist_ok=True)
         env = {
             "LD_LIBRARY_PATH": libraries(),
-            "LD_PRELOAD": libraries() / "libyield.so",
             "STANDIN_DIR": self.directory,
             "STANDIN_FABRIC": fabric,
             "STANDIN_NODE": len(list(self.directory.parent.glob("*/sys"))),
