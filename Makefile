@@ -5,6 +5,9 @@ QUICK := tests/docs tests/standin $(patsubst %,tests/config/test_%.py,units sche
 	$(patsubst %,tests/diagnosis/test_%.py,causes paths setup tables) \
 	$(patsubst %,tests/sessions/test_%.py,environment nccl_log)
 
+# The tests start thousands of processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run quick test test-nccl test-kubernetes gpu-check gpu-wheels lint lab generate clean
 
 run: .venv/.run

@@ -134,9 +134,11 @@ class Daemon:
 
     def samples(self, name, **labels):
         """The samples of one scrape with this name and these labels. A missing label is empty."""
+        # Tests poll this, and the parser is slow.
+        lines = (line for line in self.get("/metrics").split("\n") if line.startswith(name))
         return [
             sample
-            for family in text_string_to_metric_families(self.get("/metrics"))
+            for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
             if sample.name == name
             and all(sample.labels.get(key, "") == str(value) for key, value in labels.items())
