@@ -4,6 +4,7 @@ Unless a world says otherwise, nodes have 4 GPUs, probe p2p with latency and an 
 15 s to start a session, and have the default budget.
 """
 
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -315,13 +316,47 @@ def lost_gpu(seed):
     fleet = Fleet(6, seed)
     fleet.run(6)
     faults = fleet.inject(Fault("link", "node-0", "gpu3", "node-1"))
-    fleet.run(12)
+    # With a 15 s start, one link has a turn about every tenth round.
+    fleet.run(DAY / 2)
     met, result = fleet.verdict(*faults)
     agent = fleet.nodes["node-1"].agent
     fewer = replace(agent.inventory, devices=agent.inventory.devices[:3])
     agent.configure(agent.config, fewer, agent.digests)
     fleet.run(3)
     return met and not fleet.findings(), f"{result}; {len(fleet.findings())} left afterwards"
+
+
+@world
+def mixture(seed):
+    """A fleet of a random shape, congested or not, in which three things happen at once."""
+    rng = random.Random(seed)
+    zone_size, devices, start_up = rng.choice([4, 6, 12]), rng.choice([2, 4]), rng.choice([2, 15])
+    fleet = Fleet(zone_size * rng.choice([3, 4]), seed, zone_size, devices, start_up)
+    if congested := rng.random() < 0.5:
+        fleet.congest()
+    fleet.run(4 * HOUR)
+    # The shared parts are in one zone, and the nodes' own faults in the others.
+    a, b, c = rng.sample([name for name, zone in fleet.zones.items() if zone != "zone-0"], 3)
+    factor, rail = lambda: rng.uniform(0.4, 0.75), lambda: f"gpu{rng.randrange(devices)}"
+    shared = rng.choice(
+        [
+            Fault("switch", device=rail(), zone="zone-0", factor=factor()),
+            Fault("zone", zone="zone-0", factor=factor()),
+            Fault("fleet", factor=1),
+        ]
+    )
+    own = [
+        Fault("nic", a, rail(), factor=rng.choice([0, factor()])),
+        Fault("node", b, factor=factor()),
+        Fault("device", c, rail(), factor=factor()),
+    ]
+    if shared.component == "fleet":
+        fleet.install(fleet.nodes, "580", 0.8)
+    faults = fleet.inject(shared, *rng.sample(own if devices > 2 else own[:2], 2))
+    fleet.run(8 * HOUR)
+    met, result = fleet.verdict(*faults)
+    shape = f"{len(fleet.nodes)} nodes x {devices}, {start_up} s start{', congested' * congested}"
+    return met, f"{shape}; {', '.join(each.component for each in faults)}: {result}"
 
 
 @world

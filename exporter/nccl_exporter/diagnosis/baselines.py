@@ -1,7 +1,7 @@
 """Sorts series into comparable classes, and holds readings against their baselines."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf, log
 from statistics import median, median_high
@@ -19,6 +19,8 @@ _MOST_BASELINES = 8192
 _WIDE_TOLERANCE = -log(1 - 0.5)
 #: Waking a thread on a busy CPU takes this long, so a socket's latency is judged on top of it.
 _SOCKET_SLACK = 2e-3
+#: Two nodes' levels differ if they are this many least tolerances apart.
+_DISPUTE = 1.5
 _NO_PATH = Path()
 _DISTANCES = {False: "nodes", True: "zones", None: "unknown zones"}
 
@@ -95,6 +97,21 @@ class Baselines:
     def levels(self) -> dict[str, float]:
         return {name: vote for name, each in self.classes.items() if (vote := each.vote)}
 
+    def disputed(self, theirs: Iterable[Mapping[str, float]]) -> set[str]:
+        """The bandwidth classes that are not yet proven here, and whose level nodes differ on."""
+        alike = (1 - self.min_tolerance) ** _DISPUTE
+        young = {
+            name: each.vote
+            for name, each in self.classes.items()
+            if name.startswith("bandwidth|") and not each.proven
+        }
+        return {
+            name
+            for levels in (theirs if young else ())
+            for name, own in young.items()
+            if own and name in levels and not alike < levels[name] / own < 1 / alike
+        }
+
     def compare(
         self, readings: Sequence[Measurement], conditions: Conditions, votes: Votes, now: float
     ) -> tuple[list[ComparedSeries], dict[str, float]]:
@@ -129,8 +146,10 @@ class Baselines:
                 s / own.expected for s, own in zip(scores, judged, strict=True) if s < own.normal
             ]
             share = median(low) if len(low) >= MOST * len(members) else 1.0
+            lower = sum(s < own.normal * depth for s, own in zip(scores, judged, strict=True))
+            wide = lower >= MOST * len(members)
             for group, usual, own in zip(members, limits, judged, strict=True):
-                result = _compare(group, each, usual, own, depth, share < depth, scale, now)
+                result = _compare(group, each, usual, own, depth, wide, scale, now)
                 compared.append(ComparedSeries(*result, name, own != usual))
             slow, typical = min(own.slow for own in limits), median_high(scores)
             if typical >= slow:

@@ -232,12 +232,14 @@ class Diagnosis(SuspicionTracker):
         def ready(each: Suspicion) -> bool:
             return self.persistence.lasts(each, now) and not shared.may_be_shared(each)
 
+        between = self._between()
+        disputed = self._disputed() if between else set()
         found = [
             *self.fleet.findings(self.software.change),
             *self.intermittent.findings(zone, count, localization.evidence, self._episode),
             *self.paths.findings(self.node, zone, down, rdma_port),
             *intra_node.findings(self.node, zone, count, self._within(), ready),
-            *LinkFindings(localization, self.persistence, self._between(), count, now).all(),
+            *LinkFindings(localization, self.persistence, between, disputed, count, now).all(),
         ]
         self.found = tuple(
             replace(f, nic=self.nics.get(f.device, "")) if f.component == "nic" and not f.nic else f
@@ -258,6 +260,16 @@ class Diagnosis(SuspicionTracker):
             asked = tuple(localization.peers)[:_ASKED]
             requests.append(retest.RetestRequest(retest.Purpose.ASK, asked, max(unsure)))
         return retest.merge(requests)
+
+    def _disputed(self) -> set[str]:
+        return self.baselines.disputed(each.levels for each in self.localization.evidence.values())
+
+    def outdated_votes(self, now: float) -> list[str]:
+        """The peers to ask for their levels, where a first few readings may have misled a vote."""
+        localization, last_round = self.localization, now - self.persistence.round
+        heard = {peer: localization.evidence_from(peer).heard for peer in localization.peers}
+        old = sorted((time, peer) for peer, time in heard.items() if time < last_round)
+        return [peer for _, peer in old[:_ASKED]] if old and self._disputed() else []
 
     def dead_devices(self, peer: str) -> set[str]:
         """Devices that would probably fail a whole session with `peer`, which may be this node."""

@@ -129,7 +129,9 @@ class Localization:
         self.normal[end] = dict([*others[-_WITNESSES:], (peer, (now, value))])
 
     def normal_readings(self, listener: str, links: Iterable[Suspicion]) -> Iterator[NormalReading]:
-        floors = {link.end: link.witness_floor for link in links if link.peer == listener}
+        shared = [link for link in links if link.peer == listener]
+        floors = {link.end: link.witness_floor for link in shared}
+        since = {link.end: link.since for link in shared if link.state is State.CONFIRMED}
         outside_only = bool(self.normal) and self._needs_outsider(listener)
         for end in self.normal:
             if anywhere := self._normal_at(end, listener, False, floors.get(end, 0)):
@@ -138,7 +140,11 @@ class Localization:
                     value for peer, (_, value) in self.normal[end].items() if peer != listener
                 )
                 yield NormalReading(
-                    end, (normal or None) if outside_only else anywhere, anywhere, best
+                    end,
+                    (normal or None) if outside_only else anywhere,
+                    anywhere,
+                    best,
+                    since.get(end),
                 )
 
     def bad_ends(self, listener: str, ends: Mapping[LinkEnd, list[Suspicion]]) -> Iterator[LinkEnd]:
@@ -152,7 +158,8 @@ class Localization:
         for each in self.evidence_from(link.peer).normal_readings:
             time = each.anywhere if anywhere else each.normal
             fast = each.value is None or each.value >= link.witness_floor
-            if each.end == peer_end and fast and time is not None and time > link.since:
+            since = min(link.since, each.bad_since or link.since)
+            if each.end == peer_end and fast and time is not None and time > since:
                 return time
         return None
 
@@ -252,7 +259,9 @@ class Localization:
         if waiting and self.has_third:
             awaited = tuple({link.peer: None for link in waiting})
             yield RetestRequest(Purpose.ASK, awaited, max(link.since for link in waiting))
-        for links in ends.values():
+        # A bad rail slows a collective too, so a collective's witness would show nothing.
+        bad_rail = any(s.end.device and s.confirmed and not s.own_normal_at for s in every)
+        for links in (links for end, links in ends.items() if end.device or not bad_rail):
             if doubted := [link for link in links if link.settled and not link.own_normal_at]:
                 untested = [peer for peer in self.peers if all(s.peer != peer for s in links)]
                 witnesses = self._witnesses(doubted, good) or self._witnesses(doubted, untested)

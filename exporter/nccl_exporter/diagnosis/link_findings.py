@@ -19,6 +19,8 @@ class LinkFindings:
     localization: Localization
     persistence: Persistence
     links: list[Suspicion]
+    #: The classes whose level is not agreed yet. A witness in them may just be unusually fast.
+    disputed: set[str]
     rails: int
     now: float
 
@@ -51,7 +53,7 @@ class LinkFindings:
             for other, each in self.localization.located.items()
             if (other.reason, each.part) == (end.reason, fault.part) and other.device
         ]
-        devices = {other.device for other in alike}
+        devices = {other.device for other in alike} | self._as_bad(fault)
         whole = not end.device or len(devices) >= MOST * self.rails
         component: Component
         if fault.part == "zone":
@@ -84,6 +86,17 @@ class LinkFindings:
         )
         sample.name(part, f"{node}{where} {what}{why}{_MTU if sample.cause else ''}")
 
+    def _as_bad(self, fault: LocatedFault) -> set[str]:
+        """The rails that are bad with all of the same partners, and wait only for their word."""
+        bad = {
+            (link.end.device, link.peer)
+            for link in self.links
+            if link.end.reason == fault.suspicion.end.reason and link.end.device
+            if fault.part == "own" and link.confirmed and not link.own_normal_at
+        }
+        enough = len(fault.peers) > 1
+        return {d for d, _ in bad if enough and all((d, peer) in bad for peer in fault.peers)}
+
     @property
     def _patience(self) -> float:
         return _PATIENCE * self.localization.interval
@@ -100,7 +113,7 @@ class LinkFindings:
         hopeless = not link.own_normal_at and localization.no_witness_at > link.since
         patience = self._patience * (1 if hopeless else 3)
         waited = self.now - link.confirmed_at >= patience or not localization.has_third
-        if link.link_at_fault:
+        if link.link_at_fault and not (link.wide and link.class_name in self.disputed):
             why = "both ends are normal with others"
         elif link.finding or (link.settled and waited and not localization.peer_is_bad(link)):
             why = self._doubt(link)

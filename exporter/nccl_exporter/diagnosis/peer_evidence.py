@@ -18,6 +18,8 @@ class NormalReading(NamedTuple):
     anywhere: float
     #: The best that it read. The speaker may take for normal what has always been slow.
     value: float | None = None
+    #: Since when it has been bad with the listener, which may have noticed that much later.
+    bad_since: float | None = None
 
 
 class ClassReading(NamedTuple):

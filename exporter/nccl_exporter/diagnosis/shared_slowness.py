@@ -36,22 +36,31 @@ class SharedSlowness:
             name, within = each.class_name, each.peer == fleet.node
             if name in named or not (each.confirmed and each.wide) or (within and each.under_floor):
                 continue
-            if not (within or localization.inside(each.peer) or self._beyond_uplinks(each)):
-                continue
             level = fleet.faults[name].depth if name in fleet.faults else 1.0
-            if fleet.slow_with_all(each, len(localization.peers), level):
-                agreed = self._agreed(each, level)
-                if agreed or self._began_with_software(each):
-                    fleet.add(each, agreed)
-                    named.add(name)
+            no_uplink = within or localization.inside(each.peer) or self._beyond_uplinks(each)
+            throughout = no_uplink and fleet.slow_with_all(each, len(localization.peers), level)
+            agreed = throughout and self._agreed(each, level)
+            if agreed or ((throughout or self._own(each)) and self._began_with_software(each)):
+                fleet.add(each, agreed)
+                named.add(name)
         return named
+
+    def _own(self, suspicion: Suspicion) -> bool:
+        """Whether its class was slow last time, and witnesses or other classes put that here."""
+        fault = self.localization.located.get(suspicion.end)
+        recent = self.fleet.recent.get(suspicion.class_name)
+        if not recent or recent[-1].share == 1:
+            return False
+        return bool(fault and fault.part == "own") or self._like_another_class(recent[-1].share)
+
+    def _like_another_class(self, share: float) -> bool:
+        return any(abs(share - fault.depth) < ALIKE for fault in self.fleet.faults.values())
 
     def _beyond_uplinks(self, link: Suspicion) -> bool:
         """Links between zones count if other classes are as slow, or no one uplink shows."""
         if link.class_name not in self.fleet.recent:
             return False
-        share = self.fleet.recent[link.class_name][-1].share
-        if any(abs(share - fault.depth) < ALIKE for fault in self.fleet.faults.values()):
+        if self._like_another_class(self.fleet.recent[link.class_name][-1].share):
             return True
         unlocated = not (link.finding or self.persistence.slow_zones or self.localization.located)
         return unlocated and self.persistence.lasts(link, self.now, shared=True)
@@ -91,7 +100,18 @@ class SharedSlowness:
         name, within = suspicion.class_name, suspicion.peer == self.fleet.node
         changed = 0 < self.baselines.classes[name].own.seen < self.software.changed_at
         lasts = not within or self.persistence.lasts(suspicion, self.now)
-        return changed and lasts and not self._normal_with_same_software(name)
+        accounted = self._normal_with_same_software(name) or self._below_same_software(name)
+        return changed and lasts and not accounted
+
+    def _below_same_software(self, name: str) -> bool:
+        """Whether it is known what this software costs the class, and this node has lost more."""
+        evidence, own = self.localization.evidence.values(), self.fleet.faults.get(name)
+        depths = [
+            e.depths[name] for e in evidence if e.software == self.software.name if name in e.depths
+        ]
+        if own and own.sample.last_bad > self.software.changed_at:
+            depths.append(own.depth)
+        return bool(depths) and self.fleet.recent[name][-1].share < min(depths) - ALIKE
 
     def _normal_with_same_software(self, name: str) -> bool:
         return any(

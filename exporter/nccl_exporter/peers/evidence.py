@@ -34,7 +34,13 @@ def to_wire(own: PeerEvidence, protocol: int, now: float) -> Evidence:
         **{name: getattr(own, name) for name in _PLAIN},
         **{name: ends(getattr(own, name)) for name in _ENDS},  # type: ignore[arg-type]
         normal_readings=tuple(
-            EndReading(each.end[:5], _flip(each.normal, now), age(each.anywhere), each.value)
+            EndReading(
+                each.end[:5],
+                _flip(each.normal, now),
+                age(each.anywhere),
+                each.value,
+                each.bad_since and age(each.bad_since),
+            )
             for each in own.normal_readings
             if each.end.reason in known
         ),
@@ -55,7 +61,11 @@ def from_wire(theirs: Evidence, now: float) -> PeerEvidence:
         **{name: tuple(map(LinkEnd._make, getattr(theirs, name))) for name in _ENDS},  # type: ignore[arg-type]
         normal_readings=tuple(
             NormalReading(
-                LinkEnd(*each.end), _flip(each.normal, now), now - each.anywhere, each.value
+                LinkEnd(*each.end),
+                _flip(each.normal, now),
+                now - each.anywhere,
+                each.value,
+                _flip(each.bad_since, now),
             )
             for each in theirs.normal_readings
         ),

@@ -61,6 +61,7 @@ class EndReading:
     normal: Age | None
     anywhere: Age
     value: float | None = None
+    bad_since: Age | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,11 +27,14 @@ def _key(request: RetestRequest) -> tuple[object, ...]:
 
 
 def _may_recheck(agent: Agent, now: float) -> bool:
-    """While the budget is short there is one recheck after a routine session, and no more."""
+    """While the budget is short there is one recheck after a routine session, and no more.
+
+    Otherwise rechecks could take every turn, and the node would be nobody's witness.
+    """
     after_routine = (
         now - max(agent.node_turn, agent.pair_turn()) < agent.config.schedule.interval / 2
     )
-    most = _RECHECKS if agent.budget.above_reserve(now) else after_routine
+    most = _RECHECKS if agent.budget.above_reserve(now, 2) else after_routine
     return agent.tries[Purpose.RECHECK] < most
 
 
