@@ -145,7 +145,7 @@ class Baselines:
             low = [
                 s / own.expected for s, own in zip(scores, judged, strict=True) if s < own.normal
             ]
-            share = median(low) if len(low) >= MOST * len(members) else 1.0
+            share = self._common_share(low) if len(low) >= MOST * len(members) else 1.0
             lower = sum(s < own.normal * depth for s, own in zip(scores, judged, strict=True))
             wide = lower >= MOST * len(members)
             for group, usual, own in zip(members, limits, judged, strict=True):
@@ -162,6 +162,11 @@ class Baselines:
                 shares[name], mildest[key] = share, min(lowest, mildest.get(key, inf))
                 self.thresholds[key] = scale.value(mildest[key])
         return compared, shares
+
+    def _common_share(self, shares: list[float]) -> float:
+        """What all have lost, without those that a fault of their own has slowed further."""
+        upper = sorted(shares)[len(shares) * 3 // 4]
+        return median(each for each in shares if each >= upper * (1 - self.min_tolerance))
 
     def _reference(self, name: str, scores: Sequence[float], votes: Votes) -> Reference:
         """A link that may or may not cross zones need be no faster than those that do."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nccl_exporter.diagnosis import intra_node, retest
+from nccl_exporter.diagnosis import inter_node_retests, intra_node, retest
 from nccl_exporter.diagnosis.acceptances import Acceptance, Level
 from nccl_exporter.diagnosis.baselines import Baselines, Conditions, Votes
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
@@ -112,7 +112,9 @@ class Diagnosis(SuspicionTracker):
             levels=self.baselines.levels(),
             proven=tuple(name for name, each in self.baselines.classes.items() if each.proven),
             own_faults=(*dead, *located("own", "switch")),
-            zone_faults=located("zone"),
+            zone_faults=tuple(
+                end for end, f in localization.located.items() if localization.is_own_uplink(f)
+            ),
             switch_faults=located("switch"),
             normal_readings=tuple(localization.normal_readings(listener, self.suspicions.values())),
             bad_ends=tuple(localization.bad_ends(listener, self._by_end())),
@@ -208,6 +210,7 @@ class Diagnosis(SuspicionTracker):
         self.localization.checked = {d for c in failed if "pair" in c.scopes for d in c.devices}
         localization, zone = self.localization, self.localization.zone
         localization.slow_zones = self.persistence.slow_now(now)
+        localization.drop_refuted()
         self.drop(self._explained)
         if broken := {("unreachable", device) for device in self.broken_devices()}:
             self.drop(lambda each: each.peer != self.node and each.end[:2] in broken)
@@ -216,7 +219,9 @@ class Diagnosis(SuspicionTracker):
             }
         if [end for end, links in self._by_end().items() if localization.locate(end, links, now)]:
             self.drop(self._explained)
-        uplink = [f.suspicion for f in localization.located.values() if f.part == "zone"]
+        uplink = [
+            f.suspicion for f in localization.located.values() if localization.is_own_uplink(f)
+        ]
         if slow := [each.last_bad for each in uplink if each.wide and each.settled]:
             self.persistence.note(None, {zone: max(slow)}, now)
         shared = SharedSlowness(
@@ -233,7 +238,7 @@ class Diagnosis(SuspicionTracker):
             return self.persistence.lasts(each, now) and not shared.may_be_shared(each)
 
         between = self._between()
-        disputed = self._disputed() if between else set()
+        disputed = self._disputed() | self._rolling_out() if between else set()
         found = [
             *self.fleet.findings(self.software.change),
             *self.intermittent.findings(zone, count, localization.evidence, self._episode),
@@ -253,7 +258,7 @@ class Diagnosis(SuspicionTracker):
         if not (self.suspicions or localization.located):
             return []
         requests = [*intra_node.retests(self._within(), last_round)]
-        requests += localization.retests(self._by_end(), last_round)
+        requests += inter_node_retests.retests(localization, self._by_end(), last_round)
         # Other nodes can tell whether a class is slow on this node alone.
         unsure = [s.since for s in self._within() if s.confirmed and s.wide and not s.finding]
         if unsure and localization.peers:
@@ -263,6 +268,11 @@ class Diagnosis(SuspicionTracker):
 
     def _disputed(self) -> set[str]:
         return self.baselines.disputed(each.levels for each in self.localization.evidence.values())
+
+    def _rolling_out(self) -> set[str]:
+        """The classes that other software than this node's has slowed down on some peers."""
+        heard = self.localization.evidence.values()
+        return {name for e in heard if e.software != self.software.name for name in e.depths}
 
     def outdated_votes(self, now: float) -> list[str]:
         """The peers to ask for their levels, where a first few readings may have misled a vote."""

@@ -13,16 +13,17 @@ The peers reason the same way, so no victim is named.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from math import inf
 from typing import Literal
 
 from nccl_exporter.diagnosis.peer_evidence import NormalReading, PeerEvidence
-from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
-from nccl_exporter.diagnosis.suspicion import SIGHTINGS, LinkEnd, State, Suspicion
+from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
 
-_WITNESSES = 2
+WITNESSES = 2
 #: Rounds after which a reading is too old to count. A busy node's next gap may be hours away.
 _HORIZON = 96
+#: Rounds for which a reading shows that a slow uplink is neither this node nor another zone.
+_UPLINK_ROUNDS = 6
 _NO_EVIDENCE = PeerEvidence()
 
 Part = Literal["own", "switch", "zone"]
@@ -37,6 +38,8 @@ class LocatedFault:
     #: The peers that it was bad with, and whether all of their links may cross an uplink.
     peers: tuple[str, ...]
     exposed: bool = False
+    #: When a zone's fault last showed with a second zone, or with peers that are normal elsewhere.
+    own_zone_at: float = -inf
 
 
 @dataclass(slots=True)
@@ -111,7 +114,7 @@ class Localization:
         known = link.peer_end in self.evidence_from(link.peer).switch_faults
         return known and self.inside(link.peer) and not link.own_normal_at
 
-    def _needs_outsider(self, peer: str) -> bool:
+    def needs_outsider(self, peer: str) -> bool:
         """A link that leaves the zone is cleared only by another one that leaves it."""
         return self.outside(peer) and any(p != peer and self.outside(p) for p in self.peers)
 
@@ -126,13 +129,13 @@ class Localization:
 
     def note_normal(self, end: LinkEnd, peer: str, value: float, now: float) -> None:
         others = [each for each in self.normal.get(end, {}).items() if each[0] != peer]
-        self.normal[end] = dict([*others[-_WITNESSES:], (peer, (now, value))])
+        self.normal[end] = dict([*others[-WITNESSES:], (peer, (now, value))])
 
     def normal_readings(self, listener: str, links: Iterable[Suspicion]) -> Iterator[NormalReading]:
         shared = [link for link in links if link.peer == listener]
         floors = {link.end: link.witness_floor for link in shared}
         since = {link.end: link.since for link in shared if link.state is State.CONFIRMED}
-        outside_only = bool(self.normal) and self._needs_outsider(listener)
+        outside_only = bool(self.normal) and self.needs_outsider(listener)
         for end in self.normal:
             if anywhere := self._normal_at(end, listener, False, floors.get(end, 0)):
                 normal = outside_only and self._normal_at(end, listener, True, floors.get(end, 0))
@@ -150,7 +153,7 @@ class Localization:
     def bad_ends(self, listener: str, ends: Mapping[LinkEnd, list[Suspicion]]) -> Iterator[LinkEnd]:
         for end, links in ends.items():
             bad = {s.peer for s in links if s.confirmed and not self._normal_inside(s)} - {listener}
-            if bad and len(bad) >= min(_WITNESSES, len(self.peers) - 1):
+            if bad and len(bad) >= min(WITNESSES, len(self.peers) - 1):
                 yield end
 
     def _peer_normal_at(self, link: Suspicion, anywhere: bool = False) -> float | None:
@@ -170,8 +173,49 @@ class Localization:
     def _normal_inside(self, link: Suspicion) -> bool:
         return self._normal_at(link.end, link.peer, False, link.witness_floor) > link.since
 
-    def _only_outside(self, links: list[Suspicion]) -> bool:
-        return sum(map(self._normal_inside, links)) >= _WITNESSES
+    def _lately(self, fault: LocatedFault) -> float:
+        return fault.suspicion.last_bad - _UPLINK_ROUNDS * self.interval
+
+    def is_own_uplink(self, fault: LocatedFault) -> bool:
+        """Whether a zone's fault has lately been shown not to be that of the zone it talks to."""
+        shown = fault.suspicion.finding or fault.own_zone_at > self._lately(fault)
+        return fault.part == "zone" and bool(shown or self.other_zones() < WITNESSES)
+
+    def uplink_witnesses(self, fault: LocatedFault) -> list[str]:
+        """The peers that must yet show that a zone's fault is not this node's or another zone's."""
+        sample = fault.suspicion
+        if fault.part != "zone" or sample.finding:
+            return []
+        if not self.is_own_uplink(fault):
+            return self.other_outsiders(sample.peer, self.peers)
+        since = max(sample.since, self._lately(fault))
+        normal = any(
+            self.inside(peer) and time > since and value >= sample.witness_floor
+            for peer, (time, value) in self.normal.get(sample.end, {}).items()
+        )
+        return [] if normal else list(filter(self.inside, self.peers))
+
+    def other_outsiders(self, last: str, peers: Iterable[str]) -> list[str]:
+        return [p for p in peers if self.outside(p) and self.peers[p] != self.peers.get(last)]
+
+    def drop_refuted(self) -> None:
+        """Drops a switch's fault if more neighbours have since been normal than agree with it."""
+        for end, fault in list(self.located.items()):
+            if fault.part == "switch":
+                sample = fault.suspicion
+                near = [self.evidence_from(peer) for peer in self.peers if self.inside(peer)]
+                normal = sum(
+                    each.end == end and each.anywhere > sample.since
+                    for theirs in near
+                    for each in theirs.normal_readings
+                    if (each.value or inf) >= sample.witness_floor
+                    if end not in theirs.own_faults
+                )
+                if normal >= WITNESSES and normal > sum(end in e.switch_faults for e in near):
+                    del self.located[end]
+
+    def only_outside(self, links: list[Suspicion]) -> bool:
+        return sum(map(self._normal_inside, links)) >= WITNESSES
 
     def _two_zones(self, link: Suspicion) -> bool:
         """With two zones there is no third to be the witness, so a zone's own nodes must do."""
@@ -180,7 +224,7 @@ class Localization:
             link.peer_end in theirs.zone_faults or bool(self._peer_normal_at(link, anywhere=True))
         )
 
-    def _tested_inside(self, links: list[Suspicion]) -> bool:
+    def tested_inside(self, links: list[Suspicion]) -> bool:
         """Bad only with outsiders may be the zone's uplink, unless there is no neighbour to ask."""
         return any(self.inside(link.peer) for link in links) or not any(
             map(self.inside, self.peers)
@@ -191,8 +235,8 @@ class Localization:
         if any(map(self._on_known_switch, links)):
             return True
         neighbours = [s for s in links if self.inside(s.peer) and self.peer_is_bad(s)]
-        wanted = min(_WITNESSES, sum(map(self.inside, self.peers)))
-        enough = len(links) >= max(_WITNESSES, min(_WITNESSES + 1, len(self.peers)))
+        wanted = min(WITNESSES, sum(map(self.inside, self.peers)))
+        enough = len(links) >= max(WITNESSES, min(WITNESSES + 1, len(self.peers)))
         bounded = not all(link.wide for link in links) or any(
             self.outside(link.peer) and link.peer_normal_at for link in links
         )
@@ -201,7 +245,7 @@ class Localization:
     def locate(self, end: LinkEnd, links: list[Suspicion], now: float) -> bool:
         """Updates an end's bad links. Returns whether they put the fault in a part."""
         for link in links:
-            outside_only = self._needs_outsider(link.peer)
+            outside_only = self.needs_outsider(link.peer)
             normal = self._normal_at(end, link.peer, outside_only, link.witness_floor)
             if not link.own_normal_at and normal > link.since:
                 link.own_normal_at = normal
@@ -221,14 +265,16 @@ class Localization:
             if link.peer_normal_at or self._two_zones(link)
         ]
         known = [s for s in unexplained if self.outside(s.peer) and self._crosses(s, self.zone)]
-        if len(own) >= _WITNESSES and self._tested_inside(own):
+        if len(own) >= WITNESSES and self.tested_inside(own):
             self._put(end, "own", own)
         elif never_normal and end.device in self.checked:
             self._put(end, "own", never_normal)
         elif end.device and self._behind_switch(never_normal):
             self._put(end, "switch", never_normal)
-        elif (known or len(zonal) >= _WITNESSES) and end not in self.located:
+        elif (known or len(zonal) >= WITNESSES) and end not in self.located:
             self._put(end, "zone", known or zonal)
+            if len(zonal) >= WITNESSES:
+                self.located[end].own_zone_at = now
         else:
             return False
         return True
@@ -241,82 +287,6 @@ class Localization:
         sample.rounds = max(link.rounds for link in links)
         exposed = not any(self.inside(link.peer) for link in links)
         self.located[end] = LocatedFault(sample, part, tuple(link.peer for link in links), exposed)
-
-    def retests(
-        self, ends: Mapping[LinkEnd, list[Suspicion]], last_round: float
-    ) -> Iterator[RetestRequest]:
-        """What was last bad before `last_round` is due for a recheck."""
-        every = list(chain(*ends.values()))
-        suspects = {link.peer for link in every}
-        suspects |= {
-            peer for peer, theirs in self.evidence.items() if theirs.own_faults or theirs.accepted
-        }
-        good = [peer for peer in self.peers if peer not in suspects]
-        for link in sorted(every, key=lambda link: link.last_bad):
-            if purpose := self._purpose_with_peer(link, last_round):
-                yield RetestRequest.of(link, purpose, link.peer)
-        waiting = [link for link in every if link.confirmed and not link.peer_normal_at]
-        if waiting and self.has_third:
-            awaited = tuple({link.peer: None for link in waiting})
-            yield RetestRequest(Purpose.ASK, awaited, max(link.since for link in waiting))
-        # A bad rail slows a collective too, so a collective's witness would show nothing.
-        bad_rail = any(s.end.device and s.confirmed and not s.own_normal_at for s in every)
-        for links in (links for end, links in ends.items() if end.device or not bad_rail):
-            if doubted := [link for link in links if link.settled and not link.own_normal_at]:
-                untested = [peer for peer in self.peers if all(s.peer != peer for s in links)]
-                witnesses = self._witnesses(doubted, good) or self._witnesses(doubted, untested)
-                usable = [link for link in doubted if not self.peer_is_bad(link)]
-                enough = len(doubted) > 2 * _WITNESSES or (
-                    len(usable) >= _WITNESSES
-                    and (self._tested_inside(usable) or self._only_outside(usable))
-                )
-                if witnesses:
-                    purpose = Purpose.SPARE_WITNESS if enough else Purpose.WITNESS
-                    # All rails take part, or a slow node could pass for one slow rail.
-                    request = RetestRequest.of(doubted[-1], purpose, *witnesses)
-                    yield request._replace(devices=frozenset())
-        for fault in self.located.values():
-            peers = [p for p in good or self.peers if fault.part != "zone" or self.outside(p)]
-            sample = fault.suspicion
-            if peers and not sample.settled:
-                yield RetestRequest.of(sample, Purpose.CONFIRM, *peers)
-            elif peers and (fault.part == "zone" or not sample.finding):
-                due = fault.exposed and sample.round_at < last_round
-                if due or not (fault.exposed or sample.finding):
-                    yield RetestRequest.of(
-                        sample, Purpose.RECHECK if due else Purpose.LASTING, *peers
-                    )
-
-    def _purpose_with_peer(self, link: Suspicion, last_round: float) -> Purpose | None:
-        if not link.settled:
-            return Purpose.CONFIRM
-        if not link.end.inbound:
-            return None
-        both_normal = link.own_normal_at and link.peer_normal_at
-        if link.confirmed and both_normal and not link.link_at_fault:
-            return Purpose.CONFIRM
-        waits = link.confirmed and not link.finding and (both_normal or not self.has_third)
-        if waits and (self.inside(link.peer) or not link.wide) and len(link.bad_times) < SIGHTINGS:
-            return Purpose.LASTING
-        # One that was too mild to confirm is rechecked too, as its next turn may be far off.
-        return Purpose.RECHECK if link.round_at < last_round else None
-
-    def _witnesses(self, doubted: list[Suspicion], peers: list[str]) -> list[str]:
-        """Which of `peers` can tell most, given who is bad already."""
-        outsiders = [peer for peer in peers if self.outside(peer)]
-        neighbours = [peer for peer in peers if self.inside(peer)]
-        near = [link for link in doubted if self.inside(link.peer)]
-        if len(doubted) > len(near) == 1 and self.peer_is_bad(near[0]):
-            return neighbours or peers
-        if near or not self.zone:
-            return (outsiders if len(near) == len(doubted) > _WITNESSES else []) or peers
-        bad_zones = {self.peers.get(link.peer) for link in doubted}
-        elsewhere = [peer for peer in outsiders if self.peers[peer] not in bad_zones]
-        if len(doubted) >= _WITNESSES and neighbours and not self._only_outside(doubted):
-            return neighbours
-        if any(self._needs_outsider(link.peer) for link in doubted):
-            return elsewhere or outsiders
-        return neighbours
 
     def forget_old(self, now: float) -> None:
         recent = now - _HORIZON * self.interval

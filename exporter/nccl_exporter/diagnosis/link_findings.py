@@ -37,6 +37,8 @@ class LinkFindings:
         sample, zones = fault.suspicion, self.localization.peers
         if fault.part == "own" and sample.end.device in self.localization.checked:
             return True
+        if self.localization.uplink_witnesses(fault):
+            return False
         shared = fault.part == "zone" or (fault.exposed and sample.wide)
         if shared and fault.part == "own" and not sample.finding:
             # A node that does not know its zone may be in one whose uplink is slow.
@@ -55,6 +57,9 @@ class LinkFindings:
         ]
         devices = {other.device for other in alike} | self._as_bad(fault)
         whole = not end.device or len(devices) >= MOST * self.rails
+        was_node = sample.finding and sample.finding.component == "node"
+        if was_node and not (whole or self._normal_rails(sample) - devices):
+            return
         component: Component
         if fault.part == "zone":
             component, why = "zone", f", all outside {zone}; inside the zone it is normal"
@@ -85,6 +90,15 @@ class LinkFindings:
             node, zone, component, end.reason, end.device if on_rail else "", cause=sample.cause
         )
         sample.name(part, f"{node}{where} {what}{why}{_MTU if sample.cause else ''}")
+
+    def _normal_rails(self, sample: Suspicion) -> set[str]:
+        """The rails that have read normal since it began."""
+        return {
+            end.device
+            for end, readings in self.localization.normal.items()
+            if end.device and end.reason == sample.end.reason
+            if any(time > sample.since for time, _ in readings.values())
+        }
 
     def _as_bad(self, fault: LocatedFault) -> set[str]:
         """The rails that are bad with all of the same partners, and wait only for their word."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import median_low
 
 from nccl_exporter.diagnosis.baselines import Baselines
 from nccl_exporter.diagnosis.fleet import ALIKE, Fleet
@@ -28,7 +29,9 @@ class SharedSlowness:
         """Brings the fleet's faults up to date, and returns the classes that have become one."""
         fleet, localization, named = self.fleet, self.localization, set()
         for name, fault in list(fleet.faults.items()):
-            if not fault.agreed and name in fleet.recent:
+            if self._faster_elsewhere(fault.sample, fault.depth):
+                del fleet.faults[name]
+            elif not fault.agreed and name in fleet.recent:
                 fault.agreed = self._agreed(fault.sample, 1.0)
                 if not fault.agreed and self._normal_with_same_software(name):
                     del fleet.faults[name]
@@ -41,9 +44,23 @@ class SharedSlowness:
             throughout = no_uplink and fleet.slow_with_all(each, len(localization.peers), level)
             agreed = throughout and self._agreed(each, level)
             if agreed or ((throughout or self._own(each)) and self._began_with_software(each)):
+                if self._faster_elsewhere(each, fleet.recent[name][-1].share):
+                    continue
                 fleet.add(each, agreed)
                 named.add(name)
         return named
+
+    def _faster_elsewhere(self, suspicion: Suspicion, share: float) -> bool:
+        """Whether most sessions of other nodes have lost less, so the rest is no fleet's fault."""
+        shares = [
+            each.share
+            for theirs in self.localization.evidence.values()
+            if theirs.software == self.software.name
+            for each in theirs.recent.get(suspicion.class_name, ())
+            if each.peer != self.fleet.node and each.share < 1
+            if each.time > max(theirs.software_since, suspicion.since - self.localization.interval)
+        ]
+        return bool(shares) and median_low(shares) > share + ALIKE
 
     def _own(self, suspicion: Suspicion) -> bool:
         """Whether its class was slow last time, and witnesses or other classes put that here."""
@@ -99,6 +116,8 @@ class SharedSlowness:
         """Whether the class has had no healthy session on this software, on any node."""
         name, within = suspicion.class_name, suspicion.peer == self.fleet.node
         changed = 0 < self.baselines.classes[name].own.seen < self.software.changed_at
+        # One lucky reading since must not part it from a class that the same change has slowed.
+        changed |= within and self._like_another_class(self.fleet.recent[name][-1].share)
         lasts = not within or self.persistence.lasts(suspicion, self.now)
         accounted = self._normal_with_same_software(name) or self._below_same_software(name)
         return changed and lasts and not accounted

@@ -117,6 +117,8 @@ class SuspicionTracker:
             if suspicion is None:
                 continue
             if comparison.bad:
+                if fault and localization.peers.get(peer) != localization.peers.get(suspicion.peer):
+                    fault.own_zone_at = now
                 suspicion.class_name, suspicion.peer = class_name, peer
             elif (accepted or class_name != suspicion.class_name) and (
                 reading.value or 0
