@@ -15,7 +15,7 @@ from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.model.findings import Finding
 
 #: Sessions for which an incident is kept, and for which a finding is held after its last one.
-_KEPT, _HELD = 300, 150
+_KEPT, _HELD = 300, 200
 #: Separate episodes that name a part; a link; and a node, where congestion would look the same.
 _EPISODES, _LINK_EPISODES, _UNSURE_EPISODES = 3, 4, 8
 #: A node's partners must have had at most this share of its episodes, or the cause is common.
