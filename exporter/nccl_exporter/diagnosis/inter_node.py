@@ -267,6 +267,9 @@ class Localization:
         known = [s for s in unexplained if self.outside(s.peer) and self._crosses(s, self.zone)]
         if len(own) >= WITNESSES and self.tested_inside(own):
             self._put(end, "own", own)
+            # It was as bad with partners that have not been heard from since.
+            times = (time for link in never_normal for time in link.bad_times)
+            self.located[end].suspicion.bad_times = sorted(times)
         elif never_normal and end.device in self.checked:
             self._put(end, "own", never_normal)
         elif end.device and self._behind_switch(never_normal):

@@ -136,7 +136,8 @@ class Retests:
     def _other_witnesses(self, request: RetestRequest) -> Iterable[str]:
         """When every partner is busy, any free peer on the same side of the zone's border does."""
         roster = self.agent.roster
-        if request.purpose is not Purpose.WITNESS or roster.small:
+        anyone = request.purpose is Purpose.LASTING and len(request.peers) > 1
+        if not (anyone or request.purpose is Purpose.WITNESS) or roster.small:
             return []
         zones = {roster.contacts[peer].zone for peer in request.peers if peer in roster.contacts}
         known = {contact.address for contact in roster.contacts.values()}
