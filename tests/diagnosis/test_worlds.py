@@ -93,3 +93,12 @@ def test_dips_that_are_over_before_their_retest_count_if_both_directions_have_th
     fleet.run(DAY / 2)
     assert fleet.verdict(*faults)[0], fleet.raises()
     assert parts(fleet) == {("nic", "intermittent", "gpu1")}
+
+
+def test_no_link_is_blamed_for_a_rollback_while_its_class_is_not_yet_agreed():
+    fleet = Fleet(24, 103, zone_size=6)
+    fleet.run(DAY / 6)
+    for driver, speed, rounds in (("580", 1.2, DAY), ("570", 1, DAY / 4)):
+        fleet.install(fleet.nodes, driver, speed)
+        fleet.run(rounds)
+    assert {finding.component for finding, _, _ in fleet.raises()} == {"fleet"}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nccl_exporter.diagnosis.fleet import ALIKE
 from nccl_exporter.diagnosis.inter_node import Localization, LocatedFault
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.persistence import Persistence
@@ -127,6 +128,7 @@ class LinkFindings:
         hopeless = not link.own_normal_at and localization.no_witness_at > link.since
         patience = self._patience * (1 if hopeless else 3)
         waited = self.now - link.confirmed_at >= patience or not localization.has_third
+        waited &= not self._slow_like_fleet(link)
         if link.link_at_fault and not (link.wide and link.class_name in self.disputed):
             why = "both ends are normal with others"
         elif link.finding or (link.settled and waited and not localization.peer_is_bad(link)):
@@ -139,6 +141,13 @@ class LinkFindings:
         part = Finding(node, localization.zone, "link", end.reason, *ends, cause=link.cause)
         link.name(part, f"{here} {symptom(link, there)}; {why}{_MTU if link.cause else ''}")
         return link.finding
+
+    def _slow_like_fleet(self, link: Suspicion) -> bool:
+        """Whether it has lost what the fleet has, and no witness has read better with this end."""
+        if link.own_normal_at or not (link.wide and link.measured and link.expected):
+            return False
+        share, heard = link.measured / link.expected, self.localization.evidence.values()
+        return any(abs(share - depth) < ALIKE for each in heard for depth in each.depths.values())
 
     def _link_lasts(self, link: Suspicion) -> bool:
         localization, persistence = self.localization, self.persistence

@@ -44,7 +44,8 @@ class SharedSlowness:
             throughout = no_uplink and fleet.slow_with_all(each, len(localization.peers), level)
             agreed = throughout and self._agreed(each, level)
             if agreed or ((throughout or self._own(each)) and self._began_with_software(each)):
-                if self._faster_elsewhere(each, fleet.recent[name][-1].share):
+                share = fleet.recent[name][-1].share
+                if share > level - ALIKE / 2 or self._faster_elsewhere(each, share):
                     continue
                 fleet.add(each, agreed)
                 named.add(name)
