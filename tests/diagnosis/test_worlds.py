@@ -78,6 +78,15 @@ def test_a_node_that_takes_its_slowness_for_normal_vouches_for_no_link(seed):
     assert fleet.verdict(*faults)[0], fleet.raises()
 
 
+@pytest.mark.parametrize("nodes", [3, 4])
+def test_one_fast_first_session_does_not_make_the_fleet_slow(nodes):
+    for seed in range(12):
+        fleet, once = Fleet(nodes, seed, devices=1), {("node-1", "node-0"): 1.25}
+        fleet.wiring = lambda src, dst, once=once: once.pop((src.node, dst.node), 1)
+        fleet.run(8)
+        assert fleet.raises() == [], seed
+
+
 def test_dips_that_are_over_before_their_retest_count_if_both_directions_have_them():
     fleet, dips = Fleet(5, 0, devices=2, start_up=2), []
     for node in fleet.nodes.values():

@@ -26,7 +26,7 @@ class SharedSlowness:
     now: float
 
     def update(self, suspicions: Iterable[Suspicion]) -> set[str]:
-        """Brings the fleet's faults up to date, and returns the classes that have become one."""
+        """Brings the fleet's faults up to date, and returns the classes to be judged afresh."""
         fleet, localization, named = self.fleet, self.localization, set()
         for name, fault in list(fleet.faults.items()):
             if self._faster_elsewhere(fault.sample, fault.depth):
@@ -47,9 +47,23 @@ class SharedSlowness:
                 share = fleet.recent[name][-1].share
                 if share > level - ALIKE / 2 or self._faster_elsewhere(each, share):
                     continue
-                fleet.add(each, agreed)
+                if self._set_by_one_pair(each):
+                    del self.baselines.classes[name]
+                else:
+                    fleet.add(each, agreed)
                 named.add(name)
         return named
+
+    def _set_by_one_pair(self, suspicion: Suspicion) -> bool:
+        """Whether a young class's level was luck. One fast session gives two nodes their votes."""
+        name, localization = suspicion.class_name, self.localization
+        each, heard = self.baselines.classes[name], localization.evidence.values()
+        if each.proven or any(name in theirs.proven for theirs in heard):
+            return False
+        best = max([each.vote, *(theirs.levels.get(name, 0.0) for theirs in heard)])
+        reached = each.nodes_at(best * (1 - self.baselines.min_tolerance))
+        between = suspicion.peer != self.fleet.node and len(localization.peers) > 1
+        return between and len(reached - {self.fleet.node}) <= 1
 
     def _faster_elsewhere(self, suspicion: Suspicion, share: float) -> bool:
         """Whether most sessions of other nodes have lost less, so the rest is no fleet's fault."""
