@@ -87,6 +87,12 @@ def test_one_fast_first_session_does_not_make_the_fleet_slow(nodes):
         assert fleet.raises() == [], seed
 
 
+def test_a_young_level_that_many_nodes_voted_for_is_kept_when_the_fleet_slows():
+    """This fleet gets a slower driver amid congestion, before all its classes are proven."""
+    met, result = WORLDS["mixture"](202)
+    assert met, result
+
+
 def test_dips_that_are_over_before_their_retest_count_if_both_directions_have_them():
     fleet, dips = Fleet(5, 0, devices=2, start_up=2), []
     for node in fleet.nodes.values():

@@ -147,11 +147,6 @@ class ComparisonClass:
         """Whether the node has kept up with others for long enough to be as fast as ever by it."""
         return self.compared and self.own.count >= BLOCK
 
-    def nodes_at(self, level: float) -> set[str]:
-        """The ends of the series whose own level is above this one."""
-        fast = [series for series, baseline in self.members.items() if baseline.level > level]
-        return {node for series in fast for node in (series.src_node, series.dst_node)}
-
     def reference(
         self, session: Sequence[float], reported: Sequence[float], cap: float
     ) -> Reference:

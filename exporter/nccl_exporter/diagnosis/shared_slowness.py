@@ -60,10 +60,10 @@ class SharedSlowness:
         each, heard = self.baselines.classes[name], localization.evidence.values()
         if each.proven or any(name in theirs.proven for theirs in heard):
             return False
-        best = max([each.vote, *(theirs.levels.get(name, 0.0) for theirs in heard)])
-        reached = each.nodes_at(best * (1 - self.baselines.min_tolerance))
+        votes = [each.vote, *(theirs.levels.get(name, 0.0) for theirs in heard)]
+        high = max(votes) * (1 - self.baselines.min_tolerance)
         between = suspicion.peer != self.fleet.node and len(localization.peers) > 1
-        return between and len(reached - {self.fleet.node}) <= 1
+        return between and sum(vote > high for vote in votes) <= 2
 
     def _faster_elsewhere(self, suspicion: Suspicion, share: float) -> bool:
         """Whether most sessions of other nodes have lost less, so the rest is no fleet's fault."""
