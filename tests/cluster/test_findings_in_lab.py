@@ -15,6 +15,9 @@ CONFIG = {
     "schedule": {"interval": "1h", "timeout": "6s", "init_timeout": "60s"},
     "probes": {"p2p": {"kind": "p2p", "sizes": ["256KiB"], "duration": "50ms", "scopes": ["pair"]}},
 }
+#: A stall of this machine passes for congestion, and a path between zones must then be slow for
+#: 12 rounds, not 3. `tests/diagnosis/test_findings.py`, which has no stalls, holds both limits.
+ROUNDS_BETWEEN_ZONES = 12
 
 
 def findings(lab):
@@ -60,10 +63,10 @@ def raised(lab):
     return [(node, line) for node, line in lines if " event=finding " in line]
 
 
-def assert_named_then_cleared(lab, expected, degraded, while_standing=lambda: None):
+def assert_named_then_cleared(lab, expected, degraded, while_standing=lambda: None, rounds=3):
     before = raised(lab)
     first_slow_reading(lab)
-    play_until(lab, lambda: findings(lab) == expected, 3)
+    play_until(lab, lambda: findings(lab) == expected, rounds)
     statuses = {
         s.labels["node"]: s.labels["status"] for s in lab.samples("nccl_node_status") if s.value
     }
@@ -118,12 +121,14 @@ def test_one_slow_rail(lab):
 
 def test_one_direction_of_one_link(lab):
     lab.shape(MBIT / 2, src="node-1", dst="node-4", rail=0)
-    assert_named_then_cleared(lab, {("node-4", "link", "slow", "cpu0", "node-1")}, set())
+    expected = {("node-4", "link", "slow", "cpu0", "node-1")}
+    assert_named_then_cleared(lab, expected, set(), rounds=ROUNDS_BETWEEN_ZONES)
 
 
 def test_a_slow_uplink_between_two_zones(lab):
     lab.shape(MBIT / 2, zone="a")
-    assert_named_then_cleared(lab, {(node, "zone", "slow", "", "") for node in lab.names}, set())
+    expected = {(node, "zone", "slow", "", "") for node in lab.names}
+    assert_named_then_cleared(lab, expected, set(), rounds=ROUNDS_BETWEEN_ZONES)
 
 
 def test_a_dead_rail_leaves_the_other_its_numbers(lab):

@@ -61,6 +61,22 @@ def test_many_faults_at_once_are_named_within_three_rounds():
     assert score.false == []
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("congestion_seen", "rounds"), [(False, 3), (True, 12)])
+def test_a_slow_uplink_is_named_later_where_congestion_was_seen(congestion_seen, rounds, seed):
+    cluster = Cluster(4, devices=2, zone_size=2, seed=seed, halved=0, config=NO_LIMIT)
+    cluster.run(8)
+    if congestion_seen:
+        now = cluster.loop.now
+        cluster.nodes["node-0"].agent.diagnosis.persistence.note(now, {}, now)
+    cluster.run(4)
+    cluster.faults.append(Fault("zone", zone="zone-0", factor=0.5))
+    cluster.run(rounds - 2)
+    assert cluster.findings() == []
+    cluster.run(2)
+    assert {finding.component for finding in cluster.findings()} == {"zone"}
+
+
 def test_with_two_nodes_the_finding_is_the_link_and_comes_from_its_destination():
     cluster = Cluster(2, devices=1)
     cluster.run(5)
