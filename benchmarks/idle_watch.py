@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.checks.machines import dgx_h100
+from tests.gallery.machine import build
 from tests.support.daemon import Daemon
 from tests.support.kubelet import Kubelet, pod
 from tests.support.nvml import no_nvml_env
@@ -51,7 +51,7 @@ def main():
     with tempfile.TemporaryDirectory() as name, Kubelet() as kubelet:
         directory = Path(name)
         kubelet.set_pods(*(pod(f"service-{i}-5d8f7c9b6-x2k4q") for i in range(109)))
-        machine = None if args.real_nvml else dgx_h100(directory)
+        machine = None if args.real_nvml else build("dgx-h100", directory)
         config = {"backend": "gloo", "cpu_ranks": 2, "schedule": {"interval": "24h"}}
         sources = {
             "busy": {"file": str(directory / "busy"), "kubelet_socket": kubelet.socket},

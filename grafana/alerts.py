@@ -86,11 +86,7 @@ def _down(matcher: str) -> str:
     return f"({up} == 0 and {up} offset 10m == 0)"
 
 
-def _fresh(scopes: str) -> str:
-    newest = f'max by (node) (nccl_probe_last_success_timestamp_seconds{{scope=~"{scopes}"}})'
-    return f"time() - {newest} < 4 * max by (node) (nccl_schedule_interval_seconds)"
-
-
+_fresh = culprits.FRESH.format
 _MISMATCH = "bad_token|bad_message|duplicate_name|.*_differs?"
 _DECLINES = f'nccl_peer_declines_total{{role="caller",reason=~"{_MISMATCH}"}}'
 _PACED = 'increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0'
@@ -101,7 +97,7 @@ _DECLINED = (
 _UNLESS_PAUSED = "unless on (node) nccl_exporter_paused == 1"
 _BUSY = "nccl_node_busy == 1"
 _NO_DEVICES = "nccl_exporter_backend_up == 0"
-_OWN_PROBLEM = _problem('problem!="settings_differ"')
+_OWN_PROBLEM = _problem('problem!~"settings_differ|busy_source"')
 # The odd node's peers report this too, but they find other partners unless they are busy.
 _DIFFERS = " unless on (node) ".join(
     (_problem('problem="settings_differ"'), _fresh("pair"), _BUSY, _DECLINED, _NO_DEVICES)
@@ -109,7 +105,7 @@ _DIFFERS = " unless on (node) ".join(
 #: Of a node's problems, only the first of these pages, because it says most about the cause.
 _FIRST_PROBLEM = "\n  or on (node) ".join(
     (
-        _problem('problem!~"workers_fail|sessions_fail|settings_differ"'),
+        _problem('problem!~"workers_fail|sessions_fail|settings_differ|busy_source"'),
         _problem('problem="workers_fail"'),
         _problem('problem="sessions_fail"'),
         _DIFFERS,
@@ -126,6 +122,10 @@ _UNEXPLAINED = (
 )
 _FAILING = f"({_runs('error|timeout')} >= 2 unless {_runs('success')} > 0)"
 _SOURCE_FAILING = 'increase(nccl_probe_skips_total{reason="source_error"}[35m]) > 0'
+#: A GPU that has failed also fails the questions about its tenants, and the list of devices.
+_UNLESS_GPU_FAILED = "unless on (node) " + culprits.findings(
+    culprits.ON_NODE, ("gpu_missing", "gpu_failed")
+)
 _FLEET = held('component="fleet"')
 _FALLBACK = f'component=~"{culprits.ON_NODE}",reason="transport_fallback"'
 
@@ -188,7 +188,8 @@ ALERTS = (
     Alert(
         "NcclFleetDegraded",
         "warning",
-        culprits.shared("fleet"),
+        f"{culprits.shared('fleet')}\nor on (reason) "
+        f'label_replace(group by (reason) {culprits.fleet_wide()}, "component", "fleet", "", "")',
         SETTLED,
         f"The whole fleet: {REASON}",
         f"All nodes are affected alike.{READINGS}",
@@ -227,7 +228,7 @@ ALERTS = (
         culprits.on_nodes(*culprits.GPU_DOWN),
         SETTLED,
         f"{REASON}: {PART}",
-        f"A GPU has left the bus or lost an NVLink: {PART}.",
+        f"A GPU is missing, needs a reset or has lost an NVLink: {PART}.",
         FINDING,
     ),
     Alert(
@@ -243,7 +244,7 @@ ALERTS = (
         "NcclPathChanged",
         "warning",
         culprits.on_nodes("path_changed"),
-        SETTLED,
+        FLEET_REPORTED,
         f"Path changed: {PART}",
         f"Traffic of {PART} takes another NIC than before, or has lost GPUDirect or P2P.",
         FINDING,
@@ -282,7 +283,7 @@ ALERTS = (
     Alert(
         "NcclBackendDown",
         "warning",
-        _nodes(_NO_DEVICES, _UNLESS_PAUSED, f"unless on (node) {_OWN_PROBLEM}"),
+        _nodes(_NO_DEVICES, _UNLESS_PAUSED, f"unless on (node) {_OWN_PROBLEM}", _UNLESS_GPU_FAILED),
         "30m",
         f"No devices to probe on {NODES}",
         f"The exporter cannot use the GPUs of {NODES}.",
@@ -298,7 +299,7 @@ ALERTS = (
     Alert(
         "NcclBusySourceFailing",
         "warning",
-        _nodes(_SOURCE_FAILING),
+        _nodes(_SOURCE_FAILING, _UNLESS_GPU_FAILED),
         "40m",
         f"Cannot tell whether GPUs are free on {NODES}",
         f"The kubelet, NVML or the busy file cannot be read on {NODES}, so nothing is probed.",

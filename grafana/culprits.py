@@ -7,7 +7,7 @@ from nccl_exporter.model.findings import REASONS
 
 Reasons = Sequence[str]
 
-GPU_DOWN = ("gpu_missing", "nvlink_down")
+GPU_DOWN = ("gpu_missing", "gpu_failed", "nvlink_down")
 _GRAVE = ("corrupt", *GPU_DOWN, "port_down", "unreachable", "transport_fallback", "path_changed")
 _MILD = ("intermittent", "slow", "high_latency", "below_nameplate")
 #: Every reason that is not ranked here, so that a new check pages without a change to the rules.
@@ -15,6 +15,13 @@ HARDWARE = tuple(reason for reason in REASONS if reason not in _GRAVE + _MILD)
 #: One fault can show in several ways: a dead port changes a path, and that path is slow. Only the
 #: reason that comes first here pages.
 GRAVITY = (*_GRAVE, *HARDWARE, *_MILD)
+
+#: What checks and NCCL's log show, which each node finds for itself even if all nodes have it.
+_SEEN_ALONE = (*GPU_DOWN, "port_down", "path_changed", *HARDWARE)
+FRESH = (
+    'time() - max by (node) (nccl_probe_last_success_timestamp_seconds{{scope=~"{}"}})'
+    " < 4 * max by (node) (nccl_schedule_interval_seconds)"
+)
 
 #: Congestion can slow an uplink for a while, so such a finding pages only once it is this old.
 CONGESTION_SECONDS = 3000
@@ -73,6 +80,19 @@ def _unless_on_switch(links: str, reasons: Reasons) -> str:
     )
 
 
+def fleet_wide(reasons: Reasons = _SEEN_ALONE) -> str:
+    """Returns each part and reason that most of the nodes that could show it have a finding on."""
+    # A path shows only on a node that probes, and a check on all.
+    everyone = {False: held("", "nccl_node_info"), True: FRESH.format("node|pair")}
+    counts = []
+    for of_paths, nodes in everyone.items():
+        if own := [reason for reason in reasons if (reason == "path_changed") == of_paths]:
+            each = f"group by (node, component, device, reason) ({findings(ON_NODE, own)})"
+            half = f"scalar(clamp_min(count(group by (node) ({nodes})) / 2, 1))"
+            counts.append(f"count by (component, device, reason) ({each}) > {half}")
+    return f"({' or '.join(counts)})"
+
+
 def on_nodes(*reasons: str) -> str:
     """Returns the findings on nodes and links that no other explains. `reasons` are of one rank."""
     above = graver(reasons[0])
@@ -86,6 +106,8 @@ def on_nodes(*reasons: str) -> str:
         f"unless on (peer_node) {renamed(ends, 'node', to='peer_node')}",
         f"unless on (node, device, peer_node, peer_device, reason) {_second_direction(reasons)}",
     ]
+    if reasons[0] in _SEEN_ALONE:
+        parts.append(f"unless on (component, device, reason) {fleet_wide(reasons)}")
     if above:
         parts.append(f"unless on (node) {findings(ON_NODE, above)}")
         same_link = findings("link", above)

@@ -8,6 +8,8 @@ from tests.standin.node import on_standin
 from tests.support.faketime import FakeTime
 from tests.support.tools import ROOT
 
+pytest_plugins = ["tests.gallery.watch"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

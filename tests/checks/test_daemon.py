@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.checks.machines import dgx_h100
+from tests.gallery.machine import build
 from tests.standin.sysfs import write
 from tests.support.daemon import Daemon
 from tests.support.nvml import GIB
@@ -39,7 +39,7 @@ def set_faults(machine, on):
     machine.nvml.set(2, trained_generation=3 if on else 5)
     machine.nvml.set(3, fields={94: 500})
     machine.nvml.set(5, nvlinks=(None if on else "switch", *("switch",) * 17))
-    machine.nvml.set(6, fields={59: 1})
+    machine.nvml.set(6, fields={(162, 0): 1})
     machine.set_answering(machine.gpus[7], not on)
 
 
@@ -50,7 +50,7 @@ def findings(daemon):
 
 @pytest.fixture
 def machine(tmp_path):
-    machine = dgx_h100(tmp_path)
+    machine = build("dgx-h100", tmp_path)
     for gpu in range(8):
         machine.nvml.set(gpu, processes={4242: GIB}, load=100)
     return machine
@@ -175,7 +175,7 @@ def test_an_accepted_check_stays_quiet_until_it_gets_worse(machine, tmp_path):
         machine.set_port("mlx5_0", 0)
         write(machine.device("mlx5_6"), {"current_link_width": 8})
         wait_for(lambda: findings(daemon) == {narrow, down}, "both findings")
-        assert "nic gpu4 (--device mlx5_6:1)" in accept().stderr
+        assert "nic gpu4 mlx5_6:1 (--device mlx5_6:1)" in accept().stderr
         assert accept("--device=mlx5_6", "--reason=" + "x" * 501).returncode == 2
         assert accept("--device=mlx5_6", "--reason=an x8 slot").returncode == 0
         daemon.stop()

@@ -17,6 +17,7 @@ from nccl_exporter.hardware import nvml_reader as reader
         (reader.MemoryInfo, pynvml.c_nvmlMemory_v2_t, "version used"),
         (reader.ProcessInfo, pynvml.c_nvmlProcessInfo_v3_t, "pid usedGpuMemory"),
         (reader.FabricInfo, pynvml.c_nvmlGpuFabricInfo_t, "status state"),
+        (reader.FabricInfoV2, pynvml.c_nvmlGpuFabricInfo_v2_t, "version status state healthMask"),
         (
             reader.FieldValue,
             pynvml.c_nvmlFieldValue_t,
@@ -35,6 +36,7 @@ def test_layouts(ours, theirs, fields):
 def test_numbers():
     errors = "INVALID_ARGUMENT NOT_SUPPORTED NO_PERMISSION INSUFFICIENT_SIZE FUNCTION_NOT_FOUND"
     numbers = {f"ERROR_{name}": getattr(reader, name) for name in [*errors.split(), "GPU_IS_LOST"]}
+    numbers["ERROR_RESET_REQUIRED"] = reader.RESET_REQUIRED
     states = {text: number for number, text in reader.FABRIC_STATES.items()}
     numbers |= {
         "NVLINK_MAX_LINKS": reader.MAX_LINKS,
@@ -49,7 +51,25 @@ def test_numbers():
         "FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL": reader.COUNTERS["nvlink_recoveries"],
         "FI_DEV_NVLINK_ERROR_DL_REPLAY": reader.LINK_COUNTERS["nvlink_replays"],
         "FI_DEV_NVLINK_ERROR_DL_RECOVERY": reader.LINK_COUNTERS["nvlink_recoveries"],
+        "FI_DEV_GET_GPU_RECOVERY_ACTION": reader.RECOVERY_FIELD,
     }
+    for ours, theirs in {
+        "successful_recoveries": "SUCCESSFUL_EVENTS",
+        "failed_recoveries": "FAILED_EVENTS",
+        "recovery_events": "EVENTS",
+    }.items():
+        numbers[f"FI_DEV_NVLINK_COUNT_LINK_RECOVERY_{theirs}"] = reader.LINK_COUNTERS[
+            f"nvlink_{ours}"
+        ]
+    parts = ("DEGRADED_BW", "ROUTE_UNHEALTHY", "INCORRECT_CONFIGURATION")
+    for part, (shift, width, _) in zip(parts, reader.FABRIC_FAULTS.values(), strict=True):
+        numbers[f"GPU_FABRIC_HEALTH_MASK_SHIFT_{part}"] = shift
+        numbers[f"GPU_FABRIC_HEALTH_MASK_WIDTH_{part}"] = width
+    assert pynvml.nvmlGpuFabricInfo_v2 == reader.FABRIC_INFO_V2
+    assert list(reader.SLOWDOWNS.values()) == [
+        getattr(pynvml, f"nvmlClocksThrottleReasonHw{name}Slowdown")
+        for name in ("Thermal", "PowerBrake", "")
+    ]
     assert numbers == {name: getattr(pynvml, f"NVML_{name}") for name in numbers}
     assert pynvml.nvmlMemory_v2 == reader.MEMORY_V2
 

@@ -7,46 +7,45 @@ import threading
 import pytest
 
 from nccl_exporter.checks import reads
+from nccl_exporter.diagnosis.failed_checks import lacking_a_port
 from nccl_exporter.hardware import ports
-from nccl_exporter.model.checks import Nic, PcieLink
-from tests.checks.machines import Machine, aws_p5, aws_p6, bonded_roce, dgx_a100, dgx_h100
+from nccl_exporter.model.checks import PcieLink
+from nccl_exporter.rounds.accepting import accept, undo
+from tests.gallery.machine import DOWN, Machine, build
 from tests.standin.sysfs import write
 from tests.support.tools import wait_for
 
 H100 = [f"mlx5_{n}" for n in (0, 3, 4, 5, 6, 9, 10, 11)]
+CARRIER = "../../device/net/enmlx5_bond_0/carrier_changes"
 
 
 @pytest.fixture
 def dgx(watch):
-    dgx = watch(dgx_h100)
+    dgx = watch("dgx-h100")
     assert dgx.sysfs() == []
     return dgx
 
 
-@pytest.mark.parametrize(
-    ("machine", "watched"),
-    [
-        (dgx_a100, [f"mlx5_{n}" for n in (0, 1, 2, 3, 6, 7, 8, 9)]),
-        (dgx_h100, H100),
-        (aws_p5, [f"rdmap{79 + 17 * gpu + n}s0" for gpu in range(8) for n in range(4)]),
-        (aws_p6, [f"rdmap{79 + 17 * gpu}s0" for gpu in range(8)]),
-        (bonded_roce, [f"mlx5_bond_{n}" for n in range(8)]),
-    ],
-)
-def test_a_sound_machine_is_good_and_only_its_rails_are_read(watch, monkeypatch, machine, watched):
-    node, files, read = watch(machine), [], ports.read
+@pytest.mark.parametrize("machine", ["dgx-h100", "aws-p6", "hgx-b300", "hgx-b200-without-rails"])
+def test_only_rails_have_their_counters_read_and_nvlinks_ports_nothing(watch, monkeypatch, machine):
+    files, read = [], ports.read
     monkeypatch.setattr(ports, "read", lambda path: files.append(path) or read(path))
-    assert node.both(2) == node.results("unknown") == []
-    assert node.ports() == sorted(watched)
-    asked = [file for file in files if "ports" in file.parts and file.name != "link_layer"]
-    assert {file.parts[file.parts.index("ports") - 1] for file in asked} == set(watched)
+    node = watch(machine)
+    node.sysfs()
+
+    def asked(*words):
+        paths = (file.parts for file in files if {*words} & {*file.parts})
+        return {parts[parts.index("ports") - 1] for parts in paths}
+
+    assert asked("counters", "hw_counters") == set(node.machine.rails)
+    assert "storage" in node.machine.description["cards"] or asked("state") == asked("hw_counters")
 
 
 def test_a_port_is_described_for_a_technician(dgx):
     [nic] = [nic for nic in dgx.checker.report().nics if nic.name == "mlx5_5:1"]
-    assert nic == Nic(
+    assert nic[:8] == (
         *("mlx5_5:1", ("gpu3",), "0000:5e:00.0", "InfiniBand", "GUID 9c63:c003:005e:0000", 400),
-        *(PcieLink(16, 32, 16, 32), "15b3:1021"),
+        *(PcieLink(16, 32, 16, 32, slot="0000:5e:00"), "15b3:1021"),
     )
 
 
@@ -61,7 +60,7 @@ def test_a_port_is_described_for_a_technician(dgx):
 )
 @pytest.mark.parametrize("from_the_start", [False, True])
 def test_state_and_rate(watch, files, reason, cause, from_the_start):
-    dgx = watch(dgx_h100)
+    dgx = watch("dgx-h100")
     dgx.sysfs(0 if from_the_start else 1)
     write(dgx.machine.port("mlx5_3"), files)
     assert dgx.sysfs() == [(reason, "mlx5_3:1", cause)]
@@ -79,7 +78,7 @@ def test_what_all_ports_lose_is_missed_across_a_restart(dgx):
 
 
 def test_rails_that_never_had_a_cable_raise_nothing(watch):
-    dgx = watch(dgx_h100)
+    dgx = watch("dgx-h100")
     for name in H100[:4]:
         dgx.machine.set_port(name, 0)
     assert dgx.sysfs(2) == []
@@ -87,7 +86,7 @@ def test_rails_that_never_had_a_cable_raise_nothing(watch):
 
 
 def test_the_config_the_variable_and_probes_choose_ports(watch, tmp_path):
-    machine = dgx_h100(tmp_path)
+    machine = build("dgx-h100", tmp_path)
     listed = watch(machine, watch={"ports": ["mlx5_1", "mlx5_3:1"]})
     assert listed.sysfs(used={"mlx5_0:1"}) == [("port_down", "mlx5_1:1", "no_link")]
     assert listed.ports() == ["mlx5_1", "mlx5_3"]
@@ -98,9 +97,9 @@ def test_the_config_the_variable_and_probes_choose_ports(watch, tmp_path):
     assert on_sockets.sysfs() == on_sockets.ports() == []
 
 
-def test_without_rails_the_commonest_nics_are_watched_unless_they_manage_nvlink(watch, tmp_path):
+def test_without_rails_the_fastest_nics_are_watched_unless_they_manage_nvlink(watch, tmp_path):
     machine = Machine(tmp_path)
-    machine.card(None, 9, "front", model="0x101a", layer="Ethernet")
+    machine.card(None, 9, "front", id="15b3:101a", layer="Ethernet")
     for bus in (1, 2):
         machine.card(None, bus, f"mlx5_{bus}")
     node = watch(machine)
@@ -113,7 +112,7 @@ def test_without_rails_the_commonest_nics_are_watched_unless_they_manage_nvlink(
 
 
 def test_with_the_checks_off_only_a_used_port_that_is_down_counts(watch):
-    dgx = watch(dgx_h100, watch={"interval": "0s"})
+    dgx = watch("dgx-h100", watch={"interval": "0s"})
     for name, gigabits in (("mlx5_0", 0), ("mlx5_3", 0), ("mlx5_4", 100)):
         dgx.machine.set_port(name, gigabits)
     assert dgx.sysfs(used={"mlx5_3:1", "mlx5_4:1"}) == [("port_down", "mlx5_3:1", "no_link")]
@@ -124,16 +123,22 @@ def test_with_the_checks_off_only_a_used_port_that_is_down_counts(watch):
 @pytest.mark.parametrize(
     ("machine", "name", "counter", "allowed", "cause"),
     [
-        (dgx_h100, "mlx5_3", "counters/link_downed", 0, "link_flaps"),
-        (dgx_h100, "mlx5_3", "counters/symbol_error", 120, "physical_errors"),
-        (dgx_h100, "mlx5_3", "counters/link_error_recovery", 5, "physical_errors"),
-        (dgx_h100, "mlx5_3", "counters/port_rcv_errors", 300, "physical_errors"),
-        (dgx_h100, "mlx5_3", "counters/local_link_integrity_errors", 0, "physical_errors"),
-        (dgx_h100, "mlx5_3", "counters/excessive_buffer_overrun_errors", 0, "physical_errors"),
-        (bonded_roce, "mlx5_bond_0", "hw_counters/local_ack_timeout_err", 100, "transport_errors"),
-        (bonded_roce, "mlx5_bond_0", "../../device/net/enp24s0f0/carrier_changes", 2, "link_flaps"),
-        (aws_p6, "rdmap96s0", "hw_counters/rx_drops", 100, "transport_errors"),
-        (aws_p6, "rdmap96s0", "hw_counters/retrans_timeout_events", 100, "transport_errors"),
+        ("dgx-h100", "mlx5_3", "counters/link_downed", 0, "link_flaps"),
+        ("dgx-h100", "mlx5_3", "counters/symbol_error", 120, "physical_errors"),
+        ("dgx-h100", "mlx5_3", "counters/link_error_recovery", 5, "physical_errors"),
+        ("dgx-h100", "mlx5_3", "counters/port_rcv_errors", 300, "physical_errors"),
+        ("dgx-h100", "mlx5_3", "counters/local_link_integrity_errors", 0, "physical_errors"),
+        ("dgx-h100", "mlx5_3", "counters/excessive_buffer_overrun_errors", 0, "physical_errors"),
+        ("roce-bonds", "mlx5_bond_0", "hw_counters/local_ack_timeout_err", 100, "transport_errors"),
+        (
+            "roce-bonds",
+            "mlx5_bond_0",
+            CARRIER,
+            2,
+            "link_flaps",
+        ),
+        ("aws-p6", "rdmap96s0", "hw_counters/rx_drops", 100, "transport_errors"),
+        ("aws-p6", "rdmap96s0", "hw_counters/retrans_timeout_events", 100, "transport_errors"),
     ],
 )
 def test_each_counters_threshold(watch, machine, name, counter, allowed, cause):
@@ -158,10 +163,10 @@ def test_few_errors_add_up_within_their_period(dgx):
     assert dgx.saw() == ["has errors on its link (symbol_error rose by 150 within 1 h)"]
 
 
-def test_counters_that_are_missing_saturated_reset_or_no_numbers_raise_nothing(dgx):
+def test_counters_that_are_missing_full_reset_or_no_numbers_raise_nothing(dgx):
     folder = dgx.machine.port("mlx5_3") / "counters"
     names = os.listdir(folder)
-    values = ("N/A (no PMA)", 9000, 0, 65535, 65535, "", 9000, 5, 2**64 - 1, -1, "1e9", "٣", 255)
+    values = ("N/A (no PMA)", 65535, 65535, "", 15, 15, 5, 2**64 - 1, -1, "1e9", "٣", 255)
     for value in values:
         write(folder, dict.fromkeys(names, value))
         assert dgx.sysfs() == []
@@ -217,23 +222,148 @@ def test_where_a_vm_hides_the_slots_cards_are_held_against_each_other(dgx):
     assert dgx.sysfs() == [("pcie_degraded", "mlx5_3:1", "pcie_width")]
 
 
-def test_a_card_that_leaves_the_bus_is_down_but_one_in_a_tenants_namespace_is_not(dgx):
-    card = dgx.machine.device("mlx5_3")
-    shutil.rmtree(dgx.machine.sysfs / "class/infiniband/mlx5_3")
+@pytest.mark.parametrize("before", [14, 15, 254, 255])
+def test_a_wide_counter_is_not_full_where_a_narrow_one_would_be(dgx, before):
+    dgx.machine.add_errors("mlx5_3", "counters/port_rcv_errors", before)
     assert dgx.sysfs() == []
+    dgx.machine.add_errors("mlx5_3", "counters/port_rcv_errors", 1000)
+    assert dgx.sysfs() == [("port_errors", "mlx5_3:1", "physical_errors")]
+
+
+def test_a_counter_that_runs_full_stays_a_fault_until_it_is_cleared(dgx):
+    dgx.machine.add_errors("mlx5_3", "counters/symbol_error", 65535)
+    assert dgx.sysfs() == dgx.sysfs(3, seconds=3600) != []
+    assert "clear it" in dgx.saw()[0]
+    dgx.machine.add_errors("mlx5_3", "counters/symbol_error", -65535)
+    assert dgx.sysfs(2, seconds=3600) == []
+
+
+def test_a_device_in_a_tenants_namespace_is_not_missing_and_keeps_its_finding(dgx):
+    dgx.machine.set_port("mlx5_4", 100)
+    dgx.sysfs()
+    for name in ("mlx5_3", "mlx5_4"):
+        write(dgx.machine.device(name) / "infiniband", {})
+        dgx.machine.drop_rdma_device(name)
+    assert dgx.sysfs(2, lent=True) == []
+    assert dgx.findings() == [("nic", "mlx5_4:1", "port_rate_low", "port_rate")]
+    assert {each[1:] for each in dgx.sysfs()} == {
+        (f"mlx5_{n}:1", "nic_not_in_driver") for n in "34"
+    }
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_a_port_that_is_down_stays_a_finding_as_its_device_and_its_card_go(watch, from_the_start):
+    dgx = watch("dgx-h100")
+    dgx.sysfs(0 if from_the_start else 1)
+    machine, card = dgx.machine, dgx.machine.device("mlx5_3")
+    for cause, step in {
+        "no_link": lambda: machine.set_port("mlx5_3", 0),
+        "nic_not_in_driver": lambda: machine.drop_rdma_device("mlx5_3"),
+        "nic_off_bus": lambda: machine.remove(card),
+    }.items():
+        step()
+        dgx.sysfs(2)
+        assert dgx.findings() == [("nic", "mlx5_3:1", "port_down", cause)]
+    assert [event.kind for event in dgx.agent.history.events] == ["raised"]
+    assert dgx.agent.findings[0].device == "gpu1"
+
+
+def test_names_that_shift_after_a_reboot_hide_no_missing_card(dgx):
+    devices, card = dgx.machine.sysfs / "class/infiniband", dgx.machine.device("mlx5_10")
+    dgx.machine.drop_rdma_device("mlx5_10")
     dgx.machine.remove(card)
-    assert dgx.sysfs() == [("port_down", "mlx5_3:1", "nic_off_bus")]
+    (devices / "mlx5_11").rename(devices / "mlx5_10")
+    dgx.restart()
+    assert dgx.sysfs(2) == [("port_down", card.name, "nic_off_bus")]
+
+
+def test_a_device_that_is_renamed_is_not_missed(dgx):
+    devices = dgx.machine.sysfs / "class/infiniband"
+    (devices / "mlx5_3").rename(devices / "ibp64s0")
+    assert dgx.sysfs(2) == []
+    assert "ibp64s0" in dgx.ports()
+
+
+def test_a_nodes_only_network_card_may_go_during_servicing(watch):
+    node = watch("azure-ndv5-without-infiniband")
+    node.sysfs()
+    card = node.machine.device("mlx5_an0")
+    node.machine.drop_rdma_device("mlx5_an0")
+    node.machine.remove(card)
+    assert node.sysfs(2) == []
+
+
+def test_rails_that_are_handed_back_turned_off_are_no_fault_and_explain_a_detour(watch):
+    node = watch("dell-xe9680")
+    node.sysfs()
+    for name in node.machine.rails:
+        node.machine.set_port(name, 0)
+        write(node.machine.device(name) / f"net/en{name}", {"flags": "0x1002"})
+    assert node.sysfs(2) == []
+    assert len(lacking_a_port(node.checker.report(), {})) == 8
+    write(node.machine.sysfs / "class/net/enrocep60s0f0", {"flags": "0x1003"})
+    assert node.sysfs() == [("port_down", "rocep60s0f0:1", "no_link")]
+
+
+@pytest.mark.parametrize("files", [{"state": "2: INIT"}, DOWN])
+def test_a_port_has_time_to_come_up_after_a_boot(watch, monkeypatch, files):
+    dgx = watch("dgx-h100")
+    write(dgx.machine.port("mlx5_3"), files)
+    with monkeypatch.context() as patch:
+        patch.setattr("nccl_exporter.checks.runner.BOOT_INTERVALS", 10**9)
+        assert dgx.sysfs(2) == []
+    assert [each[:2] for each in dgx.sysfs()] == [("port_down", "mlx5_3:1")]
+
+
+def test_a_listed_port_that_does_not_exist_is_a_problem(watch):
+    node = watch("dgx-h100", watch={"ports": ["mlx5_3", "mlx5_33", "mlx5_4:2"]})
+    assert node.sysfs() == []
+    assert node.agent.problems() == {"unknown_port": "mlx5_33, mlx5_4:2"}
+
+
+def test_a_topology_file_gives_the_rails_that_a_vm_hides(watch):
+    node = watch("azure-ndv5")
+    assert [each.nics for each in node.inventory.devices] == [(f"mlx5_ib{n}:1",) for n in range(8)]
+    assert {
+        each.nics for each in watch(node.machine, env={"NCCL_TOPO_FILE": ""}).inventory.devices
+    } == {()}
+
+
+def test_accepting_one_nic_of_a_gpu_leaves_the_other(watch):
+    node = watch("roce-sriov")
+    node.sysfs()
+    node.machine.set_port("mlx5_2", 50)
+    node.machine.set_port("mlx5_3", 0)
+    node.sysfs()
+    accept(node.agent, "mlx5_2", "", "")
+    assert node.findings() == [("nic", "mlx5_3:1", "port_down", "no_link")]
+    accept(node.agent, "gpu1", "", "")
+    node.sysfs(2)
+    assert (node.findings(), len(node.agent.diagnosis.acceptances)) == ([], 2)
+    undo(node.agent, "mlx5_2:1", "", "")
+    assert node.findings() == [("nic", "mlx5_2:1", "port_rate_low", "port_rate")]
+
+
+def test_accepted_rails_do_not_make_the_next_one_the_nodes_fault(dgx):
+    for name in H100[:6]:
+        dgx.machine.set_port(name, 200)
+        dgx.sysfs()
+        assert dgx.findings() == [("nic", f"{name}:1", "port_rate_low", "port_rate")]
+        accept(dgx.agent, name, "", "")
+    dgx.machine.set_port(H100[0], 100)
+    dgx.sysfs()
+    assert dgx.findings() == [("nic", "mlx5_0:1", "port_rate_low", "port_rate")]
 
 
 def test_a_bond_that_has_lost_a_member(watch):
-    node = watch(bonded_roce)
-    write(node.machine.sysfs / "class/net/enp24s0f1", {"operstate": "down"})
+    node = watch("roce-bonds")
+    write(node.machine.sysfs / "class/net/enmlx5_bond_0_1", {"operstate": "down"})
     assert node.sysfs() == [("port_rate_low", "mlx5_bond_0:1", "no_link")]
     assert node.checker.report().nics[0].address == "MAC 9c:63:c0:00:00:01"
 
 
 def test_a_roce_port_that_a_tenant_may_have_is_not_down(watch):
-    node, down = watch(bonded_roce), [("port_down", "mlx5_bond_0:1", "no_link")]
+    node, down = watch("roce-bonds"), [("port_down", "mlx5_bond_0:1", "no_link")]
     node.machine.set_port("mlx5_bond_0", 0)
     interfaces = node.machine.device("mlx5_bond_0") / "net"
     interfaces.rename(interfaces.with_name("elsewhere"))
@@ -276,7 +406,7 @@ def test_a_fault_that_cannot_be_read_keeps_its_cause(dgx):
 
 
 def test_an_answer_that_comes_late_serves_the_next_pass(watch, monkeypatch):
-    dgx, go, read = watch(dgx_h100), threading.Event(), ports.read_status
+    dgx, go, read = watch("dgx-h100"), threading.Event(), ports.read_status
     dgx.machine.set_port("mlx5_3", 0)
 
     def slow(sysfs, name):

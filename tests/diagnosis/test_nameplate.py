@@ -14,24 +14,25 @@ from nccl_exporter.state.schema import FORMAT, StoredState
 from nccl_exporter.state.translation import restore, store
 from tests.simulation.cluster import Cluster
 
-GEN5, GEN4 = PcieLink(16, 32, 16, 32), PcieLink(16, 16, 16, 16)
-GPUS = tuple(GpuInfo(f"gpu{i}", pcie=GEN5) for i in range(2))
-NICS = tuple(
-    Nic(f"mlx5_{i}:1", pci_address=f"0000:5{i}:00.0", gigabits=400, pcie=GEN5) for i in range(2)
-)
+
+def link(speed, slot):
+    return PcieLink(16, speed, 16, speed, slot=slot)
+
+
+GPUS = tuple(GpuInfo(f"gpu{i}", pcie=link(32, f"gpu{i}")) for i in range(2))
+NICS = tuple(Nic(f"mlx5_{i}:1", gigabits=400, pcie=link(32, f"nic{i}")) for i in range(2))
 P2P = {"p2p": {"kind": "p2p", "scopes": ["pair"]}}
 
 
 class Rated(Cluster):
     """Nodes with two rails of 400 Gb/s, whose sessions show their paths and their host copies."""
 
-    def __init__(self, nodes, rails=1.0, probes=P2P, gpudirect=True, version="2.30.7"):
+    def __init__(self, nodes, rails=1.0, probes=P2P, gpudirect=True, channels=4):
         super().__init__(nodes, devices=2, halved=0, config={"probes": probes})
         self.wiring, self.gpudirect = lambda src, dst: rails, gpudirect
-        self.host_copy = lambda rank: 55e9
+        self.host_copy, self.channels = lambda rank: 55e9, channels
         for node in self.nodes.values():
-            node.checks, node.version = lambda: CheckReport((), NICS, GPUS), version
-            node.agent.inventory.distances["gpu0", "gpu1"] = "nvswitch"
+            node.checks = lambda: CheckReport((), NICS, GPUS)
 
     def measure(self, plan):
         links = tuple(probe for probe in plan.probes if probe.kind == "p2p")
@@ -52,7 +53,8 @@ class Rated(Cluster):
             for dst in plan.ranks
             if src.node != dst.node and src.device == dst.device
         }
-        return replace(outcome, measurements=(*outcome.measurements, *copies), paths=paths)
+        readings = (*outcome.measurements, *copies)
+        return replace(outcome, measurements=readings, paths=paths, channels=self.channels)
 
     def named(self):
         findings = [f for node in self.nodes.values() for f in node.agent.findings]
@@ -62,13 +64,15 @@ class Rated(Cluster):
         return {node.agent.status() for node in self.nodes.values()}
 
 
-def test_a_nameplate_is_that_of_the_slowest_known_part():
+def test_a_nameplate_is_that_of_the_slowest_part_and_needs_them_all():
     both = [nic.name for nic in NICS]
     assert rail_nameplate(CheckReport((), NICS, GPUS), "gpu0", ["mlx5_0:1"]) == 50e9
-    assert rail_nameplate(CheckReport((), NICS), "gpu0", both) == 100e9
+    assert rail_nameplate(CheckReport((), NICS), "gpu0", both) == 0
     assert rail_nameplate(CheckReport((), NICS, GPUS), "gpu0", both) == pytest.approx(63e9, 0.01)
-    one_card = tuple(nic._replace(pci_address="0000:50:00.0", pcie=GEN4) for nic in NICS)
-    assert rail_nameplate(CheckReport((), one_card), "gpu0", both) == pytest.approx(31.5e9, 0.01)
+    one_card = tuple(nic._replace(pcie=link(16, "nic")) for nic in NICS)
+    assert rail_nameplate(CheckReport((), one_card, GPUS), "gpu0", both) == pytest.approx(
+        31.5e9, 0.01
+    )
     assert rail_nameplate(CheckReport((), NICS, GPUS), "gpu0", ["eth0"]) == 0
     grace = GpuInfo("gpu0", pcie=PcieLink(1, 16, 1, 16))
     assert host_nameplate(CheckReport(gpus=(grace,)), "gpu0") == 0
@@ -103,7 +107,7 @@ def test_a_fleet_at_half_speed_is_the_fleets_finding_until_it_is_mended(nodes):
     [
         {"rails": 0.75},
         {"gpudirect": False},
-        {"version": "2.27.3"},
+        {"channels": 2},
         {"probes": {"p2p": {**P2P["p2p"], "sizes": ["1MiB"]}}},
         {"probes": {"p2p": {**P2P["p2p"], "floor": {"pair": "20GB/s"}}}},
     ],

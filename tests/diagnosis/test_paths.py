@@ -1,6 +1,7 @@
 """Wrong paths, from NCCL's log lines and a made-up sysfs tree."""
 
 import asyncio
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
@@ -138,12 +139,32 @@ def test_shared_memory_in_place_of_p2p_names_the_link_and_then_the_device(host):
     assert host.findings() == [("device", "path_changed", "gpu0", "")]
 
 
-def test_sockets_beside_an_active_port_are_a_fallback_from_the_first_round(host):
+def test_sockets_beside_an_active_port_are_a_fallback_where_rdma_has_worked(host):
+    host.receive("NET/IB/1/GDRDMA")
     host.receive("NET/Socket/0", using=SOCKETS)
     assert host.findings() == [("node", "transport_fallback", "", "")]
-    assert host.findings(sockets_intended=True) == []
     host.receive("NET/IB/1/GDRDMA")
     assert host.findings() == []
+
+
+@pytest.mark.parametrize(
+    ("before", "obstacle", "intended", "problems"),
+    [
+        ("socket", "", False, ["no_rdma"]),
+        ("ib", "it can open no /dev/infiniband/uverbs*", False, ["no_rdma"]),
+        ("socket", "", True, []),
+    ],
+)
+def test_sockets_for_want_of_a_set_up_are_the_exporters_problem(
+    watch, before, obstacle, intended, problems
+):
+    node = watch("dgx-h100", health={"sockets_intended": intended})
+    node.agent.inventory = replace(node.inventory, rdma_obstacle=obstacle)
+    for transport in (before, "socket"):
+        paths = {Link("there", "gpu1", "n", "gpu1", "nccl"): Path(transport, "", "mlx5_3:1")}
+        node.agent.diagnosis.paths.observe("n", "gpu1", paths, {}, Wiring())
+    node.sysfs()
+    assert (node.findings(), list(node.agent.problems())) == ([], problems)
 
 
 def test_sockets_on_a_host_without_rdma_are_fine(tmp_path):
@@ -222,7 +243,7 @@ def test_a_node_without_gpudirect_is_one_finding_from_the_start(host, partner):
 def test_no_gpudirect_is_no_finding_if_it_is_asked_for_or_not_on_offer(host):
     assert Rails(host, tree=False)((0, 1), gpudirect=(False, True)) == []
     assert Rails(host)((0, 1), gpudirect=(False, True)) != []
-    host.wiring = wiring(Inventory("nccl"), CheckReport(), {"NCCL_NET_GDR_LEVEL": "LOC"})
+    host.wiring = wiring(Inventory("nccl", nccl_env={"NCCL_NET_GDR_LEVEL": "LOC"}), CheckReport())
     assert Rails(host)((0, 1), gpudirect=(False, True)) == []
 
 
@@ -232,6 +253,8 @@ def test_no_gpudirect_is_no_finding_if_it_is_asked_for_or_not_on_offer(host):
     [
         ("nvswitch", {}, ["no_p2p"]),
         ("nvswitch", {"NCCL_P2P_DISABLE": "1"}, []),
+        ("nvswitch", {"NCCL_P2P_DISABLE": "0x2"}, []),
+        ("nvswitch", {"NCCL_P2P_DISABLE": "0"}, ["no_p2p"]),
         ("host_bridge", {}, []),
     ],
 )
@@ -240,7 +263,7 @@ def test_shared_memory_beside_nvlink_is_one_finding_from_the_start(
 ):
     pairs = list(permutations(range(gpus), 2))
     distances = {(f"gpu{src}", f"gpu{dst}"): distance for src, dst in pairs}
-    host.wiring = wiring(Inventory("nccl", (), "", distances, nccl_conf=conf), CheckReport(), {})
+    host.wiring = wiring(Inventory("nccl", (), "", distances, nccl_env=conf), CheckReport())
     for pair in pairs:
         host.within(*pair, "SHM/direct/direct")
     assert host.findings() == [("node", "path_changed", "", "")] * len(causes)

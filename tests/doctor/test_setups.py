@@ -5,8 +5,8 @@ import struct
 
 import pytest
 
-from tests.checks.machines import Machine, aws_p6
 from tests.doctor.test_doctor import alone, problems
+from tests.gallery.machine import Machine, build
 from tests.standin.sysfs import write
 from tests.support.tools import free_port
 from tests.support.web import TOKEN
@@ -145,7 +145,7 @@ def test_a_virtual_machine_may_have_acs_and_an_iommu(tmp_path):
 def test_efa_beside_management_ports_and_slingshot_need_only_their_plugin(
     tmp_path, network, plugin
 ):
-    machine = aws_p6(tmp_path) if network == "EFA" else sound(tmp_path, cards=False)
+    machine = build("aws-p6", tmp_path) if network == "EFA" else sound(tmp_path, cards=False)
     if network == "Slingshot":
         write(machine.sysfs / "class/cxi/cxi0", {})
     found = doctor(machine, {"NCCL_IB_DISABLE": "1"}, peers=True, plugin=plugin)

@@ -302,7 +302,7 @@ def gpu_down(reason):
         "NcclGpuDown",
         {**GPU, "node": reason, "reason": reason},
         f"{reason}: {reason} gpu3",
-        f"A GPU has left the bus or lost an NVLink: {reason} gpu3.",
+        f"A GPU is missing, needs a reset or has lost an NVLink: {reason} gpu3.",
     )
 
 
@@ -761,6 +761,46 @@ STORIES = {
         {
             14: [],
             20: [exporter_down(GPU_1, "gpu-1"), exporter_down({"node": "host:9746"}, "host:9746")],
+        },
+    ),
+    "a check that most nodes fail alike pages once, and hides no other node's own": (
+        [
+            *by_all(
+                {"component": "device", "device": "gpu0", "reason": "pcie_degraded"}, evidence=None
+            ),
+            *finding(**RAIL, reason="pcie_degraded"),
+        ],
+        {
+            30: [
+                Page(
+                    "NcclFleetDegraded",
+                    {"component": "fleet", "reason": "pcie_degraded"},
+                    "The whole fleet: pcie_degraded",
+                    "All nodes are affected alike.",
+                ),
+                checked("pcie_degraded"),
+            ]
+        },
+    ),
+    "a wrong path on all nodes that have probed pages once": (
+        [
+            each
+            for node, values in zip(NODES, (ALWAYS, "_x5 1x100", "_x14 1x100"), strict=False)
+            for each in (
+                *idle(node),
+                *finding(values, node=node, component="node", reason="path_changed"),
+            )
+        ],
+        {
+            minute: [
+                Page(
+                    "NcclFleetDegraded",
+                    {"component": "fleet", "reason": "path_changed"},
+                    "The whole fleet: path_changed",
+                    "All nodes are affected alike.",
+                ),
+            ]
+            for minute in (20, 45)
         },
     ),
     "a small fleet that is all down pages once": (

@@ -48,6 +48,7 @@ def test_ranks_meet_on_the_daemons_route_and_take_the_nics_of_the_inventory(pair
     for outcome, inventory in zip(session(pair), pair.inventories, strict=True):
         own = {device.name: "+".join(device.nics) for device in inventory.devices}
         assert nics(outcome) == own == {"gpu0": "mlx5_0:1", "gpu1": "mlx5_1:1"}
+        assert outcome.channels == 2
 
 
 def test_a_lone_rail_keeps_to_its_own_nic(pair):
@@ -100,3 +101,12 @@ def test_a_cuda_error_names_its_device(pair):
     pair.lab.hardware[pair.nodes[0]].set("error", 214, index=1)
     (outcome,) = session(pair, nodes=1)
     assert (outcome.failed_devices, outcome.problem) == (("gpu1",), ""), outcome.error
+
+
+def test_a_kernel_that_never_ends_is_killed_and_the_stand_in_records_it(pair):
+    node = pair.lab.hardware[pair.nodes[0]]
+    before = node.kernels_running()
+    node.set("hang", 1, index=1)
+    (outcome,) = session(pair, nodes=1, timeout=3.0)
+    assert outcome.result == "timeout"
+    assert {*node.kernels_running()} - {*before}

@@ -12,6 +12,7 @@ import trustme
 import yaml
 
 from nccl_exporter.outputs.web.caller import UnknownUserError, uid_of_peer
+from tests.support.daemon import Daemon
 from tests.support.tools import EXPORTER, free_port, missing, need, wait_for
 from tests.support.web import TOKEN, busy_daemon
 
@@ -70,6 +71,32 @@ def test_who_may_change_state(daemon, host, path):
 @pytest.mark.parametrize("query", ["", "?verbose=1"])
 def test_any_local_user_may_ask_for_a_round(daemon, query):
     assert post(as_user(NOBODY), f"{daemon.url}/api/v1/probe{query}")[0] == 200
+
+
+def test_a_round_for_another_user_keeps_to_the_settling_time_and_the_reserve(tmp_path):
+    (mark := tmp_path / "job").touch()
+    config = {
+        "backend": "gloo",
+        "cpu_ranks": 2,
+        "probes": {"p2p": {"kind": "p2p", "sizes": ["64KiB"], "duration": "1ms"}},
+        "busy": {"file": str(mark), "settle": "1h"},
+        # It holds less than one session, and gains next to nothing.
+        "schedule": {"interval": "1h", "budget": 1e-7},
+    }
+
+    def ask(uid):
+        argv = [need("curl"), "-qsS", "--noproxy", "*", "-X", "POST", f"{daemon.url}/api/v1/probe"]
+        answer = json.loads(subprocess.check_output([*as_user(uid), *argv]))
+        return answer["measured"], answer["skipped"]
+
+    with Daemon(tmp_path, config) as daemon:
+        wait_for(lambda: daemon.total("nccl_probe_rounds_total"), "the first round")
+        mark.unlink()
+        assert ask(NOBODY) == (False, "settling")
+        assert ask(ROOT) == (True, "")
+        rounds = daemon.total("nccl_probe_rounds_total")
+        assert ask(NOBODY) == (False, "paced")
+        assert daemon.total("nccl_probe_rounds_total") == rounds
 
 
 def test_the_command_says_what_to_do(daemon):

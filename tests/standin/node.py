@@ -71,6 +71,7 @@ class Node:
         self.name = name
         self.gpus = gpus
         self.shape = SHAPES.get(shape, shape)
+        self.nics = gpus * self.shape.nics_per_gpu
         self.directory = Path(directory, "standin", name)
         #: What the node sees as /sys. A test may edit it.
         self.sysfs = self.directory / "sys"
@@ -101,15 +102,19 @@ class Node:
     def set(self, setting, value, index=None):
         """Sets one of `SETTINGS` on the GPU or NIC of that index, or on all of them."""
         assert setting in SETTINGS, f"the settings are {', '.join(SETTINGS)}"
-        for each in range(self.gpus) if index is None else [index]:
+        for each in range(max(self.gpus, self.nics)) if index is None else [index]:
             if value:
                 sysfs.write(self.directory, {f"{setting}.{each}": float(value)})
             else:
                 (self.directory / f"{setting}.{each}").unlink(missing_ok=True)
 
-    def set_port(self, nic, up=True, gbit=200):
+    def set_port(self, nic, up=True, gbit=None):
         """Sets the state and the rate that a port reports. `nic_rate` sets what it carries."""
-        sysfs.write_port(self.sysfs, nic, up, gbit)
+        sysfs.write_port(self.sysfs, nic, up, gbit or self.shape.gbit)
+
+    def kernels_running(self):
+        """The NCCL kernels that run now, or that ran when their rank ended."""
+        return sorted(mark.name for mark in self.directory.glob("kernel.*"))
 
     def set_gpudirect(self, available):
         """Loads or unloads nvidia_peermem."""
@@ -122,5 +127,5 @@ class Node:
         for setting in SETTINGS:
             self.set(setting, (rates or {}).get(setting, 0))
         self.set_gpudirect(True)
-        for nic in range(self.gpus if self.shape.rdma else 0):
+        for nic in range(self.nics):
             self.set_port(nic)

@@ -30,18 +30,22 @@ def write_tree(root, shape, gpus):
     write(root / "devices/system/node/node0", {"cpumap": _cpu_mask()})
     write(root / "devices/system/cpu", dict.fromkeys(("online", "possible", "present"), _cpus()))
     write_peermem(root)
+    bridge = (BRIDGE[0], shape.bridge_vendor, BRIDGE[2])
     for gpu in range(gpus):
         bus, place = gpu_bus(gpu), gpu % shape.gpus_per_switch
         if place == 0:
-            port = _add_device(root, root / f"devices/pci0000:{bus - 3:02x}", bus - 3, 0, BRIDGE)
-            switch, inner_bus = _add_device(root, port, bus - 2, 0, BRIDGE), bus - 1
-        port = _add_device(root, switch, inner_bus, 2 * place, BRIDGE)
-        _add_device(root, port, bus, 0, A100)
-        if shape.rdma:
-            port = _add_device(root, switch, inner_bus, 2 * place + 1, BRIDGE)
-            nic = write(root / f"class/infiniband/mlx5_{gpu}", {"board_id": "MT_0000000223"})
-            _link(nic / "device", _add_device(root, port, bus + 1, 0, CONNECTX_6))
-            write_port(root, gpu)
+            host = root / f"devices/pci0000:{bus - 3:02x}"
+            port = _add_device(root, host, bus - 3, 0, bridge, shape.uplink)
+            switch, inner_bus = _add_device(root, port, bus - 2, 0, bridge, shape.uplink), bus - 1
+        for number, identity in enumerate([A100, *[CONNECTX_6] * shape.nics_per_gpu]):
+            slot = place * (1 + shape.nics_per_gpu) + number
+            port = _add_device(root, switch, inner_bus, slot, bridge, shape.link)
+            device = _add_device(root, port, bus + number, 0, identity, shape.link)
+            if number:
+                index = gpu * shape.nics_per_gpu + number - 1
+                nic = write(root / f"class/infiniband/mlx5_{index}", {"board_id": "MT_0000000223"})
+                _link(nic / "device", device)
+                write_port(root, index, gbit=shape.gbit)
 
 
 def write_peermem(root):
@@ -58,8 +62,8 @@ def write_port(root, nic, up=True, gbit=200):
     write(root / f"class/infiniband/mlx5_{nic}/ports/1", files)
 
 
-def _add_device(root, parent, bus, slot, identity):
-    kind, vendor, model = identity
+def _add_device(root, parent, bus, slot, identity, link):
+    (kind, vendor, model), (speed, width) = identity, link
     files = {
         "class": kind,
         "vendor": vendor,
@@ -68,10 +72,10 @@ def _add_device(root, parent, bus, slot, identity):
         "subsystem_device": model,
         "numa_node": 0,
         "local_cpulist": _cpus(),
-        "max_link_speed": "16.0 GT/s PCIe",
-        "current_link_speed": "16.0 GT/s PCIe",
-        "max_link_width": 16,
-        "current_link_width": 16,
+        "max_link_speed": f"{speed:.1f} GT/s PCIe",
+        "current_link_speed": f"{speed:.1f} GT/s PCIe",
+        "max_link_width": width,
+        "current_link_width": width,
     }
     path = write(parent / f"0000:{bus:02x}:{slot:02x}.0", files)
     _link(root / f"class/pci_bus/0000:{bus:02x}", write(parent / f"pci_bus/0000:{bus:02x}", {}))

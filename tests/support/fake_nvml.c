@@ -13,6 +13,7 @@ typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instan
 typedef struct { unsigned gpu, memory; } Load;
 typedef struct { unsigned id, scope; long long time, latency; int type, status; u64 value; } Field;
 typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
+typedef struct { unsigned version; char cluster[16]; unsigned status, clique; unsigned char state; unsigned health; } Fabric2;
 
 static char state[1 << 16];
 
@@ -93,7 +94,7 @@ PROCESSES(nvmlDeviceGetComputeRunningProcesses_v3, "process")
 PROCESSES(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps_client")
 
 int nvmlInitWithFlags(unsigned flags) { record("init"); ENTER(0); return OK; }
-int nvmlShutdown(void) { return OK; }
+int nvmlShutdown(void) { record("shutdown"); return OK; }
 const char *nvmlErrorString(int code) { return "Unknown Error"; }
 int nvmlDeviceGetCount_v2(unsigned *out) { ENTER(0); record("scan"); return number(0, "count", 0, out); }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(0); return text(0, "driver", 0, out, size); }
@@ -123,6 +124,22 @@ int nvmlDeviceGetGpuFabricInfo(long gpu, Fabric *out) {
     number(gpu, "fabric_state", 0, &state);
     out->state = state;
     return number(gpu, "fabric_status", 0, &out->status);
+}
+
+int nvmlDeviceGetGpuFabricInfoV(long gpu, Fabric2 *out) {
+    ENTER(gpu);
+    if (out->version != (2u << 24 | sizeof(Fabric2))) return WRONG_VERSION;
+    unsigned state = 0;
+    number(gpu, "fabric_state", 0, &state);
+    number(gpu, "fabric_status", 0, &out->status);
+    out->state = state;
+    return number(gpu, "fabric_health", 0, &out->health);
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(long gpu, u64 *out) {
+    ENTER(gpu);
+    *out = strtoull(find(gpu, "clock_reasons", 0), NULL, 10);
+    return OK;
 }
 
 int nvmlDeviceGetMigMode(long gpu, unsigned *current, unsigned *pending) {

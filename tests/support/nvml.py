@@ -17,7 +17,7 @@ from tests.support.tools import need
 
 MIB, GIB = 1 << 20, 1 << 30
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = 3, 4, 9, 15, 18
-FUNCTION_NOT_FOUND, UNKNOWN = 13, 999
+FUNCTION_NOT_FOUND, RESET_REQUIRED, UNKNOWN = 13, 16, 999
 DRIVER = "570.86.15"
 
 
@@ -34,6 +34,11 @@ class FakeGpu:
     #: 3 is completed, and then the status is an NVML error code.
     fabric_state: int = 0
     fabric_status: int = 0
+    #: None for a driver that does not have the call which gives it.
+    fabric_health: int | None = None
+    clock_reasons: int = 0
+    #: False for a GPU that the driver has not started.
+    listed: bool = True
     #: Values by NVML field, or by field and link.
     fields: dict = field(default_factory=dict)
     compute_mode: int = 0
@@ -96,28 +101,28 @@ class FakeNvml:
         return root
 
     def pids(self, event="init"):
-        """The process behind each "init", each "scan" of the GPUs or each "hang" so far."""
+        """The process behind each "init", "shutdown", "scan" of the GPUs or "hang" so far."""
         log = self.file.with_suffix(".log")
         lines = log.read_text().splitlines() if log.exists() else []
         return [int(line.split()[1]) for line in lines if line.startswith(f"{event} ")]
 
     def _write(self):
-        rows = [(0, "count", 0, len(self.gpus)), (0, "driver", 0, DRIVER)]
+        rows = [(0, "count", 0, sum(gpu.listed for gpu in self.gpus)), (0, "driver", 0, DRIVER)]
         rows += [(0, call, 0, fault) for call, fault in self._faults.items()]
-        for index in range(len(self.gpus)):
+        for index in (index for index, gpu in enumerate(self.gpus) if gpu.listed):
             rows += [(self._handle(index), *row) for row in self._rows(index)]
         draft = self.file.with_suffix(".new")
         draft.write_text("".join("\n{}.{}.{} {}".format(*row) for row in rows) + "\n", "latin-1")
         draft.replace(self.file)
 
     def _handle(self, index):
-        return len(self.gpus) - index
+        return sum(gpu.listed for gpu in self.gpus[index:])
 
     def _rows(self, index):
         gpu = self.gpus[index]
         for key, value in {**vars(gpu), **gpu.faults}.items():
             if isinstance(value, int | str):
-                yield key, 0, value
+                yield key, 0, int(value) if isinstance(value, bool) else value
         yield "memory", 0, 4 * MIB + gpu.hidden + sum(gpu.processes.values())
         for item, (pid, size) in enumerate(gpu.processes.items()):
             yield "process", item, f"{pid} {size}"
@@ -135,7 +140,7 @@ class FakeNvml:
                 yield "link_type", link, 2 if end == "switch" else 0
             if isinstance(end, int):
                 yield "link_end", link, self.gpus[end].bus_id
-        for other in range(len(self.gpus)):
+        for other in (other for other, each in enumerate(self.gpus) if each.listed):
             # Neighbours share a PCIe switch, and the rest are on another socket.
             yield "ancestor", self._handle(other), 10 if other // 2 == index // 2 else 50
 

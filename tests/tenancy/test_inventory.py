@@ -73,7 +73,7 @@ def test_a_lost_gpu_does_not_pass_its_name_to_the_next(nvml):
     assert "GPU is lost" in inventory.problem
 
 
-def test_a_gpu_that_fell_off_the_bus_is_named_whether_nvml_fails_or_forgets_it(nvml):
+def test_a_gpu_that_fell_off_the_bus_is_named_whether_nvml_fails_or_forgets_it(nvml, monkeypatch):
     health = {"sysfs": str(nvml.sysfs(fallen=[1]))}
     nvml.set(1, faults={"nvmlDeviceGetHandleByIndex_v2": fake.UNKNOWN})
     failing = read(health=health)
@@ -83,6 +83,7 @@ def test_a_gpu_that_fell_off_the_bus_is_named_whether_nvml_fails_or_forgets_it(n
         assert inventory.devices == ()
         assert inventory.problem.endswith("the GPU at 0000:2a:00.0 has fallen off the PCI bus")
     # A container that has only some of the GPUs is not concerned.
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", "2,3")
     del nvml.gpus[0]
     nvml.fail()
     assert names(read(health=health)) == ["gpu0", "gpu1"]
@@ -195,13 +196,21 @@ def test_links_that_leave_a_vm_end_at_a_switch(nvml, bus_id):
     assert set(read().distances.values()) == {"nvswitch"}
 
 
-def test_nccls_own_file_and_a_choice_of_tcp_nics_are_recorded(nvml, tmp_path):
+def test_nccls_variables_and_a_choice_of_tcp_nics_are_recorded(nvml, tmp_path, monkeypatch):
     sysfs = nvml.sysfs()
-    (tmp_path / "nccl.conf").write_text("NCCL_SOCKET_IFNAME=eth1\nNCCL_ALGO=Tree\n")
+    lines = [
+        "NCCL_SOCKET_IFNAME=eth1",
+        "NCCL_SOCKET_IFNAME=eth2",
+        "NCCL_ALGO=Tree",
+        "NCCL_PROTO=LL",
+    ]
+    (tmp_path / "nccl.conf").write_text("\r\n".join(lines))
+    monkeypatch.setenv("NCCL_PROTO", "Simple")
     env = {"NCCL_CONF_FILE": str(tmp_path / "nccl.conf"), "NCCL_ALGO": "Ring"}
     config = {"health": {"sysfs": str(sysfs)}, "env": env}
-    conf = read(**config).nccl_conf
-    assert (conf["NCCL_SOCKET_IFNAME"], conf.get("NCCL_ALGO")) == ("eth1", None)
+    found = read(**config).nccl_env
+    values = [found[f"NCCL_{name}"] for name in ("SOCKET_IFNAME", "ALGO", "PROTO")]
+    assert values == ["eth1", "Ring", "Simple"]
     for folder, several in [
         ("net/eth0/device", False),
         ("net/eth1/device", True),
@@ -211,6 +220,7 @@ def test_nccls_own_file_and_a_choice_of_tcp_nics_are_recorded(nvml, tmp_path):
         assert read(**config).several_tcp_nics == several
     env["NCCL_IB_DISABLE"] = "1"
     assert read(**config).several_tcp_nics
+    assert read(**config).rdma_obstacle == "NCCL_IB_DISABLE=1"
 
 
 def test_ports_and_models(tmp_path):

@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 
-from nccl_exporter.hardware.nccl_conf import selects
+from nccl_exporter.hardware.layout import nic_distances, read_layout
+from nccl_exporter.hardware.nccl_env import selects
 from nccl_exporter.hardware.ports import read_ports
-from nccl_exporter.hardware.rails import nic_distances, rail_nics
+from nccl_exporter.hardware.rails import find_rails
 from nccl_exporter.model.hardware import Device, Port
 from tests.standin.sysfs import write
 
@@ -33,13 +34,15 @@ class Tree:
         first = self.bridge(self.bridge(switch))
         for function, name in enumerate(names):
             device = write(first.with_suffix(f".{function}"), {"vendor": "0x15b3", "device": model})
+            (self.root / "bus/pci/devices" / device.name).symlink_to(device)
             port = {"link_layer": layer, "state": "1: DOWN"}
             write(self.root / f"class/infiniband/{name}/ports/1", port)
             (self.root / f"class/infiniband/{name}/device").symlink_to(device)
         return device
 
-    def rails(self, hca=""):
-        rails = rail_nics(str(self.root), self.gpus, hca)
+    def rails(self, hca="", **gigabits):
+        layout = read_layout(str(self.root), self.gpus, {"NCCL_IB_HCA": hca})
+        rails = find_rails(layout, {f"{name}:1": rate for name, rate in gigabits.items()}).of_gpu
         return ["+".join(rails.get(index, ())).replace(":1", "") for index in self.gpus]
 
 
@@ -70,10 +73,16 @@ def test_only_the_nearest_switch_counts(tree):
     assert tree.rails() == ["a"]
 
 
-def test_storage_nics_and_virtual_functions_are_no_part_of_a_rail(tree):
+def test_slower_nics_and_virtual_functions_are_no_part_of_a_rail(tree):
     tree.adapter(tree.switch(1, "a"), "s", "t", model="0xa2dc")
     (tree.adapter(tree.switch(1), "b", "vf") / "physfn").touch()
-    assert tree.rails() == ["a", "b"]
+    assert tree.rails(a=400, b=400, s=100, t=100) == ["a", "b"]
+
+
+def test_a_rail_that_is_down_or_slow_stays_its_gpus_and_a_spare_card_joins_none(tree):
+    for nics in ("a", "b", "cs", "d"):
+        tree.switch(1, nics)
+    assert tree.rails(b=100, c=400, d=400) == ["a", "b", "c", "d"]
 
 
 def test_an_adapters_ports_stay_together_unless_the_variable_parts_them(tree):

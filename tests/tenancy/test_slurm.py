@@ -156,3 +156,20 @@ def test_systemd_accepts_the_unit_and_its_commands_run(tmp_path):
     assert loaded.state_dir == f"/var/lib/{service['Service']['StateDirectory']}"
     for script in SCRIPTS.glob("*.sh"):
         assert f"${{JOBS_DIR:-{loaded.busy.file}}}" in script.read_text()
+
+
+def test_a_real_job_is_seen_with_no_setting_and_no_prolog(tmp_path):
+    settings = {**ENDLESS, "cpu_ranks": 2, "interfaces": []}
+    with (
+        Lab(tmp_path, nodes=2, config=settings | {"peers": {"static": []}}) as lab,
+        Slurm(tmp_path, lab, "node-1", need("true"), need("true")) as slurm,
+    ):
+        daemon = lab["node-1"]
+        wait_for(lambda: workers(daemon), "a session")
+        job = slurm.submit("sleep 300")
+        wait_for(lambda: daemon.total("nccl_probe_runs_total", result="preempted"), "it to yield")
+        assert daemon.json("/api/v1/status")["busy_reason"] == "slurm"
+        assert f"Slurm job {job}" in daemon.log()
+        assert not lab["node-2"].total("nccl_node_busy")
+        slurm.run("scancel", job)
+        wait_for(lambda: workers(daemon), "a session after the job")

@@ -145,7 +145,7 @@ def _task(benchmark: Benchmark, launch: Launch, placement: Placement) -> dict[st
 
 
 def _why_late(workers: Workers, placement: Placement, timeout: float) -> str:
-    if stopped := [worker.name for worker in workers.all if worker.stopped]:
+    if stopped := [worker.name for worker in workers.all if worker.suspended]:
         return f"{', '.join(stopped)} was stopped by a signal"
     if workers.reached("started") and 0 not in placement.ranks:
         where = f"{placement.master}, port {placement.port}"

@@ -18,7 +18,7 @@ from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.probes.bench_run import BenchRun
 from nccl_exporter.probes.memory import free_host_memory
 from nccl_exporter.probes.prober import PROBERS
-from nccl_exporter.probes.rank import Emit, Rank, describe, open_store, reporting, versions
+from nccl_exporter.probes.rank import Emit, Rank, Stopped, describe, open_store, reporting, versions
 
 __all__ = ["versions", "work"]
 
@@ -47,7 +47,10 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
         job = {**job, "prefix": f"{job['prefix']}/{runs}"}
         rank, heartbeat = Rank(job, None), Heartbeat(job, emit_safely)
         try:
-            report = _measure(rank, heartbeat, job, emit_safely)
+            with rank.stopping_together():
+                report = _measure(rank, heartbeat, job, emit_safely)
+        except Stopped:
+            raise UserError("the run was interrupted") from None
         except UserError as error:
             heartbeat.fail(str(error), error.exit_status)
         except Exception as error:
@@ -76,6 +79,7 @@ def _measure(
     rank.seed = rank.share(os.urandom(8).hex())[0]
     rank.join()
     emit("up")
+    rank.share(None)
     several_nodes = len({node for node, *_ in places}) > 1
     labels = [f"{node}/{device}" if several_nodes else device for node, device, _ in places]
     run = BenchRun(rank, job["options"], labels, heartbeat.progress)

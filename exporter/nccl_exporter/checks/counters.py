@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-#: A counter stops at the largest value of its width, and a failed read may give all ones too.
-_SATURATED = {(1 << bits) - 1 for bits in (4, 8, 16, 32, 64)}
+#: A failed read of a wide counter may give all ones.
+_FAILED_READS = ((1 << 32) - 1, (1 << 64) - 1)
 _MOST_RISES = 256
 
 
@@ -14,6 +14,8 @@ class Limit(NamedTuple):
 
     amount: float
     seconds: float = 1.0
+    #: The counter's width. It stays at its largest value until somebody clears it.
+    bits: int = 64
 
 
 class _Rise(NamedTuple):
@@ -31,8 +33,8 @@ class Counters:
         self.known: set[str] = set()
 
     def update(self, values: Mapping[str, int], now: float) -> None:
-        """Takes a reading. A counter that was missing, saturated or reset starts afresh."""
-        usable = {name: value for name, value in values.items() if value not in _SATURATED}
+        """Takes a reading. A counter that was missing or reset starts afresh."""
+        usable = {name: value for name, value in values.items() if value not in _FAILED_READS}
         self.known = usable.keys() & self._values.keys()
         for name in self.known:
             if (count := usable[name] - self._values[name]) > 0:
@@ -42,16 +44,21 @@ class Counters:
         self._values, self._time = usable, now
 
     def excess(self, name: str, limit: Limit) -> str:
-        """If the counter has just risen and is over its limit, says how; otherwise returns ""."""
-        rises = self._rises[name]
-        if not rises or rises[-1].end != self._time:
+        """If the counter has just risen and is over its limit, says how; otherwise returns "".
+
+        One that was over its limit when it ran full cannot show that the errors have ended.
+        """
+        rises, is_full = self._rises.get(name), self._values.get(name) == (1 << limit.bits) - 1
+        if not rises or not (rises[-1].end == self._time or is_full):
             return ""
-        seconds = max(limit.seconds, self._time - rises[-1].start)
-        count = sum(rise.amount for rise in rises if rise.end > self._time - limit.seconds)
+        start, end, _ = rises[-1]
+        seconds = max(limit.seconds, end - start)
+        count = sum(rise.amount for rise in rises if rise.end > end - limit.seconds)
         if count <= limit.amount * seconds / limit.seconds:
             return ""
         within = f"{seconds / 3600:.0f} h" if seconds >= 3600 else f"{seconds:.0f} s"
-        return f"{name.rpartition('/')[2]} rose by {count} within {within}"
+        full = "; it is full, so clear it after the repair" if is_full else ""
+        return f"{name.rpartition('/')[2]} rose by {count} within {within}{full}"
 
     def first_excess(self, limits: Mapping[str, Limit]) -> str:
         return next(filter(None, map(self.excess, limits, limits.values())), "")

@@ -1,15 +1,19 @@
 """Reads the GPUs from sysfs and NVML, and remembers them, so that one that leaves is missed."""
 
 import asyncio
+import os
 
-from nccl_exporter.checks.counters import Counters
+from nccl_exporter.checks.gpu_present import UNLISTED
 from nccl_exporter.checks.parts import WatchedGpu
 from nccl_exporter.checks.reads import Reads
-from nccl_exporter.hardware import pci
-from nccl_exporter.hardware.nvml import GpuHealth, NvmlError, open_nvml
+from nccl_exporter.hardware import gpu_access, pci
+from nccl_exporter.hardware.nvml import Failure, GpuHealth, NvmlError, open_nvml
+from nccl_exporter.hardware.nvml_reader import NO_PERMISSION
 from nccl_exporter.model.checks import GpuInfo, PcieLink
 from nccl_exporter.model.hardware import Inventory
 
+#: GT/s. An idle GPU lowers its link to Gen1 or Gen2.
+_IDLE_SPEED = 5.0
 #: A GPU's name, PCI address, UUID and serial, and the most NVLinks that it has had up.
 KnownGpu = tuple[str, str, str, str, int]
 
@@ -23,16 +27,18 @@ class GpuWatch:
         }
         #: Only a GPU that sysfs has listed can be missed there.
         self._seen = set(self.gpus)
+        self._on_bus = 0
 
     def known(self) -> list[KnownGpu]:
         seen = (gpu for address, gpu in self.gpus.items() if address in self._seen)
         return [(*gpu.info[:4], gpu.most_nvlinks) for gpu in seen]
 
-    async def read_sysfs(self, sysfs: str, inventory: Inventory) -> None:
-        bus = await self._reads.get("the PCI bus", pci.gpu_addresses, sysfs)
-        if bus is not None:
-            self._renew_list(inventory, bus)
-        await asyncio.gather(*(self._read_one(sysfs, gpu) for gpu in self.gpus.values()))
+    async def read_sysfs(self, sysfs: str, inventory: Inventory, virtual: bool) -> None:
+        """`virtual` says that this is a virtual machine."""
+        if (bus := await self._reads.get("the PCI bus", pci.gpus, sysfs)) is not None:
+            self._renew_list(inventory, [device.name for device in bus])
+            self._on_bus = len(bus)
+        await asyncio.gather(*(self._read_one(sysfs, gpu, virtual) for gpu in self.gpus.values()))
 
     def _renew_list(self, inventory: Inventory, bus: list[str]) -> None:
         # NVML renumbers the rest when a GPU leaves, so the old names stay until it is back.
@@ -49,42 +55,61 @@ class GpuWatch:
             return
         before, self.gpus = self.gpus, {}
         listed = listed or {address: (f"gpu{i}", "") for i, address in enumerate(bus)}
-        for address, (name, uuid) in listed.items():
+        listed |= {address: (name, "") for address, name in inventory.unlisted.items()}
+        for address, (name, uuid) in sorted(listed.items()):
             gpu = before.get(address)
             same = gpu and gpu.info.name == name and uuid in ("", gpu.info.uuid)
             self.gpus[address] = gpu if gpu and same else WatchedGpu(GpuInfo(name, address, uuid))
         self._seen = self.gpus.keys() & bus
 
-    async def _read_one(self, sysfs: str, gpu: WatchedGpu) -> None:
-        def read() -> tuple[bool | None, PcieLink]:
-            return pci.is_on_bus(sysfs, address), pci.read_link(pci.directory(sysfs, address))
+    async def _read_one(self, sysfs: str, gpu: WatchedGpu, virtual: bool) -> None:
+        def read() -> tuple[bool, bool | None, list[PcieLink]]:
+            if pci.is_passed_through(device := pci.directory(sysfs, address)):
+                return True, None, []
+            on_bus = pci.is_on_bus(sysfs, address)
+            return False, on_bus, pci.read_path(device, virtual) if on_bus else []
 
         address = gpu.info.pci_address
         answer = await self._reads.get(gpu.info.name, read) if address in self._seen else None
-        gpu.on_bus, link = answer or (None, PcieLink())
-        gpu.info = gpu.info._replace(pcie=link._replace(speed=0) if gpu.on_bus else PcieLink())
+        gpu.passed_through, gpu.on_bus, path = answer or (gpu.passed_through, None, [])
+        link, *uplinks = path or [PcieLink()]
+        gpu.saves_power = 0 < link.speed <= _IDLE_SPEED and link.speed < link.max_speed
+        gpu.info = gpu.info._replace(pcie=link._replace(speed=0), uplinks=tuple(uplinks))
 
     async def read_nvml(self, now: float) -> str:
         """Returns why NVML could not be read, or "" if it could."""
-        found: list[GpuHealth] = []
-        lost, error = 0, ""
+        answers: dict[str, GpuHealth] = {}
+        absences, error = {}, ""
         try:
             async with open_nvml() as nvml:
-                found, lost = await nvml.health()
+                found, failures = await nvml.health()
         except NvmlError as failure:
             error = str(failure)
-        answers = {pci.address(health.pci_bus_id): health for health in found}
-        # NVML does not say which GPU it has lost, so it must account for all that are absent.
-        all_lost = len(self.gpus.keys() - answers.keys()) <= lost
+        else:
+            answers = {pci.address(health.pci_bus_id): health for health in found}
+            absences = self._absences(set(answers), failures)
         for address, gpu in self.gpus.items():
-            health = answers.get(address)
-            # A sum over the links that are up jumps when one comes up.
-            if health and gpu.health and health.nvlinks != gpu.health.nvlinks:
-                gpu.counters = Counters()
-            gpu.health = health
-            gpu.lost = all_lost and not health
+            gpu.health = health = answers.get(address)
+            gpu.absence = absences.get(address)
             gpu.counters.update(health.counters if health else {}, now)
             if health:
                 gpu.info = gpu.info._replace(uuid=health.uuid, serial=health.serial)
                 gpu.most_nvlinks = max(gpu.most_nvlinks, health.nvlinks or 0)
+                gpu.best_generation = max(gpu.best_generation, health.pcie_generation)
         return error
+
+    def _absences(self, answered: set[str], failures: list[Failure]) -> dict[str, Failure]:
+        """Says why each GPU gave no answer, unless it may only be hidden from this process."""
+        faults = [failure for failure in failures if failure.code != NO_PERMISSION]
+        found = {pci.address(each.pci_bus_id): each for each in faults if each.pci_bus_id}
+        absent = [a for a, gpu in self.gpus.items() if not gpu.passed_through and a not in answered]
+        absent = [address for address in absent if address not in found]
+        # Without a handle NVML does not say which GPU has failed, so it must account for them all.
+        nameless = [failure for failure in faults if not failure.pci_bus_id]
+        if len(absent) <= len(nameless):
+            return found | dict(zip(absent, nameless, strict=False))
+        if faults == failures:
+            for address in absent:
+                if not gpu_access.is_hidden(address, self._on_bus, os.environ):
+                    found[address] = Failure(address, UNLISTED, "")
+        return found

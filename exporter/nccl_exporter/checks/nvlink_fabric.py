@@ -1,16 +1,26 @@
-"""Whether the fabric manager has taken the node's GPUs into their NVLink fabric."""
+"""Whether the fabric manager has taken the GPUs into their NVLink fabric, and that is sound."""
 
 from collections.abc import Sequence
 
 from nccl_exporter.checks.parts import GOOD, UNKNOWN, Signal, WatchedGpu
 
 
-def check(_: None, gpus: Sequence[WatchedGpu]) -> Signal | None:
-    states = {gpu.info.name: gpu.health.fabric for gpu in gpus if gpu.health}
-    if waiting := {name: state for name, state in states.items() if state not in ("", "ready")}:
-        which = "its GPUs" if len(waiting) == len(gpus) else ", ".join(waiting)
-        saw = f"has no NVLink fabric for {which} ({next(iter(waiting.values()))})"
-        return Signal("bad", "fabric_not_ready", saw)
-    if len(states) < len(gpus):
+def is_ready(_: None, gpus: Sequence[WatchedGpu]) -> Signal | None:
+    if waiting := [gpu for gpu in gpus if gpu.waits_for_fabric]:
+        # A GPU that no tenant's partition has yet waits just like one whose manager has failed.
+        # An acceptance leaves out what stands in brackets, and so holds for any partition.
+        state = min(gpu.health.fabric for gpu in waiting if gpu.health)
+        names = ", ".join(gpu.info.name for gpu in waiting)
+        return Signal("bad", "fabric_not_ready", f"has an NVLink fabric that is {state} ({names})")
+    states = [gpu.health.fabric for gpu in gpus if gpu.health]
+    if not states:
         return UNKNOWN
-    return GOOD if any(states.values()) else None
+    return GOOD if any(states) else None
+
+
+def is_sound(gpu: WatchedGpu, _: Sequence[WatchedGpu]) -> Signal | None:
+    if not gpu.health or gpu.waits_for_fabric:
+        return UNKNOWN
+    if faults := gpu.health.fabric_faults:
+        return Signal("bad", "fabric_unhealthy", f"has {' and '.join(faults)} in its NVLink fabric")
+    return GOOD if gpu.health.fabric else None

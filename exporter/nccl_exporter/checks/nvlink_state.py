@@ -7,7 +7,8 @@ from nccl_exporter.checks.parts import GOOD, UNKNOWN, Signal, WatchedGpu
 
 
 def check(gpu: WatchedGpu, gpus: Sequence[WatchedGpu]) -> Signal | None:
-    if not gpu.health or gpu.health.nvlinks is None:
+    # A GPU's links are trained as it joins its fabric.
+    if not gpu.health or gpu.health.nvlinks is None or gpu.waits_for_fabric:
         return UNKNOWN
     # MIG turns NVLink off.
     if gpu.health.mig:
@@ -23,7 +24,7 @@ def check(gpu: WatchedGpu, gpus: Sequence[WatchedGpu]) -> Signal | None:
 
 def _is_cut_off(gpu: WatchedGpu, gpus: Sequence[WatchedGpu]) -> bool:
     if gpu.health is None:
-        return gpu.lost or gpu.on_bus is False
+        return bool(gpu.absence) or gpu.on_bus is False or gpu.passed_through
     return gpu.health.nvlinks == 0 and _expected(gpu, gpus) > 0
 
 

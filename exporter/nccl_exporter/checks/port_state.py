@@ -10,8 +10,10 @@ def check(port: WatchedPort, _: Sequence[WatchedPort]) -> Signal:
         return UNKNOWN
     if status.active:
         return GOOD
-    if status.off_bus:
+    if status.missing == "nic_off_bus":
         return Signal("bad", "nic_off_bus", "has left the PCI bus")
+    if status.missing:
+        return Signal("bad", "nic_not_in_driver", "is on the PCI bus but has no RDMA device")
     if status.waits_for_manager:
         return Signal("bad", "no_subnet_manager", f"has a link, but stays in {status.state}")
     # On Ethernet, a port without a cable reads as disabled too.

@@ -1,18 +1,17 @@
 """Makes passes over sysfs and NVML, and keeps the checks' results."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Collection, Sequence
 
 from nccl_exporter.checks.gpu_watch import GpuWatch
 from nccl_exporter.checks.parts import UNKNOWN, Signal, WatchedGpu, WatchedPort
-from nccl_exporter.checks.port_choice import PortChoice
-from nccl_exporter.checks.port_watch import PortWatch
+from nccl_exporter.checks.port_watch import PortChoice, PortWatch
 from nccl_exporter.checks.reads import Reads
 from nccl_exporter.checks.table import CHECKS, Source
 from nccl_exporter.checks.verdicts import BOOT_INTERVALS, Key, Verdicts
 from nccl_exporter.config.schema import Config, Watch
+from nccl_exporter.hardware import pci
 from nccl_exporter.model.checks import CheckMemory, CheckReport
 from nccl_exporter.model.hardware import Inventory
 
@@ -21,6 +20,7 @@ class Checker:
     def __init__(self, memory: CheckMemory, now: Callable[[], float] = time.monotonic) -> None:
         self._now, self._reads = now, Reads()
         self._ran = False
+        self._unknown_ports: tuple[str, ...] = ()
         self._one_pass = asyncio.Lock()
         self._ports = PortWatch(self._reads, dict(memory.ports))
         self._gpus = GpuWatch(self._reads, memory.gpus)
@@ -35,6 +35,7 @@ class Checker:
             tuple(port.info for port in self._ports.ports.values()),
             tuple(gpu.info for gpu in self._gpus.gpus.values()),
             self._ran,
+            self._unknown_ports,
         )
 
     def memory(self) -> CheckMemory:
@@ -50,13 +51,17 @@ class Checker:
         """
         interval = config.watch.interval
         async with self._one_pass:
-            await self._gpus.read_sysfs(config.health.sysfs, inventory)
+            virtual = pci.in_virtual_machine(config.health.sysfs)
+            await self._gpus.read_sysfs(config.health.sysfs, inventory, virtual)
             choice, now = self._port_choice(config, inventory, used), self._now()
             unread = {}
-            if not await self._ports.read(choice, now, lent, counters=bool(interval)):
+            if await self._ports.read(choice, now, lent, bool(interval), virtual):
+                self._unknown_ports = self._not_on_node(config.watch.ports if interval else ())
+            else:
                 unread = dict.fromkeys(self.verdicts.keys(lambda c: c.part == "port"), UNKNOWN)
+            self._share_out_uplinks()
             signals = self._judge("sysfs") if interval else self._states_of(used)
-            self.verdicts.update("sysfs", signals | unread, now, interval)
+            self.verdicts.update("sysfs", _after_boot(signals, interval) | unread, now, interval)
             if not interval:
                 self.verdicts.update("nvml", {}, now, 0)
             self._ran = True
@@ -73,9 +78,7 @@ class Checker:
         ):
             error = await self._gpus.read_nvml(now)
             signals = self._judge("nvml")
-        if time.clock_gettime(time.CLOCK_BOOTTIME) < BOOT_INTERVALS * interval:
-            signals |= {key: UNKNOWN for key in signals if CHECKS[key[0]].transient}
-        self.verdicts.update("nvml", signals, now, interval)
+        self.verdicts.update("nvml", _after_boot(signals, interval), now, interval)
         return error
 
     def skip_nvml(self) -> None:
@@ -86,14 +89,27 @@ class Checker:
     def _port_choice(
         self, config: Config, inventory: Inventory, used: Collection[str]
     ) -> PortChoice:
-        hca = (inventory.nccl_conf | os.environ | config.env).get("NCCL_IB_HCA", "")
         listed = config.watch.ports if config.watch.interval else ()
+        gpus = (gpu.info for gpu in self._gpus.gpus.values())
         return PortChoice(
             config.health.sysfs,
-            tuple(gpu.info[:2] for gpu in self._gpus.gpus.values()),
-            None if listed or config.health.sockets_intended else hca,
+            {int(gpu.name.removeprefix("gpu")): gpu.pci_address for gpu in gpus},
+            inventory.nccl_env,
             frozenset(listed or used),
+            follow_nccl=not (listed or config.health.sockets_intended),
         )
+
+    def _not_on_node(self, names: Sequence[str]) -> tuple[str, ...]:
+        known = {name for port in self._ports.known for name in (port, port.partition(":")[0])}
+        return tuple(name for name in names if name not in known)
+
+    def _share_out_uplinks(self) -> None:
+        """Gives each link between PCIe switches to the first card below it, so it is named once."""
+        taken: set[str] = set()
+        cards: list[WatchedGpu | WatchedPort] = [*self._gpus.gpus.values()]
+        for card in [*cards, *self._ports.ports.values()]:
+            card.own_uplinks = tuple(link for link in card.info.uplinks if link.slot not in taken)
+            taken.update(link.slot for link in card.own_uplinks)
 
     def _judge(self, source: Source) -> dict[Key, Signal | None]:
         gpus, signals = list(self._gpus.gpus.values()), {}
@@ -114,6 +130,15 @@ class Checker:
             if name == "port_state" and signal
             if signal.verdict == "good" or port in used or port.partition(":")[0] in used
         }
+
+
+def _after_boot(signals: dict[Key, Signal | None], interval: float) -> dict[Key, Signal | None]:
+    """Makes unknown what may be bad only because the machine is still starting."""
+    if time.clock_gettime(time.CLOCK_BOOTTIME) >= BOOT_INTERVALS * interval:
+        return signals
+    starting = (key for key in signals if CHECKS[key[0]].transient or CHECKS[key[0]].slow_to_start)
+    bad = (key for key in starting if (signals[key] or UNKNOWN).verdict == "bad")
+    return signals | dict.fromkeys(bad, UNKNOWN)
 
 
 async def check_once(config: Config, inventory: Inventory, driver: bool = True) -> CheckReport:

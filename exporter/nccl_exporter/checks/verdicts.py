@@ -8,7 +8,7 @@ from nccl_exporter.checks.parts import GOOD, UNKNOWN, Signal
 from nccl_exporter.checks.table import CHECKS, Check, Source
 from nccl_exporter.model.checks import CheckResult
 
-#: How many intervals errors must stay away for, and NVLink is given after the machine's boot.
+#: How many intervals errors must stay away for, and links are given after the machine's boot.
 QUIET_INTERVALS = BOOT_INTERVALS = 10
 #: Errors that come back this often in a day must stay away for a day.
 _RETURNS, _DAY = 5, 86400.0

@@ -174,6 +174,7 @@ class Peers(Section):
 class Busy(Section):
     file: File | None = None
     kubelet_socket: File | None = None
+    detect: bool = True
     policy: Literal["skip", "host", "probe"] = "skip"
     partial: bool = False
     settle: Duration = 30
@@ -242,6 +243,7 @@ class Config(Section):
                 probe.duration or DEFAULT_DURATION[backend],
                 probe.all_pairs,
                 probe.trace or "",
+                default_size=not probe.sizes,
             )
             for name, probe in self.probes.items()
             if probe.runs_in(scope) and (backend == "nccl" or not KINDS[probe.kind].needs_gpu)

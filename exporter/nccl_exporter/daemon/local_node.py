@@ -168,7 +168,9 @@ class LocalNode:
             changes=tuple(self.journal.recent_changes()),
         )
         findings = tuple(published(each, self.clock.offset) for each in self.agent.findings)
-        return replace(node_status(self.agent, daemon), findings=findings)
+        status, tenancy = node_status(self.agent, daemon), self.gate.watcher.current
+        unread = {"busy_source": tenancy.detail} if tenancy.reason == "source_error" else {}
+        return replace(status, findings=findings, problems={**status.problems, **unread})
 
     async def close(self) -> None:
         await self.runtime.release()

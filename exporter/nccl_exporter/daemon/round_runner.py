@@ -57,7 +57,7 @@ class RoundRunner:
     def __init__(self, run: Callable[[], Awaitable[None]]) -> None:
         self._run_round = run
         self._wake = asyncio.Event()
-        self._due = self._owed = self._freed = self._running = False
+        self._due = self._owed = self._freed = self._running = self._urgent = False
         self._asked: asyncio.Future[RoundResult] | None = None
 
     def tick(self) -> None:
@@ -78,8 +78,12 @@ class RoundRunner:
         """A peer's session, or a check, may have left something to retest."""
         self._wake.set()
 
-    async def round_now(self) -> RoundResult:
-        """Waits for a round that starts after this call. Callers who wait together share one."""
+    async def round_now(self, urgent: bool) -> RoundResult:
+        """Waits for a round that starts after this call. Callers who wait together share one.
+
+        An `urgent` one may spend the budget's reserve, and does not wait for `busy.settle`.
+        """
+        self._urgent |= urgent
         if self._asked is None:
             self._asked = asyncio.get_running_loop().create_future()
         self.round_soon()
@@ -100,8 +104,8 @@ class RoundRunner:
 
     async def _round(self, node: LocalNode) -> None:
         asked, self._asked = self._asked, None
-        self._due = self._freed = False
-        self._running, node.gate.requested = True, asked is not None
+        self._running, node.gate.requested = True, self._urgent
+        self._due = self._freed = self._urgent = False
         denials, result = node.gate.denials, RoundResult(False, True, "")
         try:
             result = await run_and_sum_up(node, self._run_round, asked is not None)

@@ -11,7 +11,7 @@ from nccl_exporter.config.units import Address
 from nccl_exporter.daemon.accepting import carry_out
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.peering import Peering
-from nccl_exporter.daemon.round_runner import RoundRunner
+from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
@@ -164,10 +164,13 @@ class Daemon:
     async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]:
         return await self._peering.fleet(nodes)
 
-    async def probe(self, verbose: bool = False) -> dict[str, Any]:
+    async def probe(self, verbose: bool, operator: bool) -> dict[str, Any]:
+        # Even a routine round renews the retests that may spend the reserve.
+        if not (operator or self._agent.budget.above_reserve(self.node.clock.now())):
+            return {**self.status(), **RoundResult(False, False, "paced")._asdict()}
         self.node.journal.verbose += verbose
         try:
-            result = await self._rounds.round_now()
+            result = await self._rounds.round_now(urgent=operator)
         finally:
             self.node.journal.verbose -= verbose
         return {**self.status(), **result._asdict()}

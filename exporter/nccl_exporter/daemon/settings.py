@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -41,10 +41,10 @@ class Settings:
         """Equal traces may lie at different paths, so it is their steps that count."""
         backend = inventory.backend
         probes = [
-            (p.name, p.kind, p.sizes, p.duration, p.all_pairs, self.traces.get(p.trace, ""))
-            for p in self.config.probes_for(backend, "pair")
+            astuple(replace(probe, trace=self.traces.get(probe.trace, "")))
+            for probe in self.config.probes_for(backend, "pair")
         ]
-        env = {**inventory.nccl_conf, **os.environ, **self.config.env}
+        env = {**inventory.nccl_env, **os.environ, **self.config.env}
         tuning = [each for each in env.items() if each[0].startswith(_NETWORK_VARIABLES)]
         return Digests(
             _digest(probes),

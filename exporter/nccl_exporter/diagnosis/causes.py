@@ -18,7 +18,7 @@ from nccl_exporter.model.findings import SHARED, Finding
 
 #: A part that stops working is renamed, by the first of these. Any other reason that joins a
 #: finding leaves its labels alone, since new labels would be a second alert.
-_GRAVE = ("gpu_missing", "port_down", "nvlink_down", "corrupt", "unreachable")
+_GRAVE = ("gpu_missing", "gpu_failed", "port_down", "nvlink_down", "corrupt", "unreachable")
 #: Fewer parts than this that fail alike are named one by one, and not as their node.
 _MANY = 3
 
@@ -69,7 +69,7 @@ def join(
 
     An `accepted` check raises nothing by itself, but can still be the cause of a further drop.
     """
-    parts, alone = _parts(node, zone, sorted(failed, key=accepted.__contains__), report), []
+    parts, alone = _parts(node, zone, failed, report, accepted), []
     for finding in probed:
         if part := next((p for p in parts if p.explains(finding, len(report.gpus))), None):
             part.probed.append(finding)
@@ -79,16 +79,24 @@ def join(
     return [*(Joined(_joined(p, before), p.probed, p.checks) for p in parts), *alone]
 
 
-def _parts(node: str, zone: str, failed: Sequence[FailedCheck], report: CheckReport) -> list[_Part]:
+def _parts(
+    node: str,
+    zone: str,
+    failed: Sequence[FailedCheck],
+    report: CheckReport,
+    accepted: Collection[FailedCheck],
+) -> list[_Part]:
     """Groups the checks by their part, which is the node if most of its like fail the same way."""
     watched = {"port": len(report.nics), "gpu": len(report.gpus), "node": 1}
-    alike = Counter((check.part, check.cause) for check in failed)
-    groups: dict[str, list[FailedCheck]] = {}
-    for check in sorted(failed, key=lambda check: _gravity(check.reason)):
-        many = alike[check.part, check.cause] >= max(_MANY, MOST * watched[check.part])
-        groups.setdefault("" if many else check.name, []).append(check)
+    alike = Counter((check.part, check.cause, check in accepted) for check in failed)
+    groups: dict[tuple[str, bool], list[FailedCheck]] = {}
+    for check in sorted(failed, key=lambda check: (check in accepted, _gravity(check.reason))):
+        count = alike[check.part, check.cause, check in accepted]
+        name = "" if count >= max(_MANY, MOST * watched[check.part]) else check.name
+        # What was accepted of the whole node is no part of a new finding on it.
+        groups.setdefault((name, not name and check in accepted), []).append(check)
     parts = []
-    for name, checks in groups.items():
+    for (name, _), checks in groups.items():
         first = checks[0]
         finding = Finding(node, zone, "node", first.reason, cause=first.cause)
         if name:

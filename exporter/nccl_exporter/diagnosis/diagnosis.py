@@ -201,12 +201,10 @@ class Diagnosis(SuspicionTracker):
         self,
         devices: tuple[str, ...],
         failed: Sequence[FailedCheck],
-        rdma_port: str,
+        path_findings: Sequence[Finding],
         now: float,
     ) -> None:
-        """`rdma_port` is an active port that NCCL should prefer to sockets, or ""."""
         self.devices, count = devices, len(devices)
-        down = {device for each in failed if each.reason == "port_down" for device in each.devices}
         self.localization.checked = {d for c in failed if "pair" in c.scopes for d in c.devices}
         localization, zone = self.localization, self.localization.zone
         localization.slow_zones = self.persistence.slow_now(now)
@@ -242,7 +240,7 @@ class Diagnosis(SuspicionTracker):
         found = [
             *self.fleet.findings(self.software.change),
             *self.intermittent.findings(zone, count, localization.evidence, self._episode),
-            *self.paths.findings(self.node, zone, down, rdma_port),
+            *path_findings,
             *intra_node.findings(self.node, zone, count, self._within(), ready),
             *LinkFindings(localization, self.persistence, between, disputed, count, now).all(),
         ]

@@ -41,6 +41,18 @@ def identity(part: Nic | GpuInfo) -> str:
     return ", ".join(filter(None, (part.pci_address, part.uuid, serial)))
 
 
+def _users(nic: Nic, users: Mapping[str, Sequence[str]]) -> list[str]:
+    """The devices of a port's rail or, where the PCIe tree does not tell, those seen to use it."""
+    # A plugin may name a NIC without its port.
+    return list(nic.gpus or users.get(nic.name) or users.get(nic.name.partition(":")[0], ()))
+
+
+def lacking_a_port(report: CheckReport, users: Mapping[str, Sequence[str]]) -> set[str]:
+    """The devices with a port that is down, turned off or still starting, which NCCL goes round."""
+    inactive = {r.name for r in report.results if r.reason == "port_down" and r.verdict != "good"}
+    return {device for nic in report.nics if nic.name in inactive for device in _users(nic, users)}
+
+
 def _describe(
     result: CheckResult,
     report: CheckReport,
@@ -49,13 +61,15 @@ def _describe(
 ) -> FailedCheck:
     parts: tuple[Nic | GpuInfo, ...] = (*report.nics, *report.gpus)
     part = next((each for each in parts if each.name == result.name), None)
-    using = [device for device in devices if device.partition(".")[0] == result.name]
+    using = []
     if result.part == "port":
-        # A plugin may name a NIC without its port.
-        seen = users.get(result.name) or users.get(result.name.partition(":")[0], ())
-        using = list(part.gpus if isinstance(part, Nic) and part.gpus else seen)
+        using = _users(part if isinstance(part, Nic) else Nic(result.name), users)
     elif result.part == "gpu":
-        using = using or [result.name]
+        # A link between PCIe switches is named once, and slows every GPU below it.
+        low = {link for link in (part.uplinks if part else ()) if link.trained_low}
+        below = (gpu.name for gpu in report.gpus if low.intersection(gpu.uplinks))
+        for gpu in dict.fromkeys([result.name, *(below if "pcie" in result.cause else ())]):
+            using += [device for device in devices if device.partition(".")[0] == gpu] or [gpu]
     found_by = identity(part) if part else ""
     return FailedCheck(*result[:3], result.cause, result.saw, tuple(using), found_by)
 

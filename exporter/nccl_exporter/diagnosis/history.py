@@ -29,7 +29,7 @@ class History:
         """Notes how `found` differs from `before`, and returns it with `times_raised` set."""
         for finding in before:
             if finding not in found:
-                measured, expected = recovered.get(finding.part, (None, None))
+                measured, expected = recovered.get(finding.part.as_probed, (None, None))
                 ended = replace(finding, measured=measured, expected=expected)
                 self.events.append(Event(now, "cleared", ended))
         counted = tuple(replace(each, times_raised=self._times(each, now)) for each in found)

@@ -4,13 +4,14 @@ Comparison cannot show a fleet that was slow from its first day. A reading that 
 is expected of it is `slow`, so only one whose expected value is itself too low is judged here.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import listed, rail
-from nccl_exporter.model.checks import CheckReport, PcieLink
+from nccl_exporter.model.checks import CheckReport, GpuInfo, Nic, PcieLink
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.readings import Measurement
 
@@ -22,39 +23,57 @@ _RECOVERED = 0.68
 _SHORTEST = 0.5e-3
 #: Sessions in a row that must fall short.
 _SESSIONS = 3
-#: What two of NCCL's channels carry, which is all that it may give a transfer between nodes.
-_TWO_CHANNELS = 28e9
+#: What NCCL expects of one channel between nodes, and the fewest that it gives a transfer unasked.
+_PER_CHANNEL, _FEWEST_CHANNELS = 14e9, 2
 #: A GPU that reports a narrower link reaches its host by NVLink-C2C.
 _NARROWEST = 4
 
 
-def _pcie_rate(link: PcieLink) -> float:
-    """Returns bytes a second, less the line code's share, or 0 if the link is not known."""
-    code = 8 / 10 if link.max_speed < 8 else 128 / 130
-    return link.max_speed * 1e9 * link.max_width / 8 * code
+def _way_up(part: GpuInfo | Nic | None) -> set[PcieLink] | None:
+    """Returns the links from a card up to the root, or None unless all are known."""
+    links = (part.pcie, *part.uplinks) if part else (PcieLink(),)
+    if not all(link.slot_known and link.rate for link in links):
+        return None
+    return {link._replace(width=0, speed=0) for link in links}
+
+
+def _gpu(report: CheckReport, device: str) -> GpuInfo | None:
+    return next((gpu for gpu in report.gpus if gpu.name == device.partition(".")[0]), None)
 
 
 def host_nameplate(report: CheckReport, device: str) -> float:
-    """Returns what a device's PCIe link is rated for in bytes a second, or 0."""
-    links = (gpu.pcie for gpu in report.gpus if gpu.name == device.partition(".")[0])
-    return next((_pcie_rate(link) for link in links if link.max_width >= _NARROWEST), 0.0)
+    """Returns the bytes a second of the slowest link from a device to the root, or 0."""
+    gpu = _gpu(report, device)
+    if not (gpu and gpu.pcie.max_width >= _NARROWEST):
+        return 0.0
+    return min((link.rate for link in _way_up(gpu) or ()), default=0.0)
 
 
 def rail_nameplate(report: CheckReport, device: str, ports: Sequence[str]) -> float:
-    """Returns the least of the ports' rates, their cards' PCIe links and the GPU's, or 0."""
+    """Returns what these ports and the links between them and the device carry together, or 0."""
     nics = [nic for nic in report.nics if {nic.name, nic.name.partition(":")[0]} & set(ports)]
-    if not nics or not all(nic.gigabits for nic in nics):
+    gpu = _gpu(report, device)
+    if not (gpu and (above_gpu := _way_up(gpu)) and nics and all(nic.gigabits for nic in nics)):
         return 0.0
-    # The functions of one card share its link.
-    cards = {nic.pci_address.rpartition(".")[0]: _pcie_rate(nic.pcie) for nic in nics}
-    rates = (sum(nic.gigabits for nic in nics) * 1e9 / 8, sum(cards.values()))
-    return min(filter(None, (*rates, host_nameplate(report, device))))
+    above_gpu = above_gpu if gpu.pcie.max_width >= _NARROWEST else set()
+    #: By the links that a card's traffic crosses, which turns at the switch that has the GPU too.
+    rates: defaultdict[frozenset[PcieLink], float] = defaultdict(float)
+    for nic in nics:
+        if not (above_nic := _way_up(nic)):
+            return 0.0
+        rates[frozenset(above_nic ^ above_gpu)] += nic.gigabits * 1e9 / 8
+    cards = {way: min([rate, *(link.rate for link in way)]) for way, rate in rates.items()}
+    # A link bounds the cards that cross it, and the others add to that.
+    bounds = (
+        link.rate + sum(rate for way, rate in cards.items() if link not in way)
+        for link in frozenset().union(*cards)
+    )
+    return min([sum(cards.values()), *bounds])
 
 
-def most_per_transfer(nccl_version: str, has_nvlink: bool) -> float:
-    """Returns the rate that NCCL may hold one transfer to, whatever the NIC could carry."""
-    release = [int(part) for part in nccl_version.split(".")[:2] if part.isdigit()]
-    return float("inf") if release >= [2, 29] and has_nvlink else _TWO_CHANNELS
+def most_per_transfer(channels: int) -> float:
+    """Returns the rate that NCCL may hold one transfer to. `channels` is 0 if it is not known."""
+    return (channels or _FEWEST_CHANNELS) * _PER_CHANNEL
 
 
 class Rated(NamedTuple):

@@ -171,10 +171,18 @@ class PathHistory:
         self.changed = {end: pair for end, pair in self.changed.items() if pair[0].source}
         self.on_sockets = []
 
+    def lost_rdma(self) -> bool:
+        """Whether a rail that is on sockets has used RDMA before."""
+        before = (path.device for path in self.usual.values() if path.transport in _RDMA)
+        return not set(before).isdisjoint(self.on_sockets)
+
     def findings(
-        self, node: str, zone: str, down: Collection[str], rdma_port: str
+        self, node: str, zone: str, down: Collection[str], rdma_port: str, obstacle: str = ""
     ) -> list[Finding]:
-        """`down` are the devices with a port that is down, and `rdma_port` one that is active."""
+        """`down` are the devices with a port that is down, and `rdma_port` one that is active.
+
+        Sockets count against the node only if it has had RDMA and no `obstacle` explains them.
+        """
         found = []
         # A port's fault accounts for its rail's detour, which must not outlast the repair.
         self.changed = {
@@ -184,11 +192,8 @@ class PathHistory:
         rails = {now.device: (usual, now) for usual, now in self.changed.values() if not now.source}
         if self.on_sockets and rdma_port:
             evidence = f"{node} sends over TCP sockets although its RDMA port {rdma_port} is active"
-            found.append(
-                Finding(
-                    node, zone, "node", "transport_fallback", evidence=evidence, cause="no_rdma"
-                )
-            )
+            fallback = Finding(node, zone, "node", "transport_fallback", evidence=evidence)
+            found += [replace(fallback, cause="no_rdma")] * (self.lost_rdma() and not obstacle)
             rails = {
                 device: pair for device, pair in rails.items() if device not in self.on_sockets
             }

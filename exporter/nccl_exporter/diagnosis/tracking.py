@@ -133,7 +133,8 @@ class SuspicionTracker:
             elif suspicion.state is State.CLOSED:
                 self._close(suspicion, fault, steady, now)
                 if suspicion.finding and suspicion.measured:
-                    self.recovered[suspicion.finding.part] = reading.value, suspicion.expected
+                    part = suspicion.finding.part.as_probed
+                    self.recovered[part] = reading.value, suspicion.expected
 
     def _close(
         self, suspicion: Suspicion, fault: LocatedFault | None, steady: bool, now: float

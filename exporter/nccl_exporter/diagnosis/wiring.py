@@ -3,14 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from nccl_exporter.hardware.nccl_env import is_on
 from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.hardware import Inventory
 
-#: The values of NCCL's variables that ask for a worse path, by the cause that it would have.
-_ASKED_FOR: dict[str, dict[str, tuple[str, ...]]] = {
-    "no_p2p": {"NCCL_P2P_DISABLE": ("1",), "NCCL_P2P_LEVEL": ("0", "LOC")},
-    "no_gpudirect": {"NCCL_NET_GDR_LEVEL": ("0", "LOC")},
-}
+#: The values of NCCL's levels that allow no direct path at all.
+_NEVER = ("0", "LOC")
 
 
 class Wiring(NamedTuple):
@@ -24,18 +22,16 @@ class Wiring(NamedTuple):
     intended: Collection[str] = ()
 
 
-def wiring(inventory: Inventory, report: CheckReport, env: Mapping[str, str]) -> Wiring:
-    """`env` is the config's, which wins over NCCL's own files."""
-    settings = inventory.nccl_conf | dict(env)
-    # With a topology file, NCCL chooses NICs by another tree than the one in sysfs.
-    nics = () if settings.get("NCCL_TOPO_FILE") else report.nics
+def wiring(inventory: Inventory, report: CheckReport) -> Wiring:
+    env = inventory.nccl_env
+    p2p_level, gdr_level = (env.get(f"NCCL_{n}_LEVEL", "").upper() for n in ("P2P", "NET_GDR"))
+    asked_for = {
+        "no_p2p": is_on(env, "NCCL_P2P_DISABLE") or p2p_level in _NEVER,
+        "no_gpudirect": gdr_level in _NEVER or env.get("NCCL_NET_GDR_READ") == "0",
+    }
     return Wiring(
         {device.name: device.nics for device in inventory.devices},
-        {nic.name for nic in nics if nic.gigabits},
+        {nic.name for nic in report.nics if nic.gigabits},
         {pair for pair, way in inventory.distances.items() if way.startswith("nv")},
-        {
-            cause
-            for cause, variables in _ASKED_FOR.items()
-            if any(settings.get(name, "").upper() in off for name, off in variables.items())
-        },
+        {cause for cause, asked in asked_for.items() if asked},
     )

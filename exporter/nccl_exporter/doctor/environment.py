@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 
 from nccl_exporter.doctor.report import Report, shown_value
-from nccl_exporter.hardware.nccl_conf import read_conf
+from nccl_exporter.hardware.nccl_env import read_conf
 
 _SHOWN = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_", "NVIDIA_VISIBLE", "FI_", "OFI_", "LD_LIB")
 _MULTIARCH = f"/usr/lib/{platform.machine()}-linux-gnu"

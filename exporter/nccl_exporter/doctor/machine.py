@@ -24,7 +24,7 @@ def examine(report: Report, config: Config, inventory: Inventory, pid: int) -> N
     sysfs, proc, nccl = config.health.sysfs, Path(f"/proc/{pid}"), inventory.backend == "nccl"
     environment = Environment(pid, config.env)
     needs_rdma = nccl and config.peers.enabled and not config.health.sockets_intended
-    bus.examine(report, sysfs, inventory, environment.variables)
+    bus.examine(report, sysfs, inventory)
     peer_to_peer.examine(report, sysfs)
     _network(report, config)
     rdma.examine(report, sysfs, pid, environment, needs_rdma)

@@ -27,7 +27,7 @@ def examine(
     report.fact("ports", ", ".join(nic.name for nic in checked.nics) or "none")
     report.fact("GPUs", ", ".join(gpu.name for gpu in checked.gpus) or "none")
     failed.update(checked, [device.name for device in inventory.devices], {}, now=0)
-    named = {(each["component"], each["device"]) for each in standing}
+    named = {(each["component"], each["device"], each["nic"]) for each in standing}
     for finding, *_ in join(config.node, config.zone, (), failed.standing, checked, ()):
-        if (finding.component, finding.device) not in named:
+        if (finding.component, finding.device, finding.nic) not in named:
             report.problem(f"{finding.reason}: {finding.evidence}. {ACTIONS[action_for(finding)]}")

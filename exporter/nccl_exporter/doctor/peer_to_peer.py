@@ -1,7 +1,6 @@
 """What sends the traffic between two PCIe devices through the CPU: ACS and the IOMMU."""
 
 import platform
-import re
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -14,15 +13,12 @@ _ACS, _ACS_CONTROL = 0x000D, 6
 #: P2P Request Redirect and P2P Completion Redirect.
 _REDIRECTS = 0x4 | 0x8
 _FIRST_EXTENDED = 0x100
-#: X86_FEATURE_HYPERVISOR, as the CPU's modalias lists it.
-_HYPERVISOR = ",009F"
-_VIRTUAL = re.compile("QEMU|KVM|VMware|Xen|Virtual Machine|Google Compute Engine")
 
 
 def examine(report: Report, sysfs: str) -> None:
-    gpus = pci.gpus(sysfs)
+    gpus = [gpu for gpu in pci.gpus(sysfs) if not pci.is_passed_through(gpu)]
     # Virtual machines and Grace need both.
-    if not gpus or platform.machine() != "x86_64" or _is_virtual(sysfs):
+    if not gpus or platform.machine() != "x86_64" or pci.in_virtual_machine(sysfs):
         return
     ports = {port for gpu in gpus for port in _switch_ports(gpu)}
     for nic in find(Path(sysfs, RDMA_DEVICES), "*/device"):
@@ -42,12 +38,6 @@ def examine(report: Report, sysfs: str) -> None:
             f"the IOMMU translates the addresses of {', '.join(translated)}, which slows or breaks "
             "GPUDirect; boot with iommu=pt, or turn the IOMMU off"
         )
-
-
-def _is_virtual(sysfs: str) -> bool:
-    maker = " ".join(read(Path(sysfs, "class/dmi/id", n)) for n in ("sys_vendor", "product_name"))
-    flags = read(Path(sysfs, "devices/system/cpu/modalias"))
-    return _HYPERVISOR in flags or bool(_VIRTUAL.search(maker))
 
 
 def _switch_ports(card: Path) -> list[Path]:

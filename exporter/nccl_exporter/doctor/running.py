@@ -21,7 +21,6 @@ from nccl_exporter.system.client import Client
 ROUND_SECONDS = 900.0
 #: Reasons for being busy that do not end when a job does.
 _LASTING = {
-    "source_error": "a busy source fails, so nothing is probed",
     "mig": "a GPU in MIG mode is never probed",
     "mps": "a GPU under MPS is never probed",
     "compute_mode": "a GPU in exclusive or prohibited mode is never probed",
@@ -82,8 +81,7 @@ def zone(report: Report, status: dict[str, Any]) -> None:
 def problems(report: Report, status: dict[str, Any], busy_detail: str) -> None:
     if lasting := _LASTING.get(status["busy_reason"]):
         report.problem(f"{lasting}: {busy_detail}")
-    # A daemon of an earlier release reports no problems.
-    for name, detail in status.get("problems", {}).items():
+    for name, detail in status["problems"].items():
         report.problem(f"the exporter has the problem {name}: {detail}")
     for finding in status["findings"]:
         report.problem(f"a finding stands, {finding['reason']}: {finding['evidence']}")

@@ -8,7 +8,7 @@ import psutil
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import rdma
 from nccl_exporter.doctor.report import Report
-from nccl_exporter.hardware.nccl_conf import selects
+from nccl_exporter.hardware.nccl_env import is_on, selects
 from nccl_exporter.hardware.ports import NATIVE_LAYERS, port_directories, read_ports
 from nccl_exporter.hardware.sysfs import read
 
@@ -21,7 +21,7 @@ def examine(report: Report, config: Config, variables: Mapping[str, str], gpus: 
         report.problem(
             f"NCCL_SOCKET_IFNAME={listing} matches no interface; name one of those listed above"
         )
-    if gpus > 1 and variables.get("NCCL_P2P_DISABLE") == "1":
+    if gpus > 1 and is_on(variables, "NCCL_P2P_DISABLE"):
         report.problem("NCCL_P2P_DISABLE=1 keeps the GPUs from NVLink and PCIe P2P; unset it")
     sysfs = config.health.sysfs
     layers = rdma.active_layers(sysfs)
@@ -35,7 +35,7 @@ def examine(report: Report, config: Config, variables: Mapping[str, str], gpus: 
 
 def _verbs(report: Report, sysfs: str, variables: Mapping[str, str]) -> None:
     """Examines what only NCCL's own InfiniBand and RoCE transport reads."""
-    if variables.get("NCCL_IB_DISABLE") == "1":
+    if is_on(variables, "NCCL_IB_DISABLE"):
         report.problem(f"NCCL_IB_DISABLE=1 turns off InfiniBand and RoCE; {_UNSET}")
     if variables.get("NCCL_DMABUF_ENABLE") == "0" and not rdma.has_peer_memory(sysfs):
         report.problem(

@@ -14,7 +14,8 @@ def culprits(findings: Iterable[Finding], zones: Mapping[str, str]) -> list[Find
     one_uplink = len(set(zones.values()) - {""}) == 2
     faults: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda f: (not f.since, f.since, f.node)):
-        faults.setdefault((finding.reason, _part(finding, one_uplink)), finding)
+        port = finding.part.port if finding.component == "nic" else ""
+        faults.setdefault((finding.reason, _part(finding, one_uplink), port), finding)
     reasons: dict[object, set[str]] = {}
     for finding in faults.values():
         reasons.setdefault(_part(finding, one_uplink), set()).add(finding.reason)

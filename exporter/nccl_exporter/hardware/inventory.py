@@ -2,61 +2,80 @@
 
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.hardware import pci, ports, topology
-from nccl_exporter.hardware.nccl_conf import read_conf
-from nccl_exporter.hardware.nvml import Gpu, NoLibrary, NvmlError, open_nvml
-from nccl_exporter.hardware.rails import nic_distances, rail_nics
+from nccl_exporter.hardware import gpu_access, pci, ports, topology
+from nccl_exporter.hardware.layout import nic_distances, read_layout
+from nccl_exporter.hardware.nccl_env import rdma_turned_off, read_env
+from nccl_exporter.hardware.nvml import Gpu, Hardware, NoLibrary, NvmlError, open_nvml
+from nccl_exporter.hardware.rails import find_rails
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.system.offload import Offload
 
-DRIVER_FILES = ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/nvidia[0-9]*")
+DRIVER_FILES = ("/proc/driver/nvidia", "/dev/nvidiactl", gpu_access.DEVICE_FILES)
 #: The kernel holds up questions to a device during its reset.
 _bus = Offload(5.0)
 
 
 async def read_inventory(config: Config) -> Inventory:
     """Never raises: what keeps the node from probing is the inventory's `problem`."""
+    return replace(await _read_devices(config), nccl_env=read_env(config.env))
+
+
+async def _read_devices(config: Config) -> Inventory:
     version = ""
     try:
         try:
             async with open_nvml() as nvml:
-                version, gpus = await nvml.hardware()
+                hardware = await nvml.hardware()
         except NvmlError as error:
             return await _without_nvml(config, error)
+        version = hardware.driver_version
         if config.backend == "gloo":
             return _cpus(config, version)
-        return await _bus.run(lambda: _with_gpus(config, version, gpus))
+        return await _bus.run(lambda: _with_gpus(config, hardware))
     except TimeoutError:
         problem = f"a GPU on the PCI bus gives no answer in {_bus.seconds:g} s"
         return Inventory("nccl", (), version, problem=problem)
 
 
-def _with_gpus(config: Config, version: str, gpus: Sequence[Gpu]) -> Inventory:
-    sysfs, env = config.health.sysfs, os.environ | config.env
-    # NVML may leave a dead GPU out, and the next would then take its name and its rail. Where
-    # working GPUs are missing too, this is a container that was given only some.
-    missing = pci.gpus(sysfs, without=(gpu.pci_bus_id for gpu in gpus))
-    if missing and all(map(pci.has_fallen_off, missing)):
-        return Inventory("nccl", (), version, problem="; ".join(_fallen_off(missing)))
+def _with_gpus(config: Config, hardware: Hardware) -> Inventory:
+    sysfs, (version, gpus, denied) = config.health.sysfs, hardware
+    listed = {pci.address(gpu.pci_bus_id): gpu for gpu in gpus}
+    on_bus = {device.name: device for device in pci.gpus(sysfs)}
+    unlisted = {
+        address: device
+        for address, device in on_bus.items()
+        if address not in listed and not denied
+        if not gpu_access.is_hidden(address, len(on_bus), os.environ)
+    }
+    # A GPU that NVML leaves out keeps its number, or the next would take its name and its rail.
+    numbers = {address: number for number, address in enumerate(sorted(listed | unlisted))}
+    empty = Inventory("nccl", (), version, unlisted={a: f"gpu{numbers[a]}" for a in unlisted})
+    if fallen := _fallen_off(unlisted.values()):
+        return replace(empty, problem="; ".join(fallen))
     if not gpus:
-        return Inventory("nccl", (), version, problem="the NVIDIA driver finds no GPU")
-    visible = env.get("CUDA_VISIBLE_DEVICES")
-    chosen = {i: gpu for i, gpu in enumerate(gpus) if visible is None or _is_named(i, gpu, visible)}
+        return replace(empty, problem="the NVIDIA driver finds no GPU")
+    visible = (os.environ | config.env).get("CUDA_VISIBLE_DEVICES")
+    chosen = {
+        numbers[address]: gpu
+        for index, (address, gpu) in enumerate(listed.items())
+        if visible is None or _is_named(index, gpu, visible)
+    }
     if not chosen:
         problem = f"CUDA_VISIBLE_DEVICES={visible!r} names none of the {len(gpus)} GPUs"
-        return Inventory("nccl", (), version, problem=problem)
-    conf = {name: value for name, (value, _) in read_conf(env).items()}
-    env |= conf
+        return replace(empty, problem=problem)
+    env = read_env(config.env)
+    obstacle = rdma_turned_off(env)
     on_sockets = config.health.sockets_intended or config.ranks_per_gpu > 1
-    on_sockets |= env.get("NCCL_IB_DISABLE") == "1" or env.get("NCCL_NET", "").lower() == "socket"
-    on_sockets |= not ports.port_directories(sysfs)
-    bus_ids = {index: gpu.pci_bus_id for index, gpu in chosen.items()}
-    nics = {} if on_sockets else rail_nics(sysfs, bus_ids, env.get("NCCL_IB_HCA", ""))
+    on_sockets |= bool(obstacle) or not ports.port_directories(sysfs)
+    if not (obstacle or ports.can_open_devices()):
+        obstacle = f"it can open no {ports.DEVICE_FILES}"
+    nics = {} if on_sockets else _rails(sysfs, chosen, env)
     devices = tuple(
         Device(
             name,
@@ -64,19 +83,30 @@ def _with_gpus(config: Config, version: str, gpus: Sequence[Gpu]) -> Inventory:
             gpu.model,
             gpu.pci_bus_id,
             _host_link(gpu),
-            nics.get(index, ()),
+            nics.get(number, ()),
             () if on_sockets else nic_distances(sysfs, gpu.pci_bus_id),
         )
-        for index, gpu in chosen.items()
-        for name in _names(index, config.ranks_per_gpu)
+        for number, gpu in chosen.items()
+        for name in _names(number, config.ranks_per_gpu)
     )
     wiring = topology.distances(gpus)
-    distances = {
-        (a.name, b.name): "same_gpu" if a.uuid == b.uuid else wiring[a.uuid, b.uuid]
-        for a, b in permutations(devices, 2)
-    }
-    several = on_sockets and len(ports.physical_interfaces(sysfs)) > 1
-    return Inventory("nccl", devices, version, distances, nccl_conf=conf, several_tcp_nics=several)
+    return replace(
+        empty,
+        devices=devices,
+        distances={
+            (a.name, b.name): "same_gpu" if a.uuid == b.uuid else wiring[a.uuid, b.uuid]
+            for a, b in permutations(devices, 2)
+        },
+        several_tcp_nics=on_sockets and len(ports.physical_interfaces(sysfs)) > 1,
+        rdma_obstacle=obstacle,
+    )
+
+
+def _rails(sysfs: str, gpus: dict[int, Gpu], env: dict[str, str]) -> dict[int, tuple[str, ...]]:
+    layout = read_layout(sysfs, {number: gpu.pci_bus_id for number, gpu in gpus.items()}, env)
+    statuses = {nic.name: ports.read_status(sysfs, nic.name) for nic in layout.ports}
+    linked = {name: each.gigabits for name, each in statuses.items() if each and each.has_link}
+    return find_rails(layout, linked).of_gpu
 
 
 async def _without_nvml(config: Config, error: NvmlError) -> Inventory:
@@ -84,7 +114,7 @@ async def _without_nvml(config: Config, error: NvmlError) -> Inventory:
         return _cpus(config)
     sysfs = config.health.sysfs
     if not isinstance(error, NoLibrary):
-        fallen = await _bus.run(lambda: _fallen_off(filter(pci.has_fallen_off, pci.gpus(sysfs))))
+        fallen = await _bus.run(lambda: _fallen_off(pci.gpus(sysfs)))
         problem = "; ".join([f"the NVIDIA driver is not usable: {error}", *fallen])
         return Inventory("nccl", problem=problem)
     module = os.path.join(glob.escape(sysfs), "module/nvidia")
@@ -100,7 +130,8 @@ async def _without_nvml(config: Config, error: NvmlError) -> Inventory:
 
 
 def _fallen_off(devices: Iterable[Path]) -> list[str]:
-    return [f"the GPU at {device.name} has fallen off the PCI bus" for device in devices]
+    fallen = (d for d in devices if not pci.is_passed_through(d) and pci.has_fallen_off(d))
+    return [f"the GPU at {device.name} has fallen off the PCI bus" for device in fallen]
 
 
 def _cpus(config: Config, driver_version: str = "") -> Inventory:

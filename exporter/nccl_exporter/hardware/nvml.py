@@ -10,16 +10,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 #: Without persistence mode, the first call waits for the driver to bring up every GPU.
 FIRST_ANSWER_SECONDS = 20.0
 #: Later calls queue for the driver's lock behind workers that are creating their contexts.
 ANSWER_SECONDS = 10.0
-EXIT_SECONDS = 2.0
+#: How long a reader has to shut NVML down before it is killed, and then to go.
+SHUTDOWN_SECONDS, EXIT_SECONDS = 0.5, 2.0
 
-# One list for the whole process, since watchers are replaced on reload and a hung driver is not.
-_killed: list[subprocess.Popen[bytes]] = []
+# One table for the whole process, since watchers are replaced on reload and a hung driver is not.
+# Each reader that was told to end is here with the time at which it is killed.
+_ending: dict[subprocess.Popen[bytes], float] = {}
 
 ACCESS_LOST = (
     "this container may no longer open /dev/nvidiactl, as happens after `systemctl daemon-reload` "
@@ -61,6 +63,23 @@ class Gpu:
     ancestors: dict[str, int | None] = field(default_factory=dict)
 
 
+class Hardware(NamedTuple):
+    driver_version: str
+    #: In PCI bus order.
+    gpus: list[Gpu]
+    #: How many more GPUs a device cgroup keeps from this process.
+    denied: int
+
+
+class Failure(NamedTuple):
+    """A GPU whose queries fail."""
+
+    #: Empty if not even that can be read.
+    pci_bus_id: str
+    code: int
+    error: str
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     """What a GPU is doing. What it cannot report reads as zero."""
@@ -98,6 +117,13 @@ class GpuHealth:
     nvlink_ends: list[str]
     #: "ready", or how far it has come. Empty for a GPU that joins no fabric.
     fabric: str
+    #: What is wrong with its part of the fabric.
+    fabric_faults: list[str]
+    #: What the driver asks for to make it usable again: "reset", "reboot" or "".
+    recovery: str
+    #: Why the hardware has slowed its clocks.
+    slowdowns: list[str]
+    #: A link's counter has the link's number after a blank.
     counters: dict[str, int]
 
 
@@ -109,19 +135,18 @@ class Nvml:
         self._replies = replies
         self._timeout = FIRST_ANSWER_SECONDS
 
-    async def hardware(self) -> tuple[str, list[Gpu]]:
-        """The driver's version, and the GPUs in PCI bus order."""
+    async def hardware(self) -> Hardware:
         answer = await self._ask("hardware")
-        gpus = [Gpu(**gpu) for gpu in answer["gpus"]]
-        return answer["driver_version"], sorted(gpus, key=lambda gpu: gpu.pci_bus_id.upper())
+        gpus = sorted((Gpu(**gpu) for gpu in answer["gpus"]), key=lambda g: g.pci_bus_id.upper())
+        return Hardware(answer["driver_version"], gpus, answer["count"] - len(gpus))
 
     async def usage(self) -> list[Usage]:
         return [Usage(**gpu) for gpu in (await self._ask("usage"))["gpus"]]
 
-    async def health(self) -> tuple[list[GpuHealth], int]:
-        """The GPUs that answer, and how many more the driver has lost."""
+    async def health(self) -> tuple[list[GpuHealth], list[Failure]]:
+        """The GPUs that answer, and those that do not."""
         answer = await self._ask("health")
-        return [GpuHealth(**gpu) for gpu in answer["gpus"]], answer["lost"]
+        return [GpuHealth(**gpu) for gpu in answer["gpus"]], [Failure(*f) for f in answer["failed"]]
 
     async def _ask(self, request: str) -> dict[str, Any]:
         with suppress(BrokenPipeError):  # A reader that has exited may have left its reason.
@@ -161,17 +186,21 @@ def access_lost() -> bool:
 
 
 def stuck() -> tuple[int, ...]:
-    """The readers that were sent SIGKILL and have not ended."""
-    _killed[:] = [child for child in _killed if child.poll() is None]
-    return tuple(child.pid for child in _killed)
+    """Kills the readers that have not ended in time, and returns those that are still there."""
+    for child in [child for child in _ending if child.poll() is not None]:
+        del _ending[child]
+    overdue = [child for child, deadline in _ending.items() if time.monotonic() >= deadline]
+    for child in overdue:
+        child.kill()
+    return tuple(child.pid for child in overdue)
 
 
 async def wait_until_released() -> None:
-    """Returns once every killed reader is gone, and raises if one will not go."""
-    deadline = time.monotonic() + EXIT_SECONDS
+    """Returns once every reader that was told to end is gone, and raises if one will not go."""
+    deadline = time.monotonic() + SHUTDOWN_SECONDS + EXIT_SECONDS
     pause = 0.002
-    while pids := stuck():
-        if time.monotonic() > deadline:
+    while (pids := stuck()) or _ending:
+        if pids and time.monotonic() > deadline:
             raise NvmlError(f"process {pids[0]} is stuck in NVML, and SIGKILL does not end it")
         await asyncio.sleep(pause)
         pause = min(2 * pause, 0.1)
@@ -179,7 +208,7 @@ async def wait_until_released() -> None:
 
 @asynccontextmanager
 async def open_nvml() -> AsyncIterator[Nvml]:
-    """Starts a reader, unless an earlier one is stuck, and kills it on the way out."""
+    """Starts a reader, unless an earlier one is stuck, and ends it on the way out."""
     await wait_until_released()
     child = _start()
     assert child.stdin is not None
@@ -192,9 +221,11 @@ async def open_nvml() -> AsyncIterator[Nvml]:
         )
         yield Nvml(child.stdin.fileno(), replies)
     finally:
-        child.kill()
-        _killed.append(child)
+        # At the end of its input it shuts NVML down, and exits.
         child.stdin.close()
+        _ending[child] = time.monotonic() + SHUTDOWN_SECONDS
+        # The wait below may be cancelled.
+        asyncio.get_running_loop().call_later(SHUTDOWN_SECONDS, child.kill)
         if transport:
             transport.close()
         with suppress(NvmlError):

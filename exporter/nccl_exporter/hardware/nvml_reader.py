@@ -8,7 +8,7 @@ and json would more than double that, so the few calls are made here. `nvml.py` 
 import ctypes
 import os
 import sys
-from ctypes import Structure, byref, c_char, c_int, c_uint, c_ulonglong, c_void_p
+from ctypes import Structure, byref, c_char, c_int, c_ubyte, c_uint, c_ulonglong, c_void_p
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,14 +21,31 @@ PR_SET_PDEATHSIG, SIGKILL = 1, 9
 
 # The constants and structures of nvml.h. A test compares them with those of nvidia-ml-py.
 INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, INSUFFICIENT_SIZE = 2, 3, 4, 7
-FUNCTION_NOT_FOUND, GPU_IS_LOST = 13, 15
+FUNCTION_NOT_FOUND, GPU_IS_LOST, RESET_REQUIRED = 13, 15, 16
 ERRORS = {9: "Driver Not Loaded", 15: "GPU is lost", 18: "Driver/library version mismatch"}
 MAX_LINKS, END_IS_GPU, END_IS_SWITCH, MEMORY_V2, UNSIGNED_INT = 36, 0, 2, 0x02000028, 1
 FABRIC_STATES = {1: "not started", 2: "in progress", 3: "ready"}
-#: NVML's field for each counter of a whole GPU.
+FABRIC_INFO_V2 = 0x02000024
+#: Parts of the fabric's health mask: the shift, the width, and the values that are bad.
+FABRIC_FAULTS = {
+    "degraded bandwidth": (0, 0x3, (1,)),
+    "an unhealthy route": (4, 0x3, (1,)),
+    "a wrong configuration": (8, 0xF, range(2, 16)),
+}
+#: The values of field 230. The fifth, to recover the IMEX domain, is no fault of a GPU.
+RECOVERY_FIELD, RECOVERIES = 230, {1: "reset", 2: "reboot", 3: "reset", 4: "reset"}
+#: The reasons for slow clocks that the hardware itself gives.
+SLOWDOWNS = {"heat": 0x40, "the power brake": 0x80, "its own protection": 0x8}
+#: The fields that count for a whole GPU. Those of NVLink end with Ampere.
 COUNTERS = {"pcie_replays": 94, "nvlink_replays": 52, "nvlink_recoveries": 59}
-#: Newer GPUs have these for each link instead.
-LINK_COUNTERS = {"nvlink_replays": 161, "nvlink_recoveries": 162}
+#: The fields that count for each link: the first two up to Hopper, the rest from Blackwell on.
+LINK_COUNTERS = {
+    "nvlink_replays": 161,
+    "nvlink_recoveries": 162,
+    "nvlink_successful_recoveries": 213,
+    "nvlink_failed_recoveries": 214,
+    "nvlink_recovery_events": 215,
+}
 
 
 class PciInfo(Structure):
@@ -45,6 +62,15 @@ class ProcessInfo(Structure):
 
 class FabricInfo(Structure):
     _fields_ = (("uuid", c_char * 16), ("status", c_uint), ("cliqueId", c_uint), ("state", c_uint))
+
+
+class FabricInfoV2(Structure):
+    _fields_ = (
+        ("version", c_uint),
+        *FabricInfo._fields_[:3],
+        ("state", c_ubyte),
+        ("healthMask", c_uint),
+    )
 
 
 class FieldValue(Structure):
@@ -71,10 +97,12 @@ def optional(read: "Callable[..., Any]", *args: object) -> "Any":
 
 
 def detail(read: "Callable[..., Any]", *args: object) -> "Any":
-    """None on any error, for facts that only describe a GPU."""
+    """For facts that only describe a GPU: None on any error but those that say it is broken."""
     try:
         return read(*args)
-    except CallFailed:
+    except CallFailed as error:
+        if error.code in (GPU_IS_LOST, RESET_REQUIRED):
+            raise
         return None
 
 
@@ -135,22 +163,33 @@ class Library:
         listed = found[: count.value]
         return {p.pid: 0 if p.usedGpuMemory == unknown else p.usedGpuMemory for p in listed}
 
-    def fabric(self, gpu: c_void_p) -> str:
-        # The later versions of this call need newer drivers, and only add fields.
-        self.call("DeviceGetGpuFabricInfo", gpu, byref(info := FabricInfo()))
-        state = FABRIC_STATES.get(info.state, "")
-        failed = state == "ready" and info.status not in (0, NOT_SUPPORTED)
-        return f"failed with NVML error {info.status}" if failed else state
+    def fabric(self, gpu: c_void_p) -> "tuple[str, list[str]]":
+        """How far the GPU has come in joining its fabric, and what is wrong with that."""
+        info: FabricInfo | FabricInfoV2
+        try:
+            self.call("DeviceGetGpuFabricInfoV", gpu, byref(info := FabricInfoV2(FABRIC_INFO_V2)))
+        except CallFailed:  # Drivers before 550 have only this call, which has no health mask.
+            self.call("DeviceGetGpuFabricInfo", gpu, byref(info := FabricInfo()))
+        state, mask = FABRIC_STATES.get(info.state, ""), getattr(info, "healthMask", 0)
+        if state == "ready" and info.status not in (0, NOT_SUPPORTED):
+            state = f"broken with NVML error {info.status}"
+        faults = FABRIC_FAULTS.items()
+        return state, [name for name, (shift, width, bad) in faults if mask >> shift & width in bad]
 
-    def total(self, gpu: c_void_p, field: int, links: list[int]) -> int | None:
-        """The sum of a field over these links, or None unless each has it."""
-        values = (FieldValue * len(links))(*(FieldValue(field, link) for link in links))
-        self.call("DeviceGetFieldValues", gpu, len(links), values)
-        if any(each.nvmlReturn for each in values):
-            return None
-        return sum(
-            c_uint(e.value).value if e.valueType == UNSIGNED_INT else e.value for e in values
-        )
+    def slowdowns(self, gpu: c_void_p) -> list[str]:
+        # Drivers before 535 lack this call's newer name, and all have this one.
+        self.call("DeviceGetCurrentClocksThrottleReasons", gpu, byref(reasons := c_ulonglong()))
+        return [name for name, bit in SLOWDOWNS.items() if reasons.value & bit]
+
+    def fields(self, gpu: c_void_p, wanted: dict[str, tuple[int, int]]) -> dict[str, int]:
+        """The values of those that this GPU has, each given as a field and a link."""
+        values = (FieldValue * len(wanted))(*(FieldValue(*each) for each in wanted.values()))
+        self.call("DeviceGetFieldValues", gpu, len(values), values)
+        return {
+            name: c_uint(each.value).value if each.valueType == UNSIGNED_INT else each.value
+            for name, each in zip(wanted, values, strict=True)
+            if not each.nvmlReturn
+        }
 
 
 class NvmlReader:
@@ -194,7 +233,8 @@ class NvmlReader:
             }
             for gpu in handles.values()
         ]
-        return {"driver_version": self.nvml.text("SystemGetDriverVersion"), "gpus": gpus}
+        version = self.nvml.text("SystemGetDriverVersion")
+        return {"driver_version": version, "gpus": gpus, "count": number("DeviceGetCount_v2")}
 
     def nvlinks(self, gpu: c_void_p) -> list[str]:
         """Where each working NVLink ends: "switch", a PCI bus ID, or "" if NVML does not say."""
@@ -223,35 +263,44 @@ class NvmlReader:
         return "" if bus_id is None or kind == END_IS_GPU else "switch"
 
     def health(self) -> dict[str, object]:
-        """Unlike the other requests, it leaves out a GPU that fails and answers for the rest."""
-        gpus, lost = [], 0
+        """Unlike the other requests, it notes a GPU that fails and answers for the rest."""
+        gpus, failed = [], []
         for index in range(self.nvml.number("DeviceGetCount_v2")):
+            bus_id = ""
             try:
                 gpu = self.nvml.handle(index)
+                bus_id = self.nvml.bus_id("DeviceGetPciInfo_v3", gpu)
                 gpus.append((gpu, self.health_of(gpu)))
             except CallFailed as error:
-                lost += error.code == GPU_IS_LOST
+                failed.append((bus_id, error.code, str(error)))
+        if failed and not gpus and is_denied():
+            raise RuntimeError(failed[0][2])
         if len({health["nvlinks"] for _, health in gpus}) > 1:
             for gpu, health in gpus:
                 health["nvlink_ends"] = sorted(set(self.nvlinks(gpu)))
-        return {"gpus": [health for _, health in gpus], "lost": lost}
+        return {"gpus": [health for _, health in gpus], "failed": failed}
 
     def health_of(self, gpu: c_void_p) -> dict[str, object]:
-        nvml, links = self.nvml, detail(self.links_up, gpu)
-        counters = {name: detail(nvml.total, gpu, field, [0]) for name, field in COUNTERS.items()}
-        for name, field in LINK_COUNTERS.items():
-            if links and counters[name] is None:
-                counters[name] = detail(nvml.total, gpu, field, links)
+        nvml, links, mig = self.nvml, detail(self.links_up, gpu), bool(detail(self.nvml.mig, gpu))
+        wanted = {name: (field, 0) for name, field in COUNTERS.items()}
+        wanted |= {
+            f"{k} {link}": (v, link) for k, v in LINK_COUNTERS.items() for link in links or ()
+        }
+        counters = detail(nvml.fields, gpu, wanted | {"recovery": (RECOVERY_FIELD, 0)}) or {}
+        fabric, fabric_faults = detail(nvml.fabric, gpu) or ("", [])
         return self.identity(gpu) | {
             "serial": detail(nvml.text, "DeviceGetSerial", gpu) or "",
-            "mig": bool(detail(nvml.mig, gpu)),
-            "load": detail(nvml.load, gpu) or 0,
+            "mig": mig,
+            "load": 0 if mig else optional(nvml.load, gpu) or 0,
             "pcie_generation": detail(nvml.number, "DeviceGetCurrPcieLinkGeneration", gpu) or 0,
             "max_pcie_generation": detail(nvml.number, "DeviceGetMaxPcieLinkGeneration", gpu) or 0,
             "nvlinks": None if links is None else len(links),
             "nvlink_ends": [],
-            "fabric": detail(nvml.fabric, gpu) or "",
-            "counters": {name: value for name, value in counters.items() if value is not None},
+            "fabric": fabric,
+            "fabric_faults": fabric_faults,
+            "recovery": RECOVERIES.get(counters.pop("recovery", 0), ""),
+            "slowdowns": detail(nvml.slowdowns, gpu) or [],
+            "counters": counters,
         }
 
     def usage(self) -> dict[str, object]:
@@ -318,7 +367,10 @@ def main(parent: int) -> None:
         return
     try:
         reader = NvmlReader(Library(library))
-        for line in sys.stdin:
-            reply(getattr(reader, line.strip())())
+        try:
+            for line in sys.stdin:
+                reply(getattr(reader, line.strip())())
+        finally:
+            library.nvmlShutdown()
     except Exception as error:
         reply({"error": str(error) or repr(error), "denied": is_denied()})

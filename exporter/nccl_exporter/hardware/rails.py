@@ -1,50 +1,102 @@
-"""Which RDMA ports belong to each GPU, and how far the others are, by the PCIe tree alone."""
+"""Which RDMA ports NCCL takes for each GPU, when the machine is as it was built.
 
-import os
-import re
+NCCL takes the fastest active ports, and of those the nearest. A port that is down or has trained
+low must not drop out for that, so each counts with the best rate that its model has shown.
+"""
+
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import inf
+from statistics import median_low
+from typing import NamedTuple
 
 from nccl_exporter.hardware import pci
-from nccl_exporter.hardware.nccl_conf import selects
-from nccl_exporter.hardware.ports import NATIVE_LAYERS, nic_model, port_directories
-from nccl_exporter.hardware.sysfs import read
+from nccl_exporter.hardware.layout import Layout, Place
+from nccl_exporter.model.checks import Nic
 
-_PCI_DEVICE = re.compile(r".*/\w{4,}:\w\w:\w\w\.\d")
-
-
-def rail_nics(sysfs: str, bus_ids: Mapping[int, str], hca: str) -> dict[int, tuple[str, ...]]:
-    """The ports of each GPU, by its index. `hca` is NCCL_IB_HCA.
-
-    A GPU is left out if it shares no switch with a NIC, or one with fewer NICs than GPUs.
-    """
-    # NCCL fuses the ports of one adapter, which are all the functions below one bridge.
-    adapters: defaultdict[str, list[str]] = defaultdict(list)
-    for name, port in port_directories(sysfs).items():
-        device = port.parents[1] / "device"
-        selected = selects(hca, name) or read(port / "link_layer") not in NATIVE_LAYERS
-        # Virtual functions come and go with tenants.
-        if selected and not os.path.lexists(device / "physfn"):
-            adapters[os.path.dirname(os.path.realpath(device))].append(name)
-    nearest = {i: _nearest(pci.directory(sysfs, bus), adapters) for i, bus in bus_ids.items()}
-    model = {adapter: nic_model(sysfs, ports[0]) for adapter, ports in adapters.items()}
-    usage = Counter(model[adapter] for near in nearest.values() for adapter in near)
-    rails = {}
-    for index, near in nearest.items():
-        # A NIC of a rarer model, beside the one that most GPUs have, is for storage.
-        most = max((usage[model[adapter]] for adapter in near), default=0)
-        nics = [adapters[adapter] for adapter in near if usage[model[adapter]] == most]
-        if len(nics) >= (gpus := list(nearest.values()).count(near)):
-            rails[index] = tuple(port for n in _share(index, gpus, len(nics)) for port in nics[n])
-    return rails
+#: The ports of one adapter, which NCCL fuses.
+Card = tuple[Nic, ...]
 
 
-def _nearest(gpu: Path, adapters: Mapping[str, object]) -> list[str]:
-    """The adapters below the GPU's nearest bridge that has any, in bus order."""
-    bridges = _bridges(Path(os.path.realpath(gpu)))
-    below = (sorted(a for a in adapters if a.startswith(bridge)) for bridge in bridges)
-    return next(filter(None, below), [])
+class Rails(NamedTuple):
+    #: The ports of each GPU that has some of its own on its PCIe switch, by the GPU's index.
+    of_gpu: dict[int, tuple[str, ...]]
+    #: The ports that NCCL would take, and that have had a link or should have one.
+    cabled: list[Nic]
+
+
+def find_rails(layout: Layout, linked: Mapping[str, float]) -> Rails:
+    """`linked` has the ports that have had a link, each with its best rate in Gb/s, or 0."""
+    cards = _cards(_one_network(layout.ports, linked))
+    rates = _design_rates(cards, linked)
+    #: The GPUs that have the same cards to choose from, and whether these are on their switch.
+    groups: defaultdict[tuple[tuple[Card, ...], bool], list[int]] = defaultdict(list)
+    for index, gpu in (layout.gpus or {0: Place()}).items():
+        groups[_best(gpu, cards, layout, rates)].append(index)
+    # GPUs that have no card of their own are no measure of how many a GPU should have.
+    per_gpu = {key: _links(key[0], linked) / len(gpus) for key, gpus in groups.items()}
+    enough = max([1, *(count for (_, on_switch), count in per_gpu.items() if on_switch)])
+    of_gpu = {}
+    chosen: set[Nic] = set()
+    for (own, on_switch), gpus in groups.items():
+        # Where the GPUs have their full share of links, the ports without one are spares.
+        if per_gpu[own, on_switch] >= enough:
+            own = _cards(nic for card in own for nic in card if nic.name in linked)
+        if on_switch and len(own) >= len(gpus):
+            for index in gpus:
+                share = _share(index, len(gpus), len(own))
+                of_gpu[index] = tuple(nic.name for n in share for nic in own[n])
+        if on_switch or not _is_ordinary_network(own, layout):
+            chosen.update(*own)
+    return Rails(of_gpu, _cabled(_cards(chosen), linked))
+
+
+def _one_network(ports: Collection[Nic], linked: Mapping[str, float]) -> list[Nic]:
+    """NCCL cannot mix link layers, so a job takes the one that carries most."""
+    layers = [nic.link_layer for nic in ports]
+
+    def weight(layer: str) -> tuple[float, int]:
+        total = sum(linked.get(nic.name, 0) for nic in ports if nic.link_layer == layer)
+        return total, layers.count(layer)
+
+    best = max(dict.fromkeys(layers), key=weight, default="")
+    return [nic for nic in ports if nic.link_layer == best]
+
+
+def _cards(ports: Iterable[Nic]) -> tuple[Card, ...]:
+    """Returns the ports by their adapter, in bus order."""
+    cards: defaultdict[str, list[Nic]] = defaultdict(list)
+    for nic in sorted(ports, key=lambda nic: (nic.pci_address, nic.name)):
+        cards[pci.slot(nic.pci_address) or nic.name].append(nic)
+    return tuple(map(tuple, cards.values()))
+
+
+def _links(cards: Iterable[Card], linked: Mapping[str, float]) -> int:
+    return sum(nic.name in linked for card in cards for nic in card)
+
+
+def _design_rates(cards: Sequence[Card], linked: Mapping[str, float]) -> Counter[str]:
+    """The bytes a second that the best card of each model carries."""
+    rates: Counter[str] = Counter()
+    for card in cards:
+        rate = round(sum(linked.get(nic.name, 0) for nic in card) * 1e9 / 8)
+        rates[card[0].model] = max(rates[card[0].model], rate)
+    return rates
+
+
+def _best(
+    gpu: Place, cards: Sequence[Card], layout: Layout, rates: Counter[str]
+) -> tuple[tuple[Card, ...], bool]:
+    """Returns a GPU's best cards, as ncclTopoGetLocal does, and whether they are on its switch."""
+
+    def merit(card: Card) -> tuple[float, float]:
+        place = layout.ports[card[0]]
+        rate = min(rates[card[0].model], place.rate or inf)
+        shared = (level for level, bridge in enumerate(gpu.bridges) if bridge in place.bridges)
+        return rate, -next(shared, inf)
+
+    best = max(map(merit, cards), default=(0, -inf))
+    return tuple(card for card in cards if merit(card) == best), best[1] > -inf
 
 
 def _share(index: int, gpus: int, nics: int) -> list[int]:
@@ -55,30 +107,19 @@ def _share(index: int, gpus: int, nics: int) -> list[int]:
     return sorted(n % nics for n in range(first, first + -(-nics // gpus)))
 
 
-def nic_distances(sysfs: str, bus_id: str) -> tuple[tuple[str, str], ...]:
-    """One of `NIC_DISTANCES` for each RDMA device whose distance from the GPU the tree shows."""
-    gpu = Path(os.path.realpath(pci.directory(sysfs, bus_id)))
-    devices = {port.parents[1] for port in port_directories(sysfs).values()}
-    return tuple(
-        (device.name, distance)
-        for device in sorted(devices)
-        if not os.path.lexists(device / "device/physfn")
-        if (distance := _distance(gpu, Path(os.path.realpath(device / "device"))))
-    )
+def _is_ordinary_network(cards: Sequence[Card], layout: Layout) -> bool:
+    """Whether this is the node's only network card, which like many can also do RoCE."""
+    return layout.cards == len(cards) == 1 and cards[0][0].link_layer == "Ethernet"
 
 
-def _distance(gpu: Path, nic: Path) -> str:
-    ours, theirs = _bridges(gpu), _bridges(nic)
-    # A virtual machine may put every device on a root bus, whatever the real tree is.
-    if not (ours and theirs):
-        return ""
-    if ours[-1] == theirs[-1]:
-        return "switch"
-    if os.path.dirname(ours[-1]) == os.path.dirname(theirs[-1]):
-        return "host_bridge"
-    return "same_socket" if read(gpu / "numa_node") == read(nic / "numa_node") else "other_socket"
-
-
-def _bridges(device: Path) -> list[str]:
-    """The bridges above a device, nearest first."""
-    return list(filter(_PCI_DEVICE.fullmatch, map(str, device.parents)))
+def _cabled(cards: Sequence[Card], linked: Mapping[str, float]) -> list[Nic]:
+    """A port that has never had a link has lost its cable if most cards of its model have more."""
+    found = []
+    for card in cards:
+        like = [other for other in cards if other[0].model == card[0].model]
+        usual = median_low(_links([other], linked) for other in like)
+        # Of two ports without a link, the one that other cards use is the one that is missed.
+        in_use = Counter(n for other in like for n, nic in enumerate(other) if nic.name in linked)
+        order = sorted(range(len(card)), key=lambda n: (card[n].name not in linked, -in_use[n]))
+        found += [card[n] for n in sorted(order[: max(usual, _links([card], linked))])]
+    return found

@@ -53,6 +53,11 @@ def leaf_of(node: str, topology: str) -> str:
     leaves = (
         switch or block
         for switch, block, nodes in _LEAF.findall(topology)
-        if names.intersection(expand(nodes))
+        if names.intersection(expand(nodes)) and not is_placeholder(switch or block)
     )
     return min(leaves, default="")
+
+
+def is_placeholder(switch: str) -> bool:
+    """Whether it is where a generated topology lists the nodes whose switch it does not know."""
+    return switch.rpartition(".")[2].lower() == "unknown"

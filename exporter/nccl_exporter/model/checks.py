@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Part = Literal["port", "gpu", "node"]
+PartKind = Literal["port", "gpu", "node"]
 Verdict = Literal["good", "bad", "unknown"]
 CheckCause = Literal[
     "",
@@ -11,6 +11,7 @@ CheckCause = Literal[
     "port_disabled",
     "no_subnet_manager",
     "nic_off_bus",
+    "nic_not_in_driver",
     "port_rate",
     "link_flaps",
     "physical_errors",
@@ -21,7 +22,12 @@ CheckCause = Literal[
     "nvlink_inactive",
     "nvlink_errors",
     "fabric_not_ready",
+    "fabric_unhealthy",
     "gpu_off_bus",
+    "gpu_not_in_driver",
+    "gpu_needs_reset",
+    "gpu_needs_reboot",
+    "clock_slowdown",
 ]
 
 
@@ -29,7 +35,7 @@ class CheckResult(NamedTuple):
     """One check's verdict on one part. Several checks may share a reason."""
 
     reason: str
-    part: Part
+    part: PartKind
     #: A `Nic.name`, a `GpuInfo.name`, or "" for the node.
     name: str
     verdict: Verdict
@@ -40,15 +46,28 @@ class CheckResult(NamedTuple):
 
 
 class PcieLink(NamedTuple):
-    """A card's link, and the best that both of its ends can do. 0 is not known."""
+    """A PCIe link, and the best that both of its ends can do. 0 is not known."""
 
     width: int = 0
-    #: GT/s. It is 0 for a GPU, which lowers it when idle.
+    #: GT/s. It is 0 for a GPU's own link, which slows down when idle.
     speed: float = 0.0
     max_width: int = 0
     max_speed: float = 0.0
-    #: False where a VM hides the slot, so that the best is only the card's.
+    #: False where a VM hides or makes up the upper end, so that the best is only the card's.
     slot_known: bool = True
+    #: Its lower end, less the function's number: all functions of a card share one link.
+    slot: str = ""
+
+    @property
+    def rate(self) -> float:
+        """The bytes a second that it is built for, less the line code's share."""
+        code = 8 / 10 if self.max_speed < 8 else 128 / 130 if self.max_speed < 64 else 242 / 256
+        return self.max_speed * 1e9 * self.max_width / 8 * code
+
+    @property
+    def trained_low(self) -> bool:
+        below = 0 < self.width < self.max_width or 0 < self.speed < self.max_speed
+        return self.slot_known and below
 
 
 class Nic(NamedTuple):
@@ -66,6 +85,8 @@ class Nic(NamedTuple):
     gigabits: float = 0.0
     pcie: PcieLink = PcieLink()
     model: str = ""
+    #: The links from its PCIe switch up to the root, as far as they are known.
+    uplinks: tuple[PcieLink, ...] = ()
 
 
 class GpuInfo(NamedTuple):
@@ -76,6 +97,8 @@ class GpuInfo(NamedTuple):
     uuid: str = ""
     serial: str = ""
     pcie: PcieLink = PcieLink()
+    #: As in `Nic`.
+    uplinks: tuple[PcieLink, ...] = ()
 
 
 class CheckReport(NamedTuple):
@@ -86,6 +109,8 @@ class CheckReport(NamedTuple):
     gpus: tuple[GpuInfo, ...] = ()
     #: False until the first pass has answered.
     ran: bool = True
+    #: The entries of `watch.ports` that name no port of this node.
+    unknown_ports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ REASONS = {
     "nvlink_down": Reason(protocol=2, scopes=("node",)),
     "nvlink_errors": Reason(protocol=2, scopes=("node",)),
     "gpu_missing": Reason(protocol=2),
+    "gpu_failed": Reason(protocol=2),
+    "gpu_throttled": Reason(protocol=2),
 }
 
 
@@ -55,10 +57,18 @@ class Part(NamedTuple):
     device: str = ""
     peer_node: str = ""
     peer_device: str = ""
+    #: Which of the rail's ports it is, if it is a single one.
+    port: str = ""
 
     def __str__(self) -> str:
         source = f"from {self.peer_node} {self.peer_device}" if self.peer_node else ""
-        return " ".join(f"{self.component} {self.device} {source}".split())
+        port = self.port if self.port != self.device else ""
+        return " ".join(f"{self.component} {self.device} {port} {source}".split())
+
+    @property
+    def as_probed(self) -> "Part":
+        """The part as probes see it, which measure a rail's ports together."""
+        return self._replace(port="")
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +97,10 @@ class Finding:
 
     @property
     def part(self) -> "Part":
-        """What it names. A NIC goes by its rail, since plugins spell its own name differently."""
-        return Part(self.component, self.device or self.nic, self.peer_node, self.peer_device)
+        """What it names. Plugins may leave the number out of a port's name."""
+        port = self.nic if ":" in self.nic else self.nic and f"{self.nic}:1"
+        port = "" if "+" in port or "," in port else port
+        return Part(self.component, self.device or port, self.peer_node, self.peer_device, port)
 
     @property
     def names_node(self) -> bool:

@@ -43,10 +43,14 @@ class Inventory:
     #: How two local devices are wired, by their names, such as "nvlink18" or "host_bridge".
     distances: dict[tuple[str, str], str] = field(default_factory=dict)
     problem: str = ""
-    #: What NCCL's own files set, beyond the environment and the config's `env`.
-    nccl_conf: dict[str, str] = field(default_factory=dict)
+    #: NCCL's variables: from the config's `env`, the environment and NCCL's own files.
+    nccl_env: dict[str, str] = field(default_factory=dict)
     #: NCCL's data goes over TCP, and the node has several NICs that it could take.
     several_tcp_nics: bool = False
+    #: What keeps this process from the node's RDMA ports, if it is known that something does.
+    rdma_obstacle: str = ""
+    #: The GPUs on the PCI bus that NVML should list and does not: the name for each address.
+    unlisted: dict[str, str] = field(default_factory=dict)
 
 
 class Port(NamedTuple):

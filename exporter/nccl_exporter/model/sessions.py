@@ -1,5 +1,6 @@
 """What a session is to measure, and how it went."""
 
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import permutations
@@ -18,6 +19,8 @@ BROKEN: tuple[Result, ...] = ("timeout", "error")
 PROTOCOL = 2
 #: How often a suspect reading is taken again.
 RETESTS = 3
+#: Asks a worker to end at its ranks' next meeting. Workers block it, so it interrupts no call.
+STOP_SIGNAL = signal.SIGUSR1
 
 
 class Software(NamedTuple):
@@ -51,6 +54,8 @@ class Probe:
     all_pairs: bool = False
     #: replay: the trace's path on this node.
     trace: str = ""
+    #: The config names no sizes, so a link that is too slow for the default gets a smaller one.
+    default_size: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,3 +156,5 @@ class Outcome:
     seconds: float = 0.0
     #: Until the process group was up; None if it never was.
     init_seconds: float | None = None
+    #: How many channels NCCL gave a transfer between two ranks, or 0 if its log does not say.
+    channels: int = 0

@@ -5,6 +5,7 @@ SKIPS = {
     "source_error": "it cannot tell whether a job has the GPUs",
     "busy_file": "a job has the node",
     "kubelet": "a pod has the GPUs",
+    "slurm": "a Slurm job runs on the node",
     "mig": "the GPUs are in MIG mode",
     "mps": "the GPUs are shared through MPS",
     "compute_mode": "the GPUs' compute mode allows no second process",

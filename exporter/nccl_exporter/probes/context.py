@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from nccl_exporter.model.readings import Endpoint, Measurement, Quantity, Series
@@ -46,8 +47,9 @@ class Context:
         # A pilot is one message, so it must not share a series with a streamed reading.
         taken = {size for p in self.plan.probes if p.kind == probe.kind for size in p.sizes}
         pilot = next(size for size in range(timing.PILOT_SIZE, 0, -64) if size not in taken)
+        longest = timing.DEFAULT_MESSAGE_SECONDS if probe.default_size and self.rank.on_gpu else inf
         for size, rate, *flags in timing.sweep(
-            make, probe.sizes, probe.duration, self.allowance, pilot
+            make, probe.sizes, probe.duration, self.allowance, pilot, longest
         ):
             value = None if rate is None else rate * factor
             yield Measurement(series._replace(size=size), value, probe.name, *flags)

@@ -14,7 +14,7 @@ from nccl_exporter.probes import pattern, stream
 from nccl_exporter.probes.bench_run import BenchRun, Row, timed_row
 from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
-from nccl_exporter.probes.timing import Operation, WrongDataError
+from nccl_exporter.probes.timing import TRIAL_SECONDS, Operation, WrongDataError
 
 LATENCY_SIZE = 8
 _ROUND_TRIPS = 16
@@ -161,7 +161,7 @@ def _latency(rank: Rank, src: int, dst: int, allowance: float) -> float | None:
         first = ping.check()
     except WrongDataError:
         return None
-    trips = max(2, min(_ROUND_TRIPS, int(allowance / 8 / first)))
+    trips = max(2, min(_ROUND_TRIPS, int(min(allowance / 8, TRIAL_SECONDS / 2) / first)))
     return max(ping.trial(trips))
 
 

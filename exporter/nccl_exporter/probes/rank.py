@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import signal
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from nccl_exporter.errors import UserError
 from nccl_exporter.model.problems import PROBLEMS
+from nccl_exporter.model.sessions import STOP_SIGNAL
 from nccl_exporter.probes.clock import CudaClock, HostClock
 from nccl_exporter.probes.memory import require_host_memory
 from nccl_exporter.probes.progress import Progress
@@ -27,6 +29,15 @@ _NO_FABRIC = re.compile(r"error 802\b|system not yet initialized", re.IGNORECASE
 
 class Emit(Protocol):
     def __call__(self, event: str, **fields: object) -> None: ...
+
+
+class Stopped(BaseException):
+    """Raised on every member of a meeting at which any of them had been told to stop."""
+
+    def __init__(self, everyone: bool) -> None:
+        super().__init__()
+        #: Whether all ranks of the group know.
+        self.everyone = everyone
 
 
 def versions() -> dict[str, str]:
@@ -45,9 +56,14 @@ def describe(error: Exception) -> str:
 
 @contextlib.contextmanager
 def reporting(emit: Emit) -> Iterator[None]:
-    """Ends with the event `done` or `failed`. `local` says that no library raised the error."""
+    """Ends with the event `done`, `stopped` or `failed`.
+
+    `local` says that no library raised the error.
+    """
     try:
         yield
+    except Stopped:
+        emit("stopped")
     except UserError as error:
         emit("failed", error=str(error), local=True)
     except Exception as error:
@@ -93,6 +109,9 @@ class Rank:
         #: `share` deletes what it has read, without which a long run would fill the store.
         self.deletes_keys = False
         self._meetings: Counter[str] = Counter()
+        #: The keys of the turns that others may be waiting for.
+        self._turns: list[str] = []
+        self._stopping = False
         self._memory: torch.Tensor | None = None
         self.store = open_store(job, listen_fd)
 
@@ -123,6 +142,29 @@ class Rank:
     def leave(self) -> None:
         """Returns once no other rank needs this one; rank 0's store goes last."""
         self.share(None)
+        self._let_go()
+
+    @contextlib.contextmanager
+    def stopping_together(self) -> Iterator[None]:
+        """Holds `Stopped` back until every rank has raised it, with nothing left on its device.
+
+        A rank that ends while NVLink traffic is in flight can leave its peers' GPUs in error.
+        """
+        try:
+            yield
+        except Stopped as stopped:
+            if self.on_gpu and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+                torch.cuda.synchronize()
+            if not stopped.everyone:
+                # The others wait for their turns, or at the meeting that follows the last.
+                for key in self._turns:
+                    self.store.set(key, "stop")
+                with contextlib.suppress(Stopped):
+                    self.share(None)
+            self._let_go()
+            raise
+
+    def _let_go(self) -> None:
         if self.index == 0:
             self.store.wait([f"left/{index}" for index in self.everyone[1:]])
         else:
@@ -135,8 +177,12 @@ class Rank:
         return self._gather(value, members or self.everyone)[1]
 
     def share(self, value: Any, members: Sequence[int] = ()) -> list[Any]:
-        """Waits for all `members` (by default, everyone) and returns their values, in order."""
-        key, values = self._gather(value, members or self.everyone)
+        """Waits for all `members` (by default, everyone) and returns their values, in order.
+
+        Ranks meet between batches of traffic, so this is where they agree to raise `Stopped`.
+        """
+        self._stopping |= STOP_SIGNAL in signal.sigpending()
+        key, values = self._gather([value, self._stopping], members or self.everyone)
         if not values:
             values, spent = json.loads(self.store.get(key)), f"{key}/{self.index}"
         elif len(values) > 1:
@@ -146,7 +192,10 @@ class Rank:
             spent = f"{group}/{int(number) - 1}"
         if self.deletes_keys and len(values) > 1:
             self.store.delete_key(spent)
-        return values
+        if any(stopping for _, stopping in values):
+            self._stopping = True
+            raise Stopped(everyone=len(values) == self.size)
+        return [value for value, _ in values]
 
     def _gather(self, value: Any, members: Sequence[int]) -> tuple[str, list[Any]]:
         group = "all" if members == self.everyone else ",".join(map(str, members))
@@ -163,13 +212,15 @@ class Rank:
         self._meetings["turns"] += 1
         key = f"turns/{self._meetings['turns']}"
         self.share(None)
+        self._turns = [f"{key}/{turn}" for turn in range(len(teams))]
         for turn, team in enumerate(teams):
             if self.index in team:
-                if turn:
-                    self.store.wait([f"{key}/{turn - 1}"])
+                if turn and self.store.get(self._turns[turn - 1]) == b"stop":
+                    self._stopping = True
+                    raise Stopped(everyone=False)
                 yield turn
                 if self.index == team[0]:
-                    self.store.set(f"{key}/{turn}", "")
+                    self.store.set(self._turns[turn], "done")
         self.share(None)
 
     def memory(self, size: int) -> torch.Tensor:

@@ -17,7 +17,7 @@ from nccl_exporter.probes.bench_run import BenchRun, Row
 from nccl_exporter.probes.collectives import AllReduce, Collective
 from nccl_exporter.probes.context import Context
 from nccl_exporter.probes.rank import Rank
-from nccl_exporter.probes.timing import WrongDataError
+from nccl_exporter.probes.timing import TRIAL_SECONDS, WrongDataError, count_for
 
 PHASES = ("all_reduce", "exchange")
 _BATCH = 32
@@ -92,12 +92,14 @@ def _replay(
     if rank.on_gpu:
         # NCCL connects anew for each algorithm, and chooses the algorithm by size.
         for size in (1 << power for power in range(8, 40, 2) if 1 << power <= reduced):
-            AllReduce(rank, size).run(1)
+            AllReduce(rank, size).trial(1)
     sizes, totals = [0, 0], [[0.0] * rank.size for _ in PHASES]
     distributions = [Distribution() for _ in PHASES]
-    steps, done = read_steps(trace), 0
-    while batch := [_sizes(rank, step) for step in islice(steps, _BATCH)]:
+    steps, done, count = read_steps(trace), 0, 1
+    while batch := [_sizes(rank, step) for step in islice(steps, count)]:
         laps = rank.share(_time_batch(rank, memory, batch))
+        pace = max(map(sum, laps)) / len(batch)
+        count = min(_BATCH, count_for(TRIAL_SECONDS, pace)) if pace else count
         for phase in range(len(PHASES)):
             sizes[phase] += (1 + phase) * sum(step[phase] for step in batch)
             by_rank = [own[phase::2] for own in laps]

@@ -3,6 +3,7 @@
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,9 @@ TRIALS = 5
 MAX_COUNT = 64
 #: A pilot that took less than this may have met a stalled process and not a slow link.
 _STALL = 1.0
+#: Ranks can stop only between trials, and are killed after half a second. So a trial is short,
+#: and a link that needs longer for one message of the default size gets a smaller one.
+TRIAL_SECONDS, DEFAULT_MESSAGE_SECONDS = 0.1, 0.2
 
 
 class WrongDataError(UserError):
@@ -80,7 +84,7 @@ class Operation(ABC):
 
 
 def count_for(seconds: float, pace: float) -> int:
-    return max(1, min(MAX_COUNT, int(seconds / pace)))
+    return max(1, min(MAX_COUNT, int(min(seconds, TRIAL_SECONDS) / pace)))
 
 
 def measure(
@@ -129,9 +133,13 @@ def sweep(
     duration: float,
     allowance: float,
     pilot_size: int = PILOT_SIZE,
+    longest: float = inf,
 ) -> Iterator[Throughput]:
-    """Measures each size of which one message fits in `allowance`. The pilot is yielded last."""
-    pilot, rate, stands_in = None, 0.0, False
+    """Measures each size of which one message fits in `allowance`, and in `longest` seconds.
+
+    The pilot is yielded last.
+    """
+    pilot, rate, stands_in, longest = None, 0.0, False, min(longest, allowance)
     if max(sizes) > PILOT_SIZE:
         try:
             pilot = rate = _measure_pilot(make(pilot_size), max(sizes), allowance)
@@ -141,10 +149,10 @@ def sweep(
     known = PILOT_SIZE
     for size in sorted(sizes):
         # A small transfer is mostly latency, so look closer before giving up on a large one.
-        while size > known and size / rate > allowance and 4 * known / rate < allowance / 2:
+        while size > known and size / rate > longest and 4 * known / rate < longest / 2:
             known = min(size, 4 * known)
             rate = max(rate, known / max(make(known).trial(1)))
-        if size > PILOT_SIZE and size / rate > allowance:
+        if size > PILOT_SIZE and size / rate > longest:
             stands_in = True
             break
         operation = make(size)

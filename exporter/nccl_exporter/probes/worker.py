@@ -35,19 +35,23 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
         rank = Rank(job, listen_fd, seed=plan.session)
         if plan.scope == "pair":
             rank.progress = Progress(emit, rank.on_gpu)
-        # No GPU is touched for a partner that never comes.
-        rank.share(None)
-        emit("arrived")
-        rank.join()
-        emit("up")
-        suspects = [reading for reading in _run(rank, plan, plan, emit) if plan.is_suspect(reading)]
-        # Without thresholds, the peer may be of a release that would not come to this meeting.
-        if plan.thresholds is not None:
-            shared = [reading for theirs in rank.share(suspects) for reading in theirs]
-            if suspects := [Measurement(Series(*series), *rest) for series, *rest in shared]:
-                emit("retesting")
-                _run(rank, plan, plan.retest(suspects), emit)
-        rank.leave()
+        with rank.stopping_together():
+            _measure(rank, plan, emit)
+
+
+def _measure(rank: Rank, plan: Plan, emit: Emit) -> None:
+    # No GPU is touched for a partner that never comes.
+    rank.share(None)
+    emit("arrived")
+    rank.join()
+    emit("up")
+    rank.share(None)
+    own = [reading for reading in _run(rank, plan, plan, emit) if plan.is_suspect(reading)]
+    shared = [reading for theirs in rank.share(own) for reading in theirs]
+    if suspects := [Measurement(Series(*series), *rest) for series, *rest in shared]:
+        emit("retesting")
+        _run(rank, plan, plan.retest(suspects), emit)
+    rank.leave()
 
 
 def _run(rank: Rank, whole: Plan, plan: Plan, emit: Emit) -> list[Measurement]:
@@ -63,7 +67,5 @@ def _run(rank: Rank, whole: Plan, plan: Plan, emit: Emit) -> list[Measurement]:
             if plan is whole and repeat == plan.repeats:
                 emit("completed", probe=probe.name)
                 # A failure in the next probe must not come before every rank has said so.
-                # Across nodes, a peer of an earlier release would not come to this meeting.
-                if plan.scope == "node":
-                    rank.share(None)
+                rank.share(None)
     return readings

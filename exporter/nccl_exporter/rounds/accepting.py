@@ -31,14 +31,14 @@ def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
     probed = [found for each in joined for found in each.probed]
     if any(each.reason == "corrupt" for each in probed):
         raise UsageError(f"{agent.node} {part}: wrong data cannot be accepted")
-    others = {found.part for each in agent.joined if each not in joined for found in each.probed}
+    others = {f.part.as_probed for each in agent.joined if each not in joined for f in each.probed}
     parts = {part, *(each.part for each in probed)}
     levels, uplink = _take_levels(agent, parts, others)
     # Those that another finding accounted for would show as soon as that one is hidden.
     behind = [
         each
         for each in diagnosis.found
-        if each.part not in others and each.reason != "corrupt"
+        if each.part.as_probed not in others and each.reason != "corrupt"
         if any(lies_in(p, agent.node, each.device, each.peer_node, each.peer_device) for p in parts)
     ]
     hidden = [f for f in (*probed, *behind) if f.reason not in LEVELLED or f.component == "fleet"]
@@ -47,12 +47,13 @@ def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
         renewed = {level[:7] for level in levels}
         levels += [level for level in before.levels if level[:7] not in renewed]
         hidden, uplink = [*hidden, *before.hidden], uplink or before.uplink
+        checks += before.checks
     acceptance = Acceptance(
         replace(finding, since=now),
         reason,
         tuple(levels),
         tuple(dict.fromkeys(hidden)),
-        tuple(checks),
+        tuple(dict.fromkeys(checks)),
         uplink,
     )
     diagnosis.acceptances[part] = acceptance
@@ -100,7 +101,7 @@ def _take_levels(agent: Agent, parts: set[Part], others: set[Part]) -> tuple[lis
         if not each.measured or each.state is State.SUSPECTED:
             return False
         inside = any(lies_in(p, node, each.end.device, peer, each.peer_device) for p in parts)
-        return inside and not (each.finding and each.finding.part in others)
+        return inside and not (each.finding and each.finding.part.as_probed in others)
 
     ends = {end: fault for end, fault in located.items() if belongs(fault.suspicion, "")}
     links = [each for each in diagnosis.suspicions.values() if belongs(each, each.peer)]

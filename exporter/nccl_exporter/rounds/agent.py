@@ -8,7 +8,7 @@ from nccl_exporter.config.schema import HOST_PROBE, Config
 from nccl_exporter.diagnosis.acceptances import Level, check_state
 from nccl_exporter.diagnosis.causes import Joined, complete, join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
-from nccl_exporter.diagnosis.failed_checks import FailedChecks
+from nccl_exporter.diagnosis.failed_checks import FailedChecks, lacking_a_port
 from nccl_exporter.diagnosis.history import History
 from nccl_exporter.diagnosis.nameplate import Shortfalls
 from nccl_exporter.diagnosis.retest import Purpose
@@ -156,11 +156,11 @@ class Agent:
         self.update_peers()
         diagnosis.software = runtime.software
         report, now, failed = runtime.checks(), runtime.now(), self.failed_checks
-        failed.update(report, self.devices, diagnosis.paths.users(), now)
-        rdma = () if self.config.health.sockets_intended else report.results
-        active = (r.name for r in rdma if (r.reason, r.verdict) == ("port_down", "good"))
-        diagnosis.update_findings(self.devices, failed.standing, next(active, ""), now)
-        zone, before = self.config.zone, self.findings
+        zone, before, users = self.config.zone, self.findings, diagnosis.paths.users()
+        failed.update(report, self.devices, users, now)
+        down, obstacle = lacking_a_port(report, users), self.inventory.rdma_obstacle
+        detours = diagnosis.paths.findings(self.node, zone, down, self._rdma_port(), obstacle)
+        diagnosis.update_findings(self.devices, failed.standing, detours, now)
         short = self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
         probed = [*diagnosis.findings, *(f for f in short if not diagnosis.is_accepted(f))]
         states = {state for each in diagnosis.acceptances.values() for state in each.checks}
@@ -168,10 +168,27 @@ class Agent:
         self.joined = join(self.node, zone, probed, failed.standing, report, before, accepted)
         found = complete([each.finding for each in self.joined], before, now)
         self.findings = self.history.update(before, found, diagnosis.recovered, now)
-        parts = {each.part for each in found}
+        parts = {each.part.as_probed for each in found}
         diagnosis.recovered = {k: v for k, v in diagnosis.recovered.items() if k in parts}
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
+
+    def _rdma_port(self) -> str:
+        """An active port that NCCL should prefer to sockets, or ""."""
+        results = () if self.config.health.sockets_intended else self.runtime.checks().results
+        return next((r.name for r in results if (r.reason, r.verdict) == ("port_down", "good")), "")
+
+    def problems(self) -> dict[str, str]:
+        """The detail of each problem that holds, by its key in `PROBLEMS`."""
+        found, paths = dict(self.setup.problems.values()), self.diagnosis.paths
+        if paths.on_sockets and self._rdma_port():
+            if obstacle := self.inventory.rdma_obstacle:
+                found["no_rdma"] = obstacle
+            elif not paths.lost_rdma():
+                found["no_rdma"] = "NCCL finds none; nccl-exporter doctor says what it lacks"
+        if unknown := self.runtime.checks().unknown_ports:
+            found["unknown_port"] = ", ".join(unknown)
+        return found
 
     def status(self) -> Status:
         if any(finding.names_node for finding in self.findings):
@@ -190,7 +207,7 @@ class Agent:
             for series, latest in self.results.values.items()
             if latest.value is not None and series.backend != HOST
         }
-        problem = next((PROBLEMS[name] for name, _ in self.setup.problems.values()), "")
+        problem = next((PROBLEMS[name] for name in self.problems()), "")
         turn = self.pair_turn() if self.has_rails() else self.node_turn
         doubts = (
             (not self.devices, self.inventory.problem or "it has no device to probe with"),

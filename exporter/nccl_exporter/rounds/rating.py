@@ -10,8 +10,8 @@ from nccl_exporter.diagnosis.nameplate import (
     most_per_transfer,
     rail_nameplate,
 )
-from nccl_exporter.model.readings import Link, Measurement, Path, Series
-from nccl_exporter.model.sessions import Plan
+from nccl_exporter.model.readings import Link, Path, Series
+from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.rounds.agent import Agent
 
@@ -26,8 +26,8 @@ def own_nameplates(agent: Agent, nics: Mapping[str, str]) -> dict[str, float]:
 def link_nameplates(
     links: Iterable[Link], reports: Mapping[str, SessionReport]
 ) -> dict[Link, float]:
-    """Returns the nameplate of each link that has a known half."""
-    return {link: min(known) for link in links if (known := _halves(link, reports))}
+    """Returns the nameplate of each link whose halves both have one."""
+    return {link: min(known) for link in links if len(known := _halves(link, reports)) == 2}
 
 
 def _halves(link: Link, reports: Mapping[str, SessionReport]) -> list[float]:
@@ -39,7 +39,7 @@ def _halves(link: Link, reports: Mapping[str, SessionReport]) -> list[float]:
 def judge_nameplates(
     agent: Agent,
     plan: Plan,
-    readings: Iterable[Measurement],
+    outcome: Outcome,
     reports: Mapping[str, SessionReport],
     conditions: Conditions,
     expected: Mapping[Series, float],
@@ -47,7 +47,7 @@ def judge_nameplates(
     """Takes each rail's and each host copy's best reading, whatever its size."""
     best = {
         (each.series.dst_device, each.series.op): each
-        for each in sorted(readings, key=lambda each: each.value or 0)
+        for each in sorted(outcome.measurements, key=lambda each: each.value or 0)
         if each.value
         and (each.stands_in or not each.pilot)
         and _has_nameplate(each.series, agent.node)
@@ -64,9 +64,8 @@ def judge_nameplates(
             # An unknown half may be the slower one, and a path through host memory has no rating.
             if len(halves) < 2 or not conditions.paths.get(series.link, Path()).gpudirect:
                 continue
-            has_nvlink = any(way.startswith("nv") for way in agent.inventory.distances.values())
             nameplate = min(halves)
-            reach = min(nameplate, most_per_transfer(agent.runtime.version, has_nvlink))
+            reach = min(nameplate, most_per_transfer(outcome.channels))
         # An operator's own floor takes the place of the nameplate's.
         reach *= not conditions.floors.get(reading.probe)
         votes = [theirs.levels[name] for theirs in evidence if name in theirs.levels]

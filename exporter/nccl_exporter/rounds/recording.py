@@ -100,9 +100,9 @@ def _learn(
             paths = _join_halves(paths, theirs, agent.node)
         conditions = _conditions(agent, plan, paths, reports)
         expected = diagnosis.observe(outcome.measurements, conditions, now, peer)
-        judge_nameplates(agent, plan, outcome.measurements, reports, conditions, expected)
+        judge_nameplates(agent, plan, outcome, reports, conditions, expected)
         if agent.config.ranks_per_gpu == 1:
-            offered = wiring(agent.inventory, agent.runtime.checks(), agent.config.env)
+            offered = wiring(agent.inventory, agent.runtime.checks())
             diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, offered)
         if plan.backend != HOST:
             agent.failed_checks.note_session(plan.scope, devices)

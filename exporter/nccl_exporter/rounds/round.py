@@ -33,7 +33,7 @@ async def run_round(agent: Agent, requested: bool = False) -> None:
     agent.diagnosis.forget_old(agent.runtime.now())
     agent.update_findings()
     await run_retests(agent)
-    if agent.diagnosis.judged is not None:
+    if requested and agent.diagnosis.judged is not None:
         await finish_check(agent, search.began)
 
 

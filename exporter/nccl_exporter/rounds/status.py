@@ -43,7 +43,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         findings=agent.findings,
         acceptances=tuple(each.event() for each in agent.diagnosis.acceptances.values()),
         history=tuple(agent.history.events),
-        problems=_frozen(dict(agent.setup.problems.values())),
+        problems=_frozen(agent.problems()),
         congested=agent.diagnosis.congested(agent.runtime.now()),
         values=_frozen(agent.results.values),
         links=_frozen(agent.results.links),

@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from nccl_exporter.hardware.nccl_conf import selects
+from nccl_exporter.hardware.nccl_env import selects
 from nccl_exporter.model.hardware import Backend, Device, Inventory
 from nccl_exporter.model.sessions import Plan
 from nccl_exporter.sessions.forkserver import SessionError

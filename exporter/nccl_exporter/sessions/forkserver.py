@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from nccl_exporter.errors import UserError
+from nccl_exporter.model.sessions import STOP_SIGNAL
 from nccl_exporter.sessions import leftovers
 from nccl_exporter.sessions.pipes import LinePipe
 
@@ -108,6 +109,11 @@ class Forkserver:
         with contextlib.suppress(psutil.NoSuchProcess):
             self._workers[pid] = psutil.Process(pid)
         return pid
+
+    def ask_workers_to_stop(self) -> None:
+        for worker in self._workers.values():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.send_signal(STOP_SIGNAL)
 
     def kill_workers(self) -> None:
         """Kills the workers. They are stopped first, so that none makes a file unnoticed."""

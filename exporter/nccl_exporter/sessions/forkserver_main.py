@@ -19,6 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from nccl_exporter.model.sessions import STOP_SIGNAL
 from nccl_exporter.sessions import leftovers
 
 MAX_MESSAGE = 1 << 20
@@ -104,6 +105,7 @@ def main() -> None:
     # Short of memory, the kernel should take a probe before it takes a tenant.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    signal.pthread_sigmask(signal.SIG_BLOCK, [STOP_SIGNAL])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Collecting during the import is wasted time, and collecting its objects later would copy
     # their pages into every worker.

@@ -24,6 +24,7 @@ _INTERFACE = re.compile(r"\[(\d{1,4})\]([\w.@-]+):", re.ASCII)
 _NAMED = re.compile(
     r"NET/([^/:]+) : GPU Direct RDMA (?:Enabled|Disabled) for HCA (\d{1,4}) '([\w.:+-]+)'", re.ASCII
 )
+_CHANNELS = re.compile(r"\d+ coll channels, .* (\d{1,4}) p2p channels per peer", re.ASCII)
 _LISTING = re.compile(r"NET/g?IB ?: Using")
 _PROVIDER = re.compile(r"NET/OFI Selected provider is (\w+)", re.ASCII | re.IGNORECASE)
 #: torch's C++ stack, its remark on the name look-up that workers turn off, and what its watchdog
@@ -51,6 +52,8 @@ class NcclLog:
     def __init__(self, verbose: bool = False) -> None:
         #: The causes that NCCL's warnings show. The first is often the real one.
         self.causes: set[str] = set()
+        #: How many channels a transfer gets. All ranks take the fewest that any of them has.
+        self.channels_per_peer = 0
         self._verbose = verbose
         self._lines: deque[str] = deque(maxlen=2000 if verbose else 24)
         self._last_info: deque[str] = deque(maxlen=4)
@@ -102,6 +105,8 @@ class NcclLog:
             self._virtual[int(found[1])] = _devices(found[2])
         elif found := _NAMED.match(message):
             self._named[found[1], int(found[2])] = _devices(found[3])
+        elif found := _CHANNELS.match(message):
+            self.channels_per_peer = int(found[1])
         elif found := _PROVIDER.match(message):
             self._provider = found[1].lower()
 

@@ -36,7 +36,7 @@ async def run_session(
     """Runs `node`'s ranks of the plan. When this returns or is cancelled, the workers are gone.
 
     A worker's fault is an outcome, never an exception. If `abort` resolves, the workers are
-    killed at once and its value is the result.
+    stopped and its value is the result.
     """
     session = _Session(forkserver, plan, node, inventory, on_measurement, verbose)
     running = asyncio.create_task(session.run(rendezvous, interfaces))
@@ -106,7 +106,7 @@ class _Session:
         return "success", ""
 
     async def end(self, running: asyncio.Task[Any]) -> None:
-        self._workers.kill()
+        self._workers.stop()
         self._times["ended"] = self._now()
         await asyncio.wait([running])
         await self._workers.end()
@@ -118,7 +118,7 @@ class _Session:
         examined = workers.all if result in BROKEN else []
         causes = {cause for worker in examined for cause in (worker.cause, *worker.log.causes)}
         problem = self._problem or next((name for name in PROBLEMS if name in causes), "")
-        local = problem or any(worker.failed_locally or worker.stopped for worker in examined)
+        local = problem or any(worker.failed_locally or worker.suspended for worker in examined)
         suspect_links = result in BROKEN and "arrived" in times and not local
         # Until NCCL is up, its sockets only bootstrap, and may be on the wrong interface.
         by_sockets = "socket" in causes and (plan.backend == "gloo" or "up" in times)
@@ -139,6 +139,7 @@ class _Session:
             log=workers.output() if result in BROKEN or self.verbose else "",
             seconds=times["gone"] - started,
             init_seconds=times["up"] - started if "up" in times else None,
+            channels=min((worker.log.channels_per_peer for worker in workers.all), default=0),
         )
 
     def _stalled(self) -> tuple[str, ...]:
@@ -157,7 +158,7 @@ class _Session:
         if not names or not known.keys() >= set(names):
             raise SessionError(f"{self.node} lacks the devices of the plan: {', '.join(names)}", "")
         devices = [known[name] for name in names]
-        env = inventory.nccl_conf | os.environ | self.forkserver.env
+        env = inventory.nccl_env | os.environ | self.forkserver.env
         chosen = session_settings(plan, devices, inventory, self.forkserver.env)
         timeouts = 1 if plan.thresholds is None else 2
         lifetime = plan.init_timeout + timeouts * plan.timeout + _LAST_RESORT
@@ -209,7 +210,7 @@ class _Session:
         return deadline
 
     def _lateness(self) -> str:
-        if stopped := [worker.name for worker in self._workers.all if worker.stopped]:
+        if stopped := [worker.name for worker in self._workers.all if worker.suspended]:
             return f"the worker on {', '.join(stopped)} was stopped by a signal"
         if "up" in self._times:
             return f"the probes did not finish within the timeout of {self.plan.timeout:g} s"

@@ -19,6 +19,8 @@ Event = dict[str, Any]
 OnEvent = Callable[["Worker", Event], None]
 #: When a rank dies its peers fail too, and their complaint may be read first.
 _ECHO_WAIT = 0.05
+#: How long workers have to stop by themselves, and how often that is looked at.
+STOP_SECONDS, _STOP_POLL = 0.5, 0.005
 
 
 @dataclass
@@ -27,11 +29,14 @@ class Worker:
     name: str
     log: NcclLog
     pid: int = 0
-    #: started, then whichever of arrived, up and done it reported last.
+    #: started, then whichever of arrived, up, done and stopped it reported last.
     stage: str = "started"
     failure: Event | None = None
     died: bool = False
-    stopped: bool = False
+    #: A signal has suspended it.
+    suspended: bool = False
+    #: Its pipe has closed.
+    gone: bool = False
     exit_code: int | None = None
 
     @property
@@ -95,7 +100,7 @@ class Workers:
                 break
             if asyncio.get_running_loop().time() >= deadline():
                 for worker in self.all:
-                    worker.stopped = is_stopped(worker.pid)
+                    worker.suspended = is_stopped(worker.pid)
                 return False
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
@@ -103,13 +108,28 @@ class Workers:
                     await self._changed.wait()
         return True
 
-    def kill(self) -> None:
-        """Kills the workers at once. Their end no longer counts as a failure of theirs."""
+    def stop(self) -> None:
+        """Asks the workers to end together. Their end no longer counts as a failure of theirs."""
         self._ending = True
-        self._forkserver.kill_workers()
+        self._forkserver.ask_workers_to_stop()
+
+    async def _wait_for_stop(self) -> None:
+        """Ranks meet once they are up and before any traffic, so until then there is none."""
+        deadline = asyncio.get_running_loop().time() + STOP_SECONDS
+        while asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(_STOP_POLL)
+            if all(w.gone for w in self.all) or not self.reached("up", "done", "stopped"):
+                return
 
     async def end(self) -> None:
-        self._ending = True
+        """Stops the workers, and kills those that have not ended in `STOP_SECONDS`."""
+        self.stop()
+        try:
+            await self._wait_for_stop()
+        finally:
+            await self._kill()
+
+    async def _kill(self) -> None:
         try:
             codes = await self._forkserver.end_workers()
             for worker in self.all:
@@ -142,7 +162,7 @@ class Workers:
         except ValueError:
             return  # A worker that is killed may leave half a line.
         self._files |= event.pop("files", {})
-        if event["event"] in ("arrived", "up", "done"):
+        if event["event"] in ("arrived", "up", "done", "stopped"):
             worker.stage = event["event"]
         elif event["event"] == "failed" and not self._ending:
             worker.failure = event
@@ -151,7 +171,9 @@ class Workers:
         self._changed.set()
 
     def _lose(self, worker: Worker) -> None:
-        if worker.stage != "done" and not worker.failure and not self._ending:
+        worker.gone = True
+        # Where another node has stopped the ranks, that node says why.
+        if worker.stage not in ("done", "stopped") and not worker.failure and not self._ending:
             worker.died = True
             self._failed.append(worker)
         self._changed.set()

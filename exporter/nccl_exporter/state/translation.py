@@ -72,7 +72,16 @@ def _load_acceptance(stored: schema.StoredAcceptance) -> Acceptance:
         finding=_load(Finding, stored.finding),
         levels=tuple(map(Level._make, stored.levels)),
         hidden=tuple(_load(Finding, each) for each in stored.hidden),
+        checks=tuple(state for each in stored.checks for state in _load_check_state(*each)),
     )
+
+
+def _load_check_state(part: str, cause: str, saw: str) -> list[tuple[str, str, str]]:
+    """Release 0.2.0 stored which GPUs waited for their fabric, and not how far they had come."""
+    if not saw.startswith("has no NVLink fabric"):
+        return [(part, cause, saw)]
+    states = ("not started", "in progress")
+    return [(part, cause, f"has an NVLink fabric that is {state}") for state in states]
 
 
 def store(agent: Agent, state: schema.StoredState) -> bytes:

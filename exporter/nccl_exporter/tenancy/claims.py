@@ -11,6 +11,7 @@ BusyReason = Literal[
     "busy_file",
     "kubelet",
     "verify",
+    "slurm",
     "mig",
     "mps",
     "compute_mode",

@@ -62,7 +62,7 @@ class PodResources:
         # A broken peer surfaces as any of grpclib's, h2's, protobuf's or the socket's errors.
         except Exception as error:
             self.close()
-            raise UserError(f"busy.kubelet_socket {self._socket}: {_explain(error)}") from error
+            raise UserError(f"the kubelet's socket {self._socket}: {_explain(error)}") from error
 
     def close(self) -> None:
         if self._channel:

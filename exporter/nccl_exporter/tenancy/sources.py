@@ -6,11 +6,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from nccl_exporter.hardware.nvml import Usage, open_nvml
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.tenancy import gpu_ids, gpu_use
 from nccl_exporter.tenancy.claims import Claim
+
+if TYPE_CHECKING:
+    from nccl_exporter.tenancy.pod_resources import PodResources
 
 #: How long load, which NVML averages over up to a second, and memory outlast their process.
 LINGER_SECONDS = 2.0
@@ -79,12 +83,11 @@ class Source(ABC):
 
 
 class KubeletSource(Source):
-    def __init__(self, socket: str, on_answer: Callable[[], None]) -> None:
-        # Imported here so that only a daemon which asks the kubelet carries gRPC and protobuf.
-        from nccl_exporter.tenancy.pod_resources import PodResources
-
+    def __init__(self, find: Callable[[], str], on_answer: Callable[[], None]) -> None:
+        """`find` returns the kubelet's socket, or "" while there is none."""
         super().__init__(on_answer)
-        self._client = PodResources(socket)
+        self._find = find
+        self._client: PodResources | None = None
         self._grants: list[gpu_ids.Grant] = []
         self._gpus: Sequence[Usage] = ()
 
@@ -96,9 +99,17 @@ class KubeletSource(Source):
 
     async def close(self) -> None:
         await super().close()
-        self._client.close()
+        if self._client:
+            self._client.close()
 
     async def _read(self) -> list[Claim]:
+        if not self._client:
+            if not (socket := self._find()):
+                return []
+            # Imported here so that only a daemon which asks the kubelet carries gRPC and protobuf.
+            from nccl_exporter.tenancy.pod_resources import PodResources
+
+            self._client = PodResources(socket)
         self._grants = [grant for grant in await self._client.grants() if gpu_ids.is_tenant(*grant)]
         return gpu_ids.pod_claims(self._grants, self._gpus)
 

@@ -9,6 +9,7 @@ from nccl_exporter.hardware import nvml
 from nccl_exporter.model.hardware import Inventory, Tenancy
 from nccl_exporter.tenancy.busy_file import FileSource
 from nccl_exporter.tenancy.claims import verdict
+from nccl_exporter.tenancy.schedulers import SlurmSource, find_kubelet
 from nccl_exporter.tenancy.sources import KubeletSource, NvmlSource, Source
 from nccl_exporter.tenancy.verify_mark import VerifySource
 
@@ -33,8 +34,12 @@ class Watcher:
         self._kubelet = self._nvml = None
         if busy.file:
             self._polled[FileSource(busy.file, self._judge)] = FILE_PERIODS
-        if busy.kubelet_socket:
-            self._kubelet = KubeletSource(busy.kubelet_socket, self._judge)
+        if busy.detect:
+            self._polled[SlurmSource(self._judge)] = FILE_PERIODS
+        if busy.kubelet_socket or busy.detect:
+            self._kubelet = KubeletSource(
+                lambda: busy.kubelet_socket or find_kubelet(), self._judge
+            )
             self._polled[self._kubelet] = KUBELET_PERIODS
         # gloo takes no GPU, but on a node that has some it shares their tenants' CPUs and NICs.
         if inventory.devices and (inventory.backend == "nccl" or inventory.driver_version):

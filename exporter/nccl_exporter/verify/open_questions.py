@@ -166,7 +166,7 @@ class OpenQuestions:
     def doubt(self) -> str:
         """Returns why a node that no finding names has not passed, or "" if it has."""
         agent, localization = self._agent, self._diagnosis.localization
-        for problem, detail in agent.setup.problems.values():
+        for problem, detail in agent.problems().items():
             return f"{PROBLEMS[problem]} ({detail})" if detail else PROBLEMS[problem]
         if agent.node_failed:
             return "its node session failed, and no part was found to be the cause"

@@ -11,6 +11,7 @@ from nccl_exporter.bench.options import Launch
 from nccl_exporter.bench.placement import choose_devices
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.hardware.inventory import read_inventory
+from nccl_exporter.hardware.slurm import is_placeholder
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.verify.all_reduce import PROBE
 from nccl_exporter.verify.messages import Hello
@@ -90,9 +91,11 @@ def _node_name(launched: Launched | None, env: Mapping[str, str]) -> str:
 
 def _slurm_leaf(env: Mapping[str, str]) -> str:
     """Reads "spine.leaf.node", which spares slurmctld a question from every node."""
-    switches = env.get("SLURM_TOPOLOGY_ADDR_PATTERN", "").count(".")
-    levels = env.get("SLURM_TOPOLOGY_ADDR", "").split(".")[:switches]
-    return levels[-1] if levels else ""
+    has_switch = "." in env.get("SLURM_TOPOLOGY_ADDR_PATTERN", "")
+    # Names may hold dots themselves.
+    address, node = env.get("SLURM_TOPOLOGY_ADDR", ""), env.get("SLURMD_NODENAME", "")
+    switches = address.removesuffix(node).rpartition(".")[0]
+    return switches.rpartition(".")[2] if has_switch and not is_placeholder(switches) else ""
 
 
 def make_config(options: Options, node: str, zone: str, inventory: Inventory) -> Config:

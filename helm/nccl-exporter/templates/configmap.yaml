@@ -8,6 +8,8 @@
     "token_file" "/etc/nccl-exporter/token/token") }}
 {{- if .Values.podResources.enabled }}
 {{- $_ := set $config "busy" (dict "kubelet_socket" "/var/lib/kubelet/pod-resources/kubelet.sock") }}
+{{- else }}
+{{- $_ := set $config "busy" (dict "detect" false) }}
 {{- end }}
 {{- if include "nccl-exporter.usesApi" . }}
 {{- $_ := set $config "kubernetes" (dict "node_condition" .Values.nodeCondition.enabled "events" .Values.events.enabled) }}

@@ -15,25 +15,31 @@ from nccl_exporter.outputs.web.refusal import Refusal
 # A browser sends Origin with every POST and PUT, and a page cannot suppress it.
 _FROM_A_BROWSER = ("Origin", "Referer", "Sec-Fetch-Site")
 _FROM_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP")
-#: A round changes no setting, and keeps to the budget and away from tenants, whoever asks for it.
+#: A round changes no setting. For a user who is no operator, it is only a routine one.
 _FOR_ANY_LOCAL_USER = ("/api/v1/probe",)
 
 
-def require_operator(request: BaseRequest, tokens: Sequence[bytes]) -> None:
-    """Raises Refusal unless the caller has the token, or is a local user who may call this."""
+def check_caller(request: BaseRequest, tokens: Sequence[bytes]) -> bool:
+    """Returns whether the caller is an operator: root, the daemon's user, or one with the token.
+
+    Raises Refusal unless it is that, or a local user who may call this route.
+    """
     headers = request.headers
     scheme, _, bearer = headers.get("Authorization", "").partition(" ")
     offered = headers.get(TOKEN_HEADER) or (bearer.strip() if scheme.lower() == "bearer" else "")
     if any(hmac.compare_digest(offered.encode(errors="surrogateescape"), each) for each in tokens):
-        return
-    if objection := _objection(request):
-        if not tokens:
-            remedy = "that needs the token, and no peers.token_file is configured"
-        elif offered:
-            remedy = "the token is wrong"
-        else:
-            remedy = "send the token, with --token-file or as `Authorization: Bearer TOKEN`"
-        raise Refusal(403, f"{objection}; {remedy}")
+        return True
+    if not (objection := _objection(request)):
+        objection = _objection_to_user(request)
+        if not objection or request.path in _FOR_ANY_LOCAL_USER:
+            return not objection
+    if not tokens:
+        remedy = "that needs the token, and no peers.token_file is configured"
+    elif offered:
+        remedy = "the token is wrong"
+    else:
+        remedy = "send the token, with --token-file or as `Authorization: Bearer TOKEN`"
+    raise Refusal(403, f"{objection}; {remedy}")
 
 
 def _objection(request: BaseRequest) -> str:
@@ -48,7 +54,7 @@ def _objection(request: BaseRequest) -> str:
     # A page can point its own name at this machine, though not past a certificate check.
     if not request.secure and not _names_this_machine(headers.get("Host", "localhost")):
         return "the Host header is neither an IP address, localhost nor this machine's name"
-    return "" if request.path in _FOR_ANY_LOCAL_USER else _objection_to_user(request)
+    return ""
 
 
 def _objection_to_user(request: BaseRequest) -> str:

@@ -17,6 +17,8 @@ from nccl_exporter.outputs.web.refusal import Refusal
 
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 LINKS_PER_CHUNK = 500
+#: The key under which a request says whether an operator made it.
+OPERATOR = "operator"
 
 _ASSET_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
@@ -35,7 +37,7 @@ class Exporter(Protocol):
     def history(self) -> dict[str, Any]: ...
     async def matrix(self, cluster: bool) -> dict[str, Any]: ...
     async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]: ...
-    async def probe(self, verbose: bool) -> dict[str, Any]: ...
+    async def probe(self, verbose: bool, operator: bool) -> dict[str, Any]: ...
     async def reload(self) -> None: ...
     async def pause(self) -> None: ...
     async def resume(self) -> None: ...
@@ -119,7 +121,8 @@ class Routes:
         return json_response(await self._exporter.fleet(nodes))
 
     async def _probe(self, request: BaseRequest) -> Response:
-        return json_response(await self._exporter.probe(request.query.get("verbose") == "1"))
+        verbose = request.query.get("verbose") == "1"
+        return json_response(await self._exporter.probe(verbose, request[OPERATOR]))
 
     async def _accept(self, request: BaseRequest) -> Response:
         query, names = request.query, ("node", "device", "peer", "reason")

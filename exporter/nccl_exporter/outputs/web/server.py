@@ -10,11 +10,11 @@ from nccl_exporter.config.units import Address
 from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.model.token_bucket import TokenBucket
 from nccl_exporter.outputs.web.config import LiveWebConfig, WebConfig
-from nccl_exporter.outputs.web.guard import require_operator
+from nccl_exporter.outputs.web.guard import check_caller
 from nccl_exporter.outputs.web.listener import Listener
 from nccl_exporter.outputs.web.passwords import Passwords
 from nccl_exporter.outputs.web.refusal import Refusal, spend
-from nccl_exporter.outputs.web.routes import Exporter, Route, Routes, json_response
+from nccl_exporter.outputs.web.routes import OPERATOR, Exporter, Route, Routes, json_response
 from nccl_exporter.system.listening import bind
 
 MAX_BODY_BYTES = 64 << 10
@@ -105,7 +105,7 @@ class _Handler:
             allowed = ", ".join(route.methods)
             raise Refusal(405, f"{path} takes {allowed}", {"Allow": allowed})
         if "POST" in route.methods:
-            require_operator(request, self._exporter.tokens())
+            request[OPERATOR] = check_caller(request, self._exporter.tokens())
         if route.limited:
             spend(self._buckets[path], f"calls to {path}")
         if self._waiting[path] >= MAX_WAITING_CALLS:

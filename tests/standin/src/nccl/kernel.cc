@@ -3,6 +3,7 @@
 #include "node.h"
 #include <algorithm>
 #include <deque>
+#include <fcntl.h>
 
 // A kernel that can do nothing sleeps for longer and longer, between these limits.
 constexpr useconds_t SHORTEST_SLEEP = 20, LONGEST_SLEEP = 1000;
@@ -114,5 +115,11 @@ static void run(const Launch &launch, int gpu) {
 }
 
 Job ncclKernel(std::string arguments, int gpu) {
-    return [arguments = std::move(arguments), gpu] { run(Launch(arguments), gpu); };
+    return [arguments = std::move(arguments), gpu] {
+        // The file outlasts a process that ends while the kernel runs.
+        std::string mark = nodeFile("kernel", gpu) + "." + std::to_string(gettid());
+        close(open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+        run(Launch(arguments), gpu);
+        unlink(mark.c_str());
+    };
 }

@@ -1,0 +1,1 @@
+"""Real machines, rebuilt as a sysfs tree and a fake NVML from their public listings."""
