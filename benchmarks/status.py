@@ -18,8 +18,8 @@ from pathlib import Path
 from benchmarks.markdown import header, row, verdict
 from nccl_exporter.config.units import Address
 from nccl_exporter.fleet.asker import ASKS_PER_SECOND, WAIT
-from nccl_exporter.peers.messages import PublishedFinding, Rows, Summary, WebPort
 from nccl_exporter.peers.port import PeerPort
+from nccl_exporter.peers.questions import PublishedFinding, Rows, Summary, WebPort
 from tests.grafana.simulated import Fleet
 from tests.support.tools import EXPORTER, free_port, need, wait_for
 from tests.support.web import TOKEN, busy_daemon

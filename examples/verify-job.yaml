@@ -41,7 +41,7 @@ spec:
           operator: Exists
       containers:
         - name: verify
-          image: nccl-exporter:0.2.0
+          image: nccl-exporter:0.3.0
           args:
             - verify
             - --nnodes=4 # NODES

@@ -94,13 +94,18 @@ _PACED = 'increase(nccl_probe_skips_total{reason="paced"}[35m]) > 0'
 _DECLINED = (
     f"(increase({_DECLINES}[35m]) > 0 or increase({_DECLINES}[75m]) > 0 and on (node) {_PACED})"
 )
+#: Releases decline each other, so nodes lack partners until a roll-out is through.
+_UNLESS_ROLLING_OUT = "unless on () count(group by (version) (nccl_exporter_build_info)) > 1"
 _UNLESS_PAUSED = "unless on (node) nccl_exporter_paused == 1"
 _BUSY = "nccl_node_busy == 1"
 _NO_DEVICES = "nccl_exporter_backend_up == 0"
 _OWN_PROBLEM = _problem('problem!~"settings_differ|busy_source"')
 # The odd node's peers report this too, but they find other partners unless they are busy.
-_DIFFERS = " unless on (node) ".join(
-    (_problem('problem="settings_differ"'), _fresh("pair"), _BUSY, _DECLINED, _NO_DEVICES)
+_DIFFERS = (
+    " unless on (node) ".join(
+        (_problem('problem="settings_differ"'), _fresh("pair"), _BUSY, _DECLINED, _NO_DEVICES)
+    )
+    + f" {_UNLESS_ROLLING_OUT}"
 )
 #: Of a node's problems, only the first of these pages, because it says most about the cause.
 _FIRST_PROBLEM = "\n  or on (node) ".join(
@@ -325,7 +330,12 @@ ALERTS = (
         "NcclPeersDisagree",
         "warning",
         # The odd node's peers are declined too, but they find other partners.
-        _nodes(_DECLINED, f"unless on (node) {_fresh('pair')}", f"unless on (node) {_OWN_PROBLEM}"),
+        _nodes(
+            _DECLINED,
+            f"unless on (node) {_fresh('pair')}",
+            f"unless on (node) {_OWN_PROBLEM}",
+            _UNLESS_ROLLING_OUT,
+        ),
         "1h",
         f"No peer will pair with {NODES}",
         f"The token, name, versions or settings of {NODES} do not fit those of the peers.",

@@ -51,9 +51,8 @@ def _gravest(component: str, reasons: Reasons, part: str) -> str:
 
 
 def _since(matchers: str, by: str) -> str:
-    """Returns when each finding was raised. An exporter too old to tell counts as the first."""
-    known = f"min by ({by}) ({held(matchers, SINCE)})"
-    return f"({known} or 0 * group by ({by}) ({held(matchers)}))"
+    """Returns when each finding was raised."""
+    return f"min by ({by}) ({held(matchers, SINCE)})"
 
 
 def _second_direction(reasons: Reasons) -> str:

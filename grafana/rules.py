@@ -11,7 +11,7 @@ from nccl_exporter.model.causes import ACTIONS, UNKNOWN
 GROUP = "nccl-exporter"
 #: The chart replaces this with an address.
 RUNBOOKS = "docs/runbooks.md"
-#: Ends the description of each alert on findings. It is empty for an exporter too old to tell.
+#: Ends the description of each alert on findings.
 REMEDY = (
     "{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}"
     "{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}"

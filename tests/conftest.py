@@ -1,12 +1,13 @@
 import glob
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.standin.node import on_standin
 from tests.support.faketime import FakeTime
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, running
 
 pytest_plugins = ["tests.gallery.watch"]
 
@@ -22,9 +23,12 @@ settings.load_profile("seeded")
 # A daemon looks for its zone, and must not ask a cluster that the tests happen to run in.
 os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 os.environ["SLURM_CONF"] = ""
+# A shell starts background jobs with SIGINT ignored, which the tests' children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "system: needs root or a system package")
     config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")
     config.addinivalue_line("markers", "standin: makes its own stand-in nodes; all of tests/nccl")
     config.addinivalue_line("markers", "kubelets: runs real kubelets; all of tests/kubernetes")
@@ -39,6 +43,8 @@ def pytest_collection_modifyitems(config, items):
         if item.path.is_relative_to(ROOT / "tests/kubernetes"):
             item.add_marker("kubelets")
             item.add_marker(pytest.mark.timeout(1200))
+        if item.path.parent.name in ("cluster", "deploy", "grafana", "lab"):
+            item.add_marker("system")
         if item.get_closest_marker("real_gpu"):
             item.add_marker("gpu")
         if config.getoption("loadgroup", False):
@@ -51,7 +57,9 @@ def needs_real_gpu(item):
     return item.get_closest_marker("real_gpu" if on_standin() else "gpu") is not None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    running.plain = not any(map(item.get_closest_marker, ("system", "gpu", "standin", "kubelets")))
     if needs_real_gpu(item) and (on_standin() or not glob.glob("/dev/nvidia*")):
         pytest.skip("there is no NVIDIA GPU")
 

@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 publishes the image and the chart to the repository's own GitHub packages,
+# A tag such as v0.3.0 publishes the image and the chart to the repository's own GitHub packages,
 # and the wheel and the chart as a GitHub release.
 name: release
 

@@ -264,7 +264,7 @@ def test_a_port_that_is_down_stays_a_finding_as_its_device_and_its_card_go(watch
         step()
         dgx.sysfs(2)
         assert dgx.findings() == [("nic", "mlx5_3:1", "port_down", cause)]
-    assert [event.kind for event in dgx.agent.history.events] == ["raised"]
+    assert [event.kind for event in dgx.agent.published.history.events] == ["raised"]
     assert dgx.agent.findings[0].device == "gpu1"
 
 

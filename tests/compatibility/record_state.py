@@ -11,18 +11,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.compatibility.released import (
+from tests.compatibility.released import RELEASE, released_env
+from tests.standin.lab import StandinLab
+from tests.support.lab import Lab
+from tests.support.rounds import (
     BANDWIDTH,
     MBIT,
     ON_REQUEST,
     between_nodes,
     findings,
-    released_env,
     run_rounds_until,
     start,
 )
-from tests.standin.lab import StandinLab
-from tests.support.lab import Lab
 from tests.support.tools import need
 
 STATES = Path(__file__).with_name("states")
@@ -69,6 +69,10 @@ def record(lab, released, add_faults, fixture):
     expected = add_faults(lab)
     run_rounds_until(lab, lambda: findings(lab[NODE]) == expected)
     daemon = lab[NODE]
+    accepted = sorted(expected)[-1]
+    wanted = {"component": accepted[1], "device": accepted[3], "reason": "known"}
+    daemon.post("/api/v1/accept", wanted)
+    assert findings(daemon) == expected - {accepted}
     daemon.post("/api/v1/pause")
     for node in lab.names[1:]:
         lab[node].stop()
@@ -90,7 +94,7 @@ def main():
     name = parser.parse_args().scenario
     make_lab, add_faults = SCENARIOS[name]
     with tempfile.TemporaryDirectory() as directory, make_lab(Path(directory)) as lab:
-        record(lab, released_env(directory), add_faults, STATES / name)
+        record(lab, released_env(directory), add_faults, STATES / RELEASE / name)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nccl_exporter.model.causes import ACTIONS
 from tests.compatibility.record_state import NODE, SCENARIOS, STATES
-from tests.compatibility.released import (
+from tests.support.rounds import (
     BANDWIDTH,
     EXPECTED,
     MBIT,

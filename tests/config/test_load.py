@@ -58,10 +58,7 @@ def test_every_fault_is_listed_up_to_a_limit(saved):
     [
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.encode("utf-16"),
-        SAMPLE.encode("utf-16-le"),
-        SAMPLE.encode("utf-16-be"),
-        SAMPLE.encode("utf-32"),
-        SAMPLE.encode("utf-32-be"),
+        f"\ufeff{SAMPLE}".encode("utf-16-be"),
         SAMPLE.replace("\n", "\r\n").encode("utf-16"),
         SAMPLE.replace("\n", "\r\n"),
         SAMPLE.replace("\n", "\r"),
@@ -78,6 +75,12 @@ def test_a_file_reads_the_same_however_it_was_saved(saved, content):
     config = load_config(saved(content))
     assert config == load_config(saved(SAMPLE))
     assert (config.node, config.schedule.interval) == ("gpü-a", 300)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_an_encoding_that_the_file_does_not_declare_is_named_as_the_cause(saved, encoding):
+    with pytest.raises(UsageError, match=r":\d+: .*save the file as UTF-8"):
+        load_config(saved(SAMPLE.encode(encoding)))
 
 
 @pytest.mark.parametrize(

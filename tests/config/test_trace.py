@@ -31,7 +31,7 @@ def saved(tmp_path_factory):
     [
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
+        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r"),
         "sep=;\nAverage;All Reduce\n1234,5;1200\n0;0\n7,125;3",
         "Run 7, rank 0\n\nALL_REDUCE , note, AVERAGE\n1200, a, 1234.5\n,,\n\n0,,0\n3,b,7.125\n,,\n",
@@ -103,7 +103,7 @@ def test_memory_does_not_grow_with_the_trace(saved):
     marks=st.sampled_from([",.", ".,", " ,", "'."]),
     grouped=st.booleans(),
     decimals=st.integers(0, 3),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_a_saved_trace_is_read_right_or_called_ambiguous(
     saved, rows, delimiter, marks, grouped, decimals, encoding

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.nvml import UNKNOWN, FakeNvml
-from tests.support.tools import missing, need, wait_for
+from tests.support.tools import need, need_root, wait_for
 
 CONFIG = {"backend": "nccl", "schedule": {"budget": 0}, "watch": {"interval": "200ms"}}
 
@@ -15,8 +15,7 @@ CONFIG = {"backend": "nccl", "schedule": {"budget": 0}, "watch": {"interval": "2
 @pytest.fixture
 def container(tmp_path):
     """A daemon whose /dev is `tmp_path / "dev"`, and which is held to the modes of its files."""
-    if os.geteuid():
-        missing("giving the daemon a /dev of its own needs root")
+    need_root("give the daemon a /dev of its own")
     (dev := tmp_path / "dev").mkdir()
     (dev / "shm").mkdir()
     for name in ("nvidiactl", "null", "urandom"):

@@ -16,7 +16,7 @@ from tests.daemon.test_serving import BANDWIDTH, QUICK, successes
 from tests.simulation.cluster import Cluster
 from tests.simulation.faults import Fault
 from tests.support.daemon import Daemon
-from tests.support.tools import ROOT, missing, wait_for
+from tests.support.tools import ROOT, missing, system_only, wait_for
 
 DOCUMENT = FORMAT.dump_json(StoredState(1.0, 2.0))
 FIXTURES = ROOT / "tests/daemon/states"
@@ -132,6 +132,7 @@ def test_rows_of_old_node_names_are_bounded(tmp_path):
 
 @pytest.mark.parametrize("options", ["ro", "size=4k"], ids=["read-only", "full"])
 def test_probing_goes_on_when_the_disk_cannot_be_written(tmp_path, options):
+    system_only("a mount namespace")
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         missing("mount namespaces are not allowed here")
     disk = tmp_path / "disk"

@@ -86,7 +86,7 @@ def test_undoing_it_brings_the_finding_back_even_after_a_week():
     (finding,) = published(cluster)
     assert fault.is_named_by(finding)
     assert finding.expected == pytest.approx(BETWEEN, rel=0.1)
-    kinds = [event.kind for event in agent.history.events]
+    kinds = [event.kind for event in agent.published.history.events]
     assert kinds == ["raised", "accepted", "unaccepted", "raised"]
 
 
@@ -153,13 +153,13 @@ def test_the_history_counts_a_month_is_bounded_and_has_the_readings():
         cluster.faults.clear()
         cluster.run(4)
     events = list(restart(cluster, "node-1").history.events)
-    assert events == list(agent.history.events)
+    assert events == list(agent.published.history.events)
     raised = [e.finding for e in events if (e.kind, e.finding.reason) == ("raised", "slow")]
     assert [each.times_raised for each in raised] == [1, 2, 3]
     assert raised[0].measured < 0.7 * BETWEEN
     assert (events[1].kind, events[1].finding.measured > 0.85 * BETWEEN) == ("cleared", True)
 
-    history, now = agent.history, events[-1].time
+    history, now = agent.published.history, events[-1].time
     (later,) = history.update((), raised[:1], {}, now + 31 * 86400)
     assert later.times_raised == 1
     for _ in range(1000):

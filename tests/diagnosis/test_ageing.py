@@ -16,7 +16,7 @@ def test_days_of_churn_leave_nothing_of_the_nodes_that_left():
     assert (ageing.named, ageing.false, ageing.stale) == (4, [], [])
     for node in cluster.nodes.values():
         # The history names the partners of its day, and has a bound of its own.
-        node.agent.history.events.clear()
+        node.agent.published.history.events.clear()
         document = store(node.agent, StoredState(0, 0)).decode()
         known = {*re.findall(r"node-\d+", document), *node.agent.diagnosis.localization.evidence}
         assert node.name in known

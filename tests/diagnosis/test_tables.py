@@ -23,7 +23,7 @@ def test_a_toy_check_with_a_new_reason_reaches_the_metrics(monkeypatch, tmp_path
     (tmp_path / "class/infiniband/mlx5_1/ports/1").mkdir(parents=True)
     config = Config(health={"sysfs": str(tmp_path)})
     monkeypatch.setitem(CHECKS, "heat", Check("too_hot", "port", "sysfs", check))
-    monkeypatch.setitem(REASONS, "too_hot", Reason(explains=("slow",), protocol=2))
+    monkeypatch.setitem(REASONS, "too_hot", Reason(explains=("slow",)))
     node = Cluster(2, devices=2).nodes["node-0"]
     node.checks = lambda: asyncio.run(check_once(config, Inventory("gloo")))
     path = {Link("node-1", "gpu1", "node-0", "gpu1", "nccl"): Path("ib", "", "mlx5_1:1")}

@@ -1,27 +1,24 @@
-"""`check` and `doctor` print an exporter's own problems, of which a released one reports none."""
+"""`check` and `doctor` print an exporter's own problems."""
 
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 
 from tests.doctor.test_doctor import GLOO, alone, problems
 from tests.support.tools import free_port
 from tests.support.web import busy_daemon, command
 
 
-@pytest.mark.parametrize("added", [{}, {"problems": {"shared_memory": "/dev/shm is full"}}])
-def test_a_daemons_problems_are_printed_if_it_has_the_key(tmp_path, added):
+def test_a_daemons_problems_are_printed(tmp_path):
     with busy_daemon(tmp_path) as daemon:
         status, config = daemon.post("/api/v1/probe"), daemon.get("/config")
-    del status["problems"]
+    status["problems"] = {"shared_memory": "/dev/shm is full"}
 
     class Replay(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            body = config if self.path == "/config" else json.dumps(status | added)
+            body = config if self.path == "/config" else json.dumps(status)
             self.wfile.write(body.encode())
 
         def do_POST(self):
@@ -34,7 +31,7 @@ def test_a_daemons_problems_are_printed_if_it_has_the_key(tmp_path, added):
         server.shutdown()
     assert check.returncode == 3, check.stderr
     for text in (check.stdout, problems(doctor)):
-        assert ("problem shared_memory: /dev/shm is full" in text) == bool(added)
+        assert "problem shared_memory: /dev/shm is full" in text
 
 
 def test_without_a_daemon_a_torch_that_cannot_load_is_named(tmp_path):

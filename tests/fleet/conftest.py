@@ -3,7 +3,6 @@ import signal
 
 import pytest
 
-from tests.compatibility.released import released_env
 from tests.support.daemon import Daemon
 from tests.support.tools import free_port, wait_for
 from tests.support.web import TOKEN
@@ -22,7 +21,7 @@ def fleet(tmp_path_factory):
         # No reading is bad but for the floor, however loaded the machine is.
         "gpu-01": {"health": {"min_tolerance": 0.69}},
         "gpu-02": {"probes": {"p2p": {**PROBE, "floor": {"node": "9TB/s"}}}},
-        **dict.fromkeys(["busy.example", "dead", "frozen", "released", "stranger", "never"], busy),
+        **dict.fromkeys(["busy.example", "dead", "frozen", "stranger", "never"], busy),
     }
     port = free_port()
     daemons = {}
@@ -32,12 +31,9 @@ def fleet(tmp_path_factory):
             "listen_address": f"127.0.0.{number}:{port}",
             "token_file": str(tmp_path / ("other" if name == "stranger" else "token")),
         }
-        if name == "released":
-            peers["static"] = [peers["listen_address"]]
         base = {"node": name, "zone": "z", "backend": "gloo", "cpu_ranks": 2, "peers": peers}
         base |= {"probes": {"p2p": PROBE}, "schedule": {"interval": "1h", "budget": 1}}
-        env = released_env(tmp_path) if name == "released" else None
-        daemons[name] = Daemon(tmp_path, base | config, env=env)
+        daemons[name] = Daemon(tmp_path, base | config)
     del daemons["never"]
     with contextlib.ExitStack() as stack:
         for daemon in daemons.values():

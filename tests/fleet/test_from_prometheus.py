@@ -45,7 +45,7 @@ def scrapes(now):
 
     yield from scrape("well", "healthy")
     yield from scrape("well", "degraded", cluster="west", instance="elsewhere")
-    yield from scrape("released", "degraded")
+    yield from scrape("slow", "degraded")
     yield from scrape("troubled", "unknown")
     yield from scrape("stale", "degraded", age=from_prometheus.STALE_AFTER + 1)
     yield from scrape("just-down", "healthy", age=60, job="gpus")
@@ -79,7 +79,7 @@ def read(tmp_path_factory):
 
 def test_stale_scrapes_and_down_targets_are_unknown_with_the_age_of_their_evidence(read):
     now, report = read[0], read[1](cluster="east")
-    assert (report.named("healthy"), report.named("degraded")) == (["moved", "well"], ["released"])
+    assert (report.named("healthy"), report.named("degraded")) == (["moved", "well"], ["slow"])
     unknown = {name: report.nodes[name] for name in report.named("unknown")}
     assert {name: (node.why[:28], node.last_success) for name, node in unknown.items()} == {
         "just-down": ("Prometheus cannot scrape its", now - 7200),
@@ -89,11 +89,11 @@ def test_stale_scrapes_and_down_targets_are_unknown_with_the_age_of_their_eviden
         "troubled": ("NCCL may not lock the memory", now - 7200),
     }
     (finding,) = report.findings
-    assert (finding.node, finding.action) == ("released", "check_cable")
+    assert (finding.node, finding.action) == ("slow", "check_cable")
     assert finding.evidence == "20 GB/s, expected 40."
     assert [(each["node"], each["time"]) for each in report.acceptances] == [("troubled", now - 9)]
 
 
 def test_of_two_targets_with_one_name_the_worse_counts(read):
-    assert read[1]().named("degraded") == ["released", "well"]
+    assert read[1]().named("degraded") == ["slow", "well"]
     assert read[1](cluster="nowhere").exit_status == 3

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nccl_exporter.fleet.printing import render
-from nccl_exporter.fleet.report import NodeSummary, Report
+from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.outputs.findings import published
 
@@ -17,7 +17,7 @@ def link(node, peer, reason="slow", device="gpu0", since=NOW):
 
 def culprits(*findings, zones="aabc"):
     nodes = {f"n{i}": NodeSummary("healthy", zone=zone) for i, zone in enumerate(zones, 1)}
-    return Report(nodes, findings).culprits()
+    return FleetReport(nodes, findings).culprits()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def culprits(*findings, zones="aabc"):
 )
 def test_exit_status(nodes, not_asked, status):
     named = {f"n{i}": node for i, node in enumerate(nodes)}
-    assert Report(named, not_asked=not_asked).exit_status == status
+    assert FleetReport(named, not_asked=not_asked).exit_status == status
 
 
 def test_a_shared_part_and_a_link_are_listed_once_after_the_nodes():
@@ -72,7 +72,7 @@ def test_each_format():
     nodes |= {f"n{i}": NodeSummary("unknown", "It is paused.", NOW - 3600 * i) for i in (4, 5)}
     nodes["n6"] = NodeSummary("unknown", "It does not answer.")
     accepted = {"node": "n1", "component": "nic", "device": "gpu0", "reason": "x8\x1b", "time": NOW}
-    report = Report(nodes, [published(nic, 0)], [accepted])
+    report = FleetReport(nodes, [published(nic, 0)], [accepted])
     assert render(report, "table", NOW).splitlines() == [
         "6 nodes: 2 degraded, 3 unknown, 1 healthy.",
         "",
@@ -99,6 +99,6 @@ def test_each_format():
 
 
 def test_an_odd_name_cannot_become_an_argument_of_sbatch(capsys):
-    report = Report({"n1": DEGRADED, "x --hold": DEGRADED})
+    report = FleetReport({"n1": DEGRADED, "x --hold": DEGRADED})
     assert render(report, "exclude", NOW) == "n1"
     assert "'x --hold' is degraded" in capsys.readouterr().err

@@ -51,7 +51,7 @@ def prometheus(fleet, tmp_path_factory):
 
 def test_an_exporter_answers_for_its_peers_and_starts_no_probe(fleet):
     def all_answered(report):
-        told = ("another token", "0.1.0", "a job has the node")
+        told = ("another token", "a job has the node")
         return report["exclude"] and all(text in whys(report) for text in told)
 
     runs = fleet["gpu-01"].total("nccl_probe_runs_total")
@@ -60,11 +60,10 @@ def test_an_exporter_answers_for_its_peers_and_starts_no_probe(fleet):
     assert (code, report["exclude"], report["not_asked"]) == (1, ["gpu-02"], 0)
     assert [name for name in nodes if nodes[name]["status"] == "healthy"] == ["gpu-01"]
     assert "does not answer" in nodes["dead"]["why"] == nodes["frozen"]["why"]
-    assert "0.1.0" in nodes["released"]["why"]
     assert nodes["gpu-02"]["url"] == fleet["gpu-02"].url + "/"
     # Those that never told their names go by their addresses.
-    assert [name.partition(":")[0] for name in nodes][:2] == ["127.0.0.7", "127.0.0.8"]
-    assert len(nodes) == 8
+    assert [name.partition(":")[0] for name in nodes][:2] == ["127.0.0.6", "127.0.0.7"]
+    assert len(nodes) == 7
     own = fleet["gpu-02"].json("/api/v1/status")["findings"]
     assert report["findings"][0].keys() == own[0].keys()
     assert report["findings"][0]["evidence"] in [finding["evidence"] for finding in own]
@@ -80,7 +79,7 @@ def test_prometheus_tells_the_same(fleet, prometheus):
     unknown = dict.fromkeys(fleet, "unknown")
     assert states(report) == unknown | {"gpu-01": "healthy", "gpu-02": "degraded"}
     assert "cannot scrape" in report["nodes"]["dead"]["why"] == report["nodes"]["frozen"]["why"]
-    assert report["nodes"]["released"]["why"] == "A job has the node."
+    assert report["nodes"]["busy.example"]["why"] == "A job has the node."
     _, direct = status(fleet["gpu-02"].url, "--nodes=gpu-02")
     assert report["nodes"]["gpu-02"] == direct["nodes"]["gpu-02"] | {"url": None}
     unsaid = {"evidence": "", "times_raised": None}
@@ -130,7 +129,6 @@ def test_sbatch_leaves_out_a_degraded_node_and_runs_when_there_is_none(fleet, tm
 def test_no_answer_is_unknown_and_bad_input_is_named(fleet):
     for words, code, text in (
         ([f"127.0.0.1:{free_port()}"], 3, "nothing listens"),
-        ([fleet["released"].url], 3, "release 0.1.0; ask Prometheus"),
         ([fleet["gpu-01"].url, "--label=a=b"], 3, "not the Prometheus that --label needs"),
         ([fleet["gpu-01"].url, "--nodes="], 2, "the hostlist is empty"),
         ([fleet["gpu-01"].url, "--nodes=n[0-99999999]"], 2, "at most 65536"),

@@ -11,8 +11,9 @@ from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import Address
 from nccl_exporter.fleet import asker
 from nccl_exporter.fleet.survey import FleetSurvey
-from nccl_exporter.peers.messages import PeerInfo, PublishedFinding, Rows, Summary, WebPort
+from nccl_exporter.peers.messages import PeerInfo
 from nccl_exporter.peers.port import PeerPort
+from nccl_exporter.peers.questions import PublishedFinding, Rows, Summary, WebPort
 from nccl_exporter.peers.roster import Members, Roster
 from tests.support.tools import free_port
 

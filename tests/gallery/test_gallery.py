@@ -9,7 +9,7 @@ import pytest
 from nccl_exporter.config.schema import Watch
 from nccl_exporter.diagnosis.nameplate import host_nameplate, rail_nameplate
 from nccl_exporter.doctor import bus, parts, peer_to_peer, variables
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
 from tests.gallery.faults import GPU_FAULTS, PORT_FAULTS
 from tests.gallery.machine import FILES, build
@@ -79,7 +79,7 @@ def test_a_sound_machine_raises_nothing(watch, name):
         ("healthy", ())
     ] * 3
 
-    doctor, sysfs = Report(io.StringIO()), str(machine.sysfs)
+    doctor, sysfs = Printout(io.StringIO()), str(machine.sysfs)
     bus.examine(doctor, sysfs, node.inventory)
     peer_to_peer.examine(doctor, sysfs)
     variables.examine(doctor, node.config, machine.env, len(machine.gpus))

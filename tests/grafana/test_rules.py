@@ -30,7 +30,7 @@ def series(name, values=ALWAYS, **labels):
 
 
 def finding(values=ALWAYS, evidence=None, since=None, **labels):
-    """Without `since`, it is a finding of an exporter that is too old to have that metric."""
+    """Stories in which its start does not matter leave `since` out."""
     found = [series("nccl_finding", values, **labels)]
     if since:
         times = re.sub(r"\b1x", f"{since}x", values)
@@ -370,14 +370,6 @@ STORIES = {
         ],
         {11: [link(*ends[::-1]).since(1) for ends in ENDS]},
     ),
-    "both directions page where neither exporter tells when it began": (
-        [*finding(**FORTH.labels), *finding(**BACK.labels)],
-        {11: [FORTH, BACK]},
-    ),
-    "one direction pages where one exporter tells when it began": (
-        [*finding(**FORTH.labels), *finding(since=1, **BACK.labels)],
-        {11: [FORTH]},
-    ),
     "the direction that failed first keeps the page over a restart, until it recovers": (
         [
             *finding("1x30 stale", since=1, **FORTH.labels),
@@ -655,6 +647,14 @@ STORIES = {
             runs("gpu-2", "error", "pair"),
         ],
         {280: [DISAGREE, problem("settings_differ", "gpu-2")]},
+    ),
+    "a roll-out pages nobody, though the releases decline each other": (
+        [
+            *(each for node in NODES for each in (*idle(node), declined(node, "version_differs"))),
+            *(has_problem(node, "settings_differ") for node in NODES),
+            *(series("nccl_exporter_build_info", node=n, version=str(n < "gpu-3")) for n in NODES),
+        ],
+        {280: []},
     ),
     "pacing pages nobody, and a paced node that is always declined pages without a gap": (
         [

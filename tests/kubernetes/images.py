@@ -4,13 +4,12 @@ import subprocess
 from pathlib import Path
 
 from nccl_exporter import __version__
-from tests.compatibility.released import released_env
+from tests.compatibility.released import RELEASE, released_env
 from tests.kubernetes.node import SANDBOX
 from tests.support.image import NAME, buildah, built_image
 from tests.support.tools import need
 
 REPOSITORY = "localhost/nccl-exporter"
-RELEASE = "0.1.0"
 PAUSE = """
 #include <signal.h>
 #include <unistd.h>

@@ -4,12 +4,13 @@ import base64
 import json
 import subprocess
 
-from tests.compatibility.released import BANDWIDTH, COMMIT
+from tests.compatibility.released import COMMIT
 from tests.kubernetes.gpu_cluster import NAMES
 from tests.kubernetes.gpus import GPUS
 from tests.support.cluster import CHART, CommandFailed
 from tests.support.daemon import Daemon
 from tests.support.prometheus import Prometheus
+from tests.support.rounds import BANDWIDTH
 from tests.support.tools import ROOT, need, wait_for
 
 NAME = "nccl-exporter"

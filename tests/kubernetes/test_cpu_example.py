@@ -4,10 +4,10 @@ import pytest
 import yaml
 
 from nccl_exporter import __version__
-from tests.compatibility.released import BANDWIDTH, between_nodes
 from tests.kubernetes.images import REPOSITORY
 from tests.kubernetes.release import Release
 from tests.support.cluster import EXAMPLES
+from tests.support.rounds import BANDWIDTH, between_nodes
 from tests.support.tools import wait_for
 
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.compatibility.released import BANDWIDTH, between_nodes
 from tests.kubernetes.gpu_cluster import NAMES
 from tests.kubernetes.gpus import GPUS
 from tests.kubernetes.images import REPOSITORY
 from tests.kubernetes.release import LINKS, NAME, PodPrometheus, Release
 from tests.support.cluster import CHART
+from tests.support.rounds import BANDWIDTH, between_nodes
 from tests.support.tools import wait_for
 
 

@@ -8,13 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from nccl_exporter import __version__
-from tests.compatibility.released import BANDWIDTH, EXPECTED, MEASURED_AT, between_nodes, findings
+from tests.compatibility.released import RELEASE
 from tests.kubernetes.gpu_cluster import MBIT, NAMES
 from tests.kubernetes.gpus import GPUS
-from tests.kubernetes.images import RELEASE, REPOSITORY
+from tests.kubernetes.images import REPOSITORY
 from tests.kubernetes.release import LINKS, NAME, PodPrometheus, Release, released_chart
 from tests.support.cluster import CHART
 from tests.support.prometheus import Alertmanager
+from tests.support.rounds import BANDWIDTH, EXPECTED, MEASURED_AT, between_nodes, findings
 from tests.support.tools import wait_for
 
 SLOW_ALERT = "NcclBandwidthDegraded"

@@ -132,25 +132,24 @@ def test_another_kind_of_server_is_named_as_such(tmp_path, answer, message):
 
 
 def row(src, dst, **fields):
-    """A row as release 0.1.0 writes it."""
     ends = {"src_node": src, "src_device": "gpu0", "dst_node": dst, "dst_device": "gpu0"}
     rates = {"bandwidth_bytes_per_second": 2e9, "expected_bandwidth_bytes_per_second": 4e9}
     return {**ends, **rates, "backend": "nccl", "size_bytes": 1024, "up": True, **fields}
 
 
-def test_a_row_is_aged_by_its_own_node_or_else_by_its_timestamp(tmp_path):
+def test_a_row_is_aged_by_its_own_node_whatever_its_clock_says(tmp_path):
     now, failed = time.time(), {"up": False, "bandwidth_bytes_per_second": None}
     links = [
         row("n1", "n2", timestamp=now - 9000, age_seconds=30),
-        row("n1", "n3", timestamp=now - 9000),
-        row("n2", "n1", timestamp=now + 9000),
-        row("n2", "n3", timestamp=now - 9000, **failed),
+        row("n1", "n3", timestamp=now, age_seconds=9000),
+        row("n2", "n1", timestamp=now + 9000, age_seconds=0),
+        row("n2", "n3", timestamp=now - 9000, age_seconds=9000, **failed),
     ]
     answer = json.dumps({"links": links, "nodes": [], "unreachable": [], "not_asked": 0})
     with serving(tmp_path, {"api/v1/matrix": answer}) as address:
         ages = matrix(address)["age_seconds"]
         recent = command("matrix", address, "--format=csv", "--max-age=1h", "--node=n[1-4]")
-    assert ages[:2] == [[None, 30, pytest.approx(9000, abs=300)], [0, None, None]]
+    assert ages[:2] == [[None, 30, 9000], [0, None, None]]
     assert recent.stdout.splitlines()[1] == "n1,,2000000000.0,,"
     assert "nothing is known of n4" in recent.stderr
     assert "measured 0s to 30s ago" in recent.stderr

@@ -2,7 +2,7 @@
 
 import time
 
-from nccl_exporter.fleet.report import NodeSummary, Report
+from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding
 
 SILENT = "Its exporter does not answer on the peer port."
@@ -38,7 +38,7 @@ class Fleet:
         page.route("**/api/v1/matrix?scope=*", lambda route: route.fulfill(json=self._matrix()))
 
     def _report(self):
-        return Report(self.nodes, self.findings, self.acceptances, self.not_asked).as_json()
+        return FleetReport(self.nodes, self.findings, self.acceptances, self.not_asked).as_json()
 
     def _matrix(self):
         return {"nodes": self.names, "links": list(self.links.values())}

@@ -13,7 +13,7 @@ import yaml
 
 from nccl_exporter.outputs.web.caller import UnknownUserError, uid_of_peer
 from tests.support.daemon import Daemon
-from tests.support.tools import EXPORTER, free_port, missing, need, wait_for
+from tests.support.tools import EXPORTER, free_port, need, need_root, wait_for
 from tests.support.web import TOKEN, busy_daemon
 
 ROOT, OWNER, NOBODY = 0, 54321, 65534
@@ -22,8 +22,7 @@ CHANGES = ["/-/reload", "/api/v1/pause", "/api/v1/resume", "/api/v1/reset"]
 
 @pytest.fixture(scope="module", autouse=True)
 def is_root():
-    if os.geteuid() != ROOT:
-        missing("only root can act as other users")
+    need_root("act as other users")
 
 
 def as_user(uid):

@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from tests.compatibility.released import released_env
 from tests.support.daemon import Daemon
 from tests.support.tools import free_port, wait_for
 
@@ -45,6 +46,17 @@ def test_both_sides_count_and_log_the_reason(tmp_path, reason, difference):
             wait_for(lambda d=daemon: d.total("nccl_peer_declines_total", reason=reason), reason)
             assert f"reason={reason}" in daemon.log()
             assert not daemon.samples("nccl_link_up")
+
+
+def test_another_release_is_declined_and_raises_no_finding(tmp_path):
+    first, second = two_daemons(tmp_path, {}, {})
+    second.env = {**second.env, **released_env(tmp_path)}
+    with first, second:
+        declines = "nccl_peer_declines_total"
+        wait_for(lambda: first.total(declines, reason="version_differs") >= 4, "four calls")
+        for daemon in (first, second):
+            assert daemon.samples("nccl_finding") == daemon.samples("nccl_link_up") == []
+            assert "Traceback" not in daemon.log()
 
 
 @pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)])

@@ -7,9 +7,10 @@ from random import Random
 import pytest
 
 from nccl_exporter.config.units import Address
-from nccl_exporter.peers.messages import PeerInfo, Rows
+from nccl_exporter.peers.messages import PeerInfo
 from nccl_exporter.peers.namesakes import is_namesake
 from nccl_exporter.peers.port import PeerPort
+from nccl_exporter.peers.questions import Rows
 from nccl_exporter.peers.roster import Roster
 from nccl_exporter.peers.signed_channel import SignedChannel
 from tests.support.daemon import Daemon
@@ -58,18 +59,16 @@ def test_a_node_is_measured_again_once_its_clone_is_off(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("there", "earlier", "expected"),
+    ("there", "expected"),
     [
-        pytest.param(Rows("a", (), "first"), "", True, id="the first still runs"),
-        pytest.param(Rows("a", (), "third"), "", True, id="the first has restarted"),
-        pytest.param(None, "second", False, id="the first is off"),
-        pytest.param(Rows("z", (), "first"), "second", False, id="its address is another's"),
-        pytest.param(Rows("a", (), "second"), "", False, id="one node with two interfaces"),
-        pytest.param(Rows("a", ()), "", False, id="release 0.1.0 has restarted"),
-        pytest.param(Rows("a", ()), "second", True, id="two of release 0.1.0 take turns"),
+        pytest.param(Rows("a", (), "first"), True, id="the first still runs"),
+        pytest.param(Rows("a", (), "third"), True, id="the first has restarted"),
+        pytest.param(None, False, id="the first is off"),
+        pytest.param(Rows("z", (), "first"), False, id="its address is another's"),
+        pytest.param(Rows("a", (), "second"), False, id="one node with two interfaces"),
     ],
 )
-def test_a_new_boot_is_a_namesake_only_while_another_answers(there, earlier, expected):
+def test_a_new_boot_is_a_namesake_only_while_another_answers(there, expected):
     async def serve(channel, _):
         channel.send(there)
 
@@ -80,8 +79,7 @@ def test_a_new_boot_is_a_namesake_only_while_another_answers(there, earlier, exp
         port = PeerPort(Address("127.0.0.1", free_port()), lambda: [b"token"], serve, print)
         await (port.open() if there else port.close())
         roster = Roster("", 16, Random(0), print)
-        contact = roster.work_with(PeerInfo("a", "", "first", 1), f"127.0.0.1:{port.port}", 0)
-        contact.earlier_boot = earlier
+        roster.work_with(PeerInfo("a", "", "first", 1), f"127.0.0.1:{port.port}", 0)
         try:
             return await is_namesake(roster, connect, PeerInfo("a", "", "second", 1), "127.0.0.2:1")
         finally:

@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import Address
+from nccl_exporter.diagnosis.peer_evidence import NormalReading, PeerEvidence
+from nccl_exporter.diagnosis.suspicion import LinkEnd
 from nccl_exporter.peers import signed_channel
-from nccl_exporter.peers.channel import ChannelError
+from nccl_exporter.peers.channel import ChannelError, Message
 from nccl_exporter.peers.discovery import Discovery
-from nccl_exporter.peers.messages import Message, Rows, Survey
+from nccl_exporter.peers.evidence import from_wire, to_wire
 from nccl_exporter.peers.port import MAX_UNPROVEN, PeerPort
+from nccl_exporter.peers.questions import Rows, Survey
 from nccl_exporter.peers.signed_channel import GREETING, SignedChannel, decode
 from nccl_exporter.peers.survey import survey
 
@@ -27,7 +30,7 @@ def with_port(scenario, host="127.0.0.1"):
 
     async def serve(channel, first):
         served.append(first)
-        channel.send(Rows("there", ()))
+        channel.send(Rows("there", (), "boot"))
         served.append(await channel.receive(30))
 
     async def main():
@@ -52,7 +55,7 @@ async def send_raw(address, data):
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
 def test_a_signed_call_is_served(host):
     async def scenario(address):
-        assert await survey([str(address)], TOKEN) == {str(address): Rows("there", ())}
+        assert await survey([str(address)], TOKEN) == {str(address): Rows("there", (), "boot")}
 
     assert with_port(scenario, host) == ([Survey()], [])
 
@@ -73,7 +76,7 @@ def test_a_recorded_call_is_refused_on_a_new_line_and_on_its_own():
         channel = SignedChannel(reader, writer, calling=True)
         await channel.greet(TOKEN)
         channel.send(Survey())
-        assert await channel.receive(30) == Rows("there", ())
+        assert await channel.receive(30) == Rows("there", (), "boot")
         write(recorded[-1])
         await reader.read()
         channel.close()
@@ -85,10 +88,15 @@ def test_a_recorded_call_is_refused_on_a_new_line_and_on_its_own():
 @pytest.mark.parametrize(
     "data",
     [b"GET / HTTP/1.1\r\nHost: somewhere.example\r\n\r\n", GREETING + bytes(16) + b"\xff" * 36],
-    ids=["another protocol", "a frame over the limit"],
+    ids=["HTTP", "a frame over the limit"],
 )
 def test_nonsense_is_refused(data):
     assert with_port(lambda address: send_raw(address, data)) == ([], ["bad_message"])
+
+
+def test_a_release_with_another_protocol_is_told_from_nonsense():
+    greeting = b"nccl-exporter/1\n" + bytes(16)
+    assert with_port(lambda address: send_raw(address, greeting)) == ([], ["version_differs"])
 
 
 def test_idle_connections_give_way_to_a_real_call(monkeypatch):
@@ -96,7 +104,7 @@ def test_idle_connections_give_way_to_a_real_call(monkeypatch):
 
     async def scenario(address):
         idle = [await asyncio.open_connection(*address) for _ in range(MAX_UNPROVEN + 72)]
-        assert await survey([str(address)], TOKEN) == {str(address): Rows("there", ())}
+        assert await survey([str(address)], TOKEN) == {str(address): Rows("there", (), "boot")}
         await asyncio.wait_for(asyncio.gather(*(reader.read() for reader, _ in idle[:72])), 60)
         for _, writer in idle:
             writer.close()
@@ -104,7 +112,7 @@ def test_idle_connections_give_way_to_a_real_call(monkeypatch):
     assert with_port(scenario)[0] == [Survey()]
 
 
-FIELDS = "type card node zone boot port wish partners inside outside news levels links session"
+FIELDS = "type info node zone boot port preference partners inside outside evidence levels links"
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(FIELDS.split()), inner),
@@ -127,8 +135,16 @@ def test_any_body_is_a_message_or_a_short_refusal(body):
     assert isinstance(outcome, Message) or len(str(outcome)) <= 200
 
 
-def test_a_later_release_may_add_fields():
-    assert decode(b'{"type": "survey", "links": false, "new": 1}') == Survey(links=False)
+def test_evidence_crosses_the_wire_whole_between_clocks_that_differ():
+    end = LinkEnd("slow", "gpu0", True, 64, "")
+
+    def evidence(now):
+        normal = (NormalReading(end, now - 3, now - 1),)
+        return PeerEvidence(
+            own_faults=(end,), normal_readings=normal, software_since=now - 9, heard=now
+        )
+
+    assert from_wire(to_wire(evidence(50), 50), 7000) == evidence(7000)
 
 
 @pytest.mark.parametrize(("keep", "kept"), [(3600, True), (0, False)])

@@ -9,7 +9,7 @@ from tests.support.tools import wait_for
 CALL = """
 import asyncio, sys
 from nccl_exporter.config.units import Address
-from nccl_exporter.peers.messages import Rows
+from nccl_exporter.peers.questions import Rows
 from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.signed_channel import SignedChannel
 

@@ -22,9 +22,8 @@ def interface(inventory=NODE, given="", **env):
     return pair_interface(inventory, GPUS[0], given, env, Rendezvous.remote("127.0.0.1", 1))
 
 
-def test_nvlink_between_nodes_is_off_unless_the_partner_or_the_config_has_it_on():
+def test_nvlink_between_nodes_is_off_unless_the_config_has_it_on():
     assert settings()["NCCL_MNNVL_ENABLE"] == "0"
-    assert "NCCL_MNNVL_ENABLE" not in settings(protocol=1)
     assert settings(env={"NCCL_MNNVL_ENABLE": "1"})["NCCL_MNNVL_ENABLE"] == "1"
 
 

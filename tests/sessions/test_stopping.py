@@ -60,7 +60,11 @@ def test_no_rank_has_to_be_killed(rig, monkeypatch, backend, probe, told):
     monkeypatch.setattr(workers.Workers, "_receive", record)
     abort, before = rig.run(future()), kernels()
     outcome = rig.session(
-        inventory, [PROBES[probe]], settings={"repeats": 100_000}, abort=abort, on_measurement=on_measurement
+        inventory,
+        [PROBES[probe]],
+        settings={"repeats": 100_000},
+        abort=abort,
+        on_measurement=on_measurement,
     )
     assert (outcome.result, sorted(ended)) == ("preempted", list(range(len(inventory.devices))))
     assert kernels() == before

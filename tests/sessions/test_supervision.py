@@ -18,7 +18,7 @@ from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.session import run_session
 from nccl_exporter.sessions.workers import Workers
 from tests.support.sessions import BACKENDS, Rig, alive, cpus, inventory_of, plan_of
-from tests.support.tools import ROOT, missing, wait_for
+from tests.support.tools import ROOT, missing, system_only, wait_for
 
 QUICK = Probe("quick", "all_reduce", (4096,), 0.001)
 #: Still running long after its first reading.
@@ -288,6 +288,7 @@ def test_output_is_bounded_and_its_last_line_survives_sigkill(rig, printer):
 def freezer(tmp_path):
     """A cgroup v1 freezer holds even SIGKILL back, as a stuck driver does."""
     mount = ["mount", "-t", "cgroup", "-o", "freezer", "freezer", tmp_path / "freezer"]
+    system_only("a cgroup")
     (tmp_path / "freezer").mkdir()
     if (done := subprocess.run(mount, capture_output=True, text=True)).returncode:
         missing(f"cannot mount a cgroup v1 freezer: {done.stderr}")

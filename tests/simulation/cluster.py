@@ -14,7 +14,7 @@ from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.messages import Offer
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.rounds.agent import Agent
-from nccl_exporter.rounds.pair_session import answer
+from nccl_exporter.rounds.calls import answer
 from nccl_exporter.rounds.retests import next_retest, run_retests
 from nccl_exporter.rounds.round import run_round
 from nccl_exporter.rounds.runtime import Access

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tests.standin import sysfs
 from tests.standin.shapes import SHAPES
-from tests.support.tools import missing, need
+from tests.support.tools import missing, need, need_root
 
 HERE = Path(__file__).parent
 #: What `Node.set` takes. The libraries read these while they run, and 0 turns one off.
@@ -66,8 +66,7 @@ class Node:
     def __init__(
         self, directory, name="node-1", shape="nvswitch", gpus=2, memory_mib=40960, shm_mib=8192
     ):
-        if os.geteuid():
-            missing("the stand-in needs root, to give a node its own /sys")
+        need_root("give a node its own /sys")
         self.name = name
         self.gpus = gpus
         self.shape = SHAPES.get(shape, shape)

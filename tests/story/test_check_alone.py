@@ -1,12 +1,11 @@
 """With the daemon down, `check` goes by the installed config."""
 
-import os
 import subprocess
 
 import pytest
 import yaml
 
-from tests.support.tools import EXPORTER, free_port, missing, need
+from tests.support.tools import EXPORTER, free_port, need, need_root
 
 P2P = {"p2p": {"kind": "p2p", "sizes": ["64KiB"], "duration": "5ms"}}
 
@@ -14,8 +13,7 @@ P2P = {"p2p": {"kind": "p2p", "sizes": ["64KiB"], "duration": "5ms"}}
 @pytest.fixture
 def check(tmp_path):
     """Runs it with an /etc of its own, in which this config is installed."""
-    if os.geteuid():
-        missing("installing a config needs root")
+    need_root("install a config")
     (tmp_path / "etc/nccl-exporter").mkdir(parents=True)
     (tmp_path / "work").mkdir()
     layers = f"lowerdir=/etc,upperdir={tmp_path}/etc,workdir={tmp_path}/work"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.tools import missing
+from tests.support.tools import missing, system_only
 
 
 class FakeTime:
@@ -10,6 +10,7 @@ class FakeTime:
     config = {"env": {"LD_PRELOAD": ""}}  # noqa: RUF012
 
     def __init__(self, directory):
+        system_only("libfaketime")
         libraries = sorted(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
         self._library = libraries[0] if libraries else missing("libfaketime is not installed")
         self._file = directory / "faketime"

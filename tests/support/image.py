@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.tools import ROOT, missing, need
+from tests.support.tools import ROOT, missing, need, need_root
 
 BASE = ROOT / ".tools/base.tar"
 #: Layers stay here between runs, so a rerun builds only what changed.
@@ -106,8 +106,7 @@ def _base():
 
 @contextmanager
 def built_image():
-    if os.geteuid() != 0:
-        missing("running the image needs root")
+    need_root("run the image")
     if not BASE.exists():
         missing(f"{BASE} is not there; .ci/tools makes it")
     STORE.mkdir(exist_ok=True)

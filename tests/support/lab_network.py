@@ -14,7 +14,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.support.tools import missing, need
+from tests.support.tools import need, need_root
 
 #: Labs that can run at once. Each has 16 subnets of 198.18.0.0/15, the range for benchmarks.
 SLOTS = 32
@@ -128,8 +128,7 @@ class Network:
     """Hosts are numbered from 1. Each has the interfaces `mgmt`, `rail0`, `rail1`, ..."""
 
     def __init__(self, hosts, rails, mbit, loopback_mbit):
-        if os.geteuid():
-            missing("the lab needs root, to make network namespaces")
+        need_root("make network namespaces")
         assert 1 <= rails <= MAX_RAILS
         assert 1 <= hosts <= 100
         self.hosts = range(1, hosts + 1)

@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,9 @@ ROOT = Path(__file__).resolve().parents[2]
 EXPORTER = str(Path(sys.executable).with_name("nccl-exporter"))
 _CLAIMS_KEPT = 64
 _claims = []
+_EVERYWHERE = {"cp", "gcc", "git", "make", "openssl", "setpriv", "tar", "true"}
+#: Whether the test that is running belongs to `make test`.
+running = SimpleNamespace(plain=False)
 
 
 def missing(reason):
@@ -24,8 +28,21 @@ def missing(reason):
     pytest.skip(reason)
 
 
+def system_only(what):
+    """Keeps what needs root or a system package out of `make test`."""
+    assert not running.plain, f"a test that needs {what} must be marked `system`"
+
+
+def need_root(why):
+    system_only("root")
+    if os.geteuid():
+        missing(f"only root can {why}")
+
+
 def need(program):
     """The path of a program, from .tools/bin or the PATH."""
+    if program not in _EVERYWHERE:
+        system_only(program)
     search = os.pathsep.join([str(ROOT / ".tools/bin"), os.environ["PATH"], "/usr/sbin", "/sbin"])
     return shutil.which(program, path=search) or missing(f"{program} is not installed")
 

@@ -8,7 +8,7 @@ from nccl_exporter.hardware.layout import nic_distances, read_layout
 from nccl_exporter.hardware.nccl_env import selects
 from nccl_exporter.hardware.ports import read_ports
 from nccl_exporter.hardware.rails import find_rails
-from nccl_exporter.model.hardware import Device, Port
+from nccl_exporter.model.hardware import Device
 from tests.standin.sysfs import write
 
 
@@ -128,11 +128,6 @@ def test_a_roce_port_whose_interface_a_tenant_has_is_not_listed_as_down(tree):
     write(unplugged / "net/eth1", {})
     write(tree.root / "class/net/eth1/device", {})
     assert listed() == ["ib:1", "unplugged:1"]
-
-
-def test_a_ports_rate_as_a_number():
-    rates = ("400 Gb/sec (4X NDR)", "2.5 Gb/sec (1X SDR)", "")
-    assert [Port("mlx5_0:1", True, rate).gigabits for rate in rates] == [400, 2.5, 0]
 
 
 def test_a_nics_distance_follows_the_tree(tree):

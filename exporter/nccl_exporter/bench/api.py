@@ -23,12 +23,12 @@ from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.sessions.environment import NO_PXN
 from nccl_exporter.sessions.forkserver import Forkserver
-from nccl_exporter.sessions.workers import Event, Worker, Workers
+from nccl_exporter.sessions.workers import Worker, WorkerEvent, Workers
 
 __all__ = ["Benchmark", "Launch", "Report", "UsageError", "UserError", "run", "run_async"]
 
 Report = dict[str, Any]
-Progress = Callable[[float, str], None]
+OnProgress = Callable[[float, str], None]
 _IMPORT_TIMEOUT = 300.0
 #: The ranks know better what went wrong, so they get this long to say it first.
 _GRACE = 3.0
@@ -37,7 +37,7 @@ _GRACE = 3.0
 def run(
     benchmark: Benchmark,
     launch: Launch | None = None,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
     on_output: Callable[[str], None] | None = None,
 ) -> Report | None:
     """Returns what `--format json` prints, or None in a process that does not have rank 0.
@@ -51,7 +51,7 @@ def run(
 async def run_async(
     benchmark: Benchmark,
     launch: Launch | None = None,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
     on_output: Callable[[str], None] | None = None,
 ) -> Report | None:
     """`run`, for code that already has an event loop, as a notebook does."""
@@ -69,7 +69,7 @@ async def run_async(
     report: Report | None = None
     last_event = 0.0
 
-    def receive(worker: Worker, event: Event) -> None:
+    def receive(worker: Worker, event: WorkerEvent) -> None:
         nonlocal report, last_event
         last_event = now()
         if event["event"] == "report":

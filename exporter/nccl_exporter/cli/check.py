@@ -33,8 +33,7 @@ def run(args: argparse.Namespace) -> int:
         by = f"by {config}" if config else "with the default settings"
         print(f"No exporter is running, so this node is measured alone, {by}.", file=sys.stderr)
         status = asyncio.run(_measure_alone(config, bool(args.config_file), timeout))
-    # A daemon of release 0.1.0 does not say what it left open, only what it skipped.
-    whole = status["measured"] and not status.get("unverified", status["skipped"])
+    whole = status["measured"] and not status["unverified"]
     if status["status"] == "healthy" and (status["failed"] or not whole):
         status["status"] = "unknown"
     print(json.dumps(status, indent=2) if args.format == "json" else describe(status))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nccl_exporter.config.units import format_size
+from nccl_exporter.model.rates import rate_text
 from nccl_exporter.model.skips import explain
 from nccl_exporter.system.printable import printable
 
@@ -11,7 +12,6 @@ Row = Mapping[str, Any]
 
 
 def describe(status: Row) -> str:
-    """A daemon of release 0.1.0 gives no `why`, `problems`, `unverified` or `readings`."""
     skipped = status["skipped"] and f"{status['skipped']} ({explain(status['skipped'])})"
     lines = [f"{status['node']} is {status['status']}."]
     if status["failed"]:
@@ -20,22 +20,22 @@ def describe(status: Row) -> str:
         cause = status["problem"] or skipped or "no probe fits its devices"
         lines.append(f"Nothing was measured: {cause}.")
     else:
-        if skipped and status.get("unverified", True):
+        if skipped and status["unverified"]:
             lines.append(f"Part of the round was skipped: {skipped}.")
-        unverified = [] if status["findings"] else status.get("unverified", [])
+        unverified = [] if status["findings"] else status["unverified"]
         lines += [f"Not shown to be healthy: {each}." for each in unverified]
         if status["status"] == "unknown" and len(lines) == 1:
-            lines.append(status.get("why", ""))
-    lines += [f"problem {name}: {detail}" for name, detail in status.get("problems", {}).items()]
+            lines.append(status["why"])
+    lines += [f"problem {name}: {detail}" for name, detail in status["problems"].items()]
     findings = status["findings"]
     lines += [f"{f['component']} {f['reason']}: {f['evidence']}" for f in findings]
     lines += [f"note: {change}" for change in status["changes"] if findings]
     if status["status"] == "healthy" and not findings:
         lines.append("No findings.")
-    for each in status.get("acceptances", []):
+    for each in status["acceptances"]:
         part = " ".join(filter(None, (each["component"], each["device"], each["peer_node"])))
         lines.append(f"accepted {part}: {each['reason'] or 'no reason was given'}")
-    if rows := list(_rows(status["node"], status.get("readings", []))):
+    if rows := list(_rows(status["node"], status["readings"])):
         lines += ["", f"Measured on {status['backend']}:", *_aligned(rows)]
     return "\n".join(map(printable, lines))
 
@@ -61,13 +61,9 @@ def _rows(node: str, readings: Sequence[Row]) -> Iterator[tuple[str, ...]]:
         ends = " to ".join(filter(None, (worst["src_device"], worst["dst_device"])))
         which = f", worst of {len(group)}{ends and f': {ends}'}" if len(group) > 1 else ""
         expected = worst["expected"]
-        against = f"expected {_rate(expected)}" if expected else "nothing to compare with yet"
+        usual = f"expected {rate_text(expected)}" if expected else "nothing to compare with yet"
         verdict = "" if worst["passed"] else "SLOW"
-        yield where, what + which, format_size(size), _rate(worst["measured"]), against, verdict
-
-
-def _rate(value: float) -> str:
-    return f"{value / 1e9:.3g} GB/s" if value >= 999.5e6 else f"{value / 1e6:.3g} MB/s"
+        yield where, what + which, format_size(size), rate_text(worst["measured"]), usual, verdict
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_tokens
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.doctor import alone, installation, machine, parts, running
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.errors import EXIT_FAILED, UsageError, UserError
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Device, Inventory
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         status = client.request("GET", "/api/v1/status")
     except NoDaemon:
         status = None
-    report = Report(sys.stdout)
+    report = Printout(sys.stdout)
     if status is None:
         args.config_file = flags.config_file(args)
         _without_daemon(report, args, settings or load_settings(args.config_file))
@@ -58,7 +58,7 @@ def _require_local(host: str | None) -> None:
     raise UsageError(f"--url: {host} is not this machine; run doctor on the node itself")
 
 
-def _begin(report: Report, config: Config) -> None:
+def _begin(report: Printout, config: Config) -> None:
     if config.peers.token_file:
         with contextlib.suppress(UsageError):
             # One token may be part of the other.
@@ -69,7 +69,7 @@ def _begin(report: Report, config: Config) -> None:
     report.lines(Settings(config, (), {}).text().splitlines())
 
 
-def _with_daemon(report: Report, client: Client, status: dict[str, Any], session: bool) -> None:
+def _with_daemon(report: Printout, client: Client, status: dict[str, Any], session: bool) -> None:
     config = running.config_of(client)
     _begin(report, config)
     running.describe(report, status)
@@ -91,7 +91,7 @@ def _with_daemon(report: Report, client: Client, status: dict[str, Any], session
     running.problems(report, status, "the daemon's log says which")
 
 
-def _without_daemon(report: Report, args: argparse.Namespace, settings: Settings) -> None:
+def _without_daemon(report: Printout, args: argparse.Namespace, settings: Settings) -> None:
     config = settings.config
     _begin(report, config)
     if pid := running.stray_daemon():

@@ -31,7 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nccl_exporter.daemon.service import Daemon
+    from nccl_exporter.daemon import service
+    from nccl_exporter.daemon.daemon import Daemon
     from nccl_exporter.daemon.settings import load_settings
     from nccl_exporter.outputs.web.config import load_web_config
     from nccl_exporter.system.logs import configure_logging
@@ -44,7 +45,8 @@ def run(args: argparse.Namespace) -> int:
     configure_logging(args.level, args.format)
 
     async def serve() -> None:
-        await Daemon(settings, args.config_file).serve(args.listen, args.path, args.web_config)
+        daemon = Daemon(settings, args.config_file)
+        await service.serve(daemon, args.listen, args.path, args.web_config)
 
     asyncio.run(serve())
     return 0

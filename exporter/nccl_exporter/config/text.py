@@ -1,6 +1,6 @@
 """Reads a small text file however an editor or a shell saved it."""
 
-from json import detect_encoding
+import webencodings
 
 from nccl_exporter.errors import UsageError
 
@@ -17,16 +17,12 @@ def read_text(path: str, max_bytes: int = MAX_BYTES) -> str:
         raise UsageError(f"{path}: cannot read the file: {cause}") from None
     if len(data) > max_bytes:
         raise UsageError(f"{path}: the file is larger than the limit of {max_bytes} bytes")
-    # YAML and JSON share the rule that tells UTF-8, UTF-16 and UTF-32 apart.
-    encoding = detect_encoding(data).removesuffix("-sig")
     try:
-        return _tidy(data.decode(encoding))
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = _tidy(data[: error.start].decode(encoding, "replace")).count("\n") + 1
-        raise UsageError(
-            f"{path}:{line}: this is not {encoding.upper()} text; save the file as UTF-8"
-        ) from None
-
-
-def _tidy(text: str) -> str:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UsageError(f"{path}:{line}: text has no NUL bytes; save the file as UTF-8")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -9,8 +9,9 @@ import stat
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
-from json import detect_encoding
 from typing import NamedTuple
+
+import webencodings
 
 from nccl_exporter.config import numbers
 from nccl_exporter.errors import UsageError
@@ -106,7 +107,7 @@ def _lines(path: str) -> Generator[str, None, None]:
         with open(path, "rb") as raw:
             if (start := raw.peek(4)).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
                 raise UsageError(f"{path}: this is a workbook or an archive; save the sheet as CSV")
-            encoding = detect_encoding(start)
+            encoding = webencodings.decode(start, "utf-8")[1].name
             # The two columns are ASCII, so a legacy code page in the others does no harm.
             with io.TextIOWrapper(raw, encoding, errors="replace", newline="") as text:
                 while line := text.readline(_LONGEST_LINE):

@@ -3,7 +3,7 @@
 import structlog
 
 from nccl_exporter.daemon.local_node import LocalNode
-from nccl_exporter.peers.messages import Accept
+from nccl_exporter.peers.questions import Accept
 from nccl_exporter.rounds.accepting import accept, undo
 
 log = structlog.get_logger()

@@ -18,24 +18,17 @@ from nccl_exporter.fleet.survey import FleetSurvey
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.status import NodeStatus
 from nccl_exporter.outputs import api
-from nccl_exporter.peers.channel import ChannelError, expect
+from nccl_exporter.peers.channel import ChannelError, Message, expect
 from nccl_exporter.peers.discovery import Discovery
-from nccl_exporter.peers.messages import (
-    Accept,
-    Accepted,
-    Message,
-    Offer,
-    Rows,
-    Summary,
-    Survey,
-    WebPort,
-)
+from nccl_exporter.peers.messages import Offer
 from nccl_exporter.peers.port import PeerPort
+from nccl_exporter.peers.questions import Accept, Accepted, Rows, Summary, Survey, WebPort
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.peers.signed_channel import SignedChannel
 from nccl_exporter.peers.survey import survey
 from nccl_exporter.rounds.agent import Agent
-from nccl_exporter.rounds.pair_session import answer, declined
+from nccl_exporter.rounds.calls import answer
+from nccl_exporter.rounds.pair_session import declined
 
 _LOOKUP_WAIT = 5.0
 _SURVEY_KEPT = 3.0

@@ -1,253 +1,88 @@
-"""Wires the schedule, the node and its peers together, and answers for them on the web port."""
+"""Runs the daemon: its ports, its signals and its background tasks."""
 
 import asyncio
 import signal
-from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
 
 import structlog
 
 from nccl_exporter.config.units import Address
-from nccl_exporter.daemon.accepting import carry_out
-from nccl_exporter.daemon.local_node import LocalNode
-from nccl_exporter.daemon.peering import Peering
-from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner
+from nccl_exporter.daemon.daemon import Daemon
 from nccl_exporter.daemon.schedule import Schedule
-from nccl_exporter.daemon.settings import Settings, load_settings
-from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.errors import UserError
 from nccl_exporter.hardware import nvml
-from nccl_exporter.outputs import api, metrics
-from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.outputs.web.config import load_web_config
 from nccl_exporter.outputs.web.server import start_server
-from nccl_exporter.peers.messages import Accept, WebPort
-from nccl_exporter.rounds.round import run_round
+from nccl_exporter.peers.questions import WebPort
 from nccl_exporter.sessions import leftovers
-from nccl_exporter.system.offload import Offload
 
 _HOUSEKEEPING = 1.0
 _REPORTING = 2.0
-_LOADING = 20.0
-_NEED_RESTART = ("node", "state_dir")
 
 log = structlog.get_logger()
 
 
-class Daemon:
-    def __init__(self, settings: Settings, config_file: str | None) -> None:
-        self._config_file = config_file
-        self._rounds = RoundRunner(self._run_round)
-        self.node = LocalNode(settings, self._rounds.freed, self._rounds.check_retests)
-        self._agent = self.node.agent
-        self._peering = Peering(
-            self._agent,
-            self.node.runtime,
-            self.node.status,
-            self._rounds.check_retests,
-            self._accept_here,
-        )
-        self._reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
-        self._changing = asyncio.Lock()
-        self._pausing = asyncio.Lock()
-        self._files = Offload(_LOADING)
-        self._ready = False
-        self._rendered = (-1, b"")
+async def serve(
+    daemon: Daemon, listen: Address, telemetry_path: str, web_config: str | None
+) -> None:
+    """Runs until SIGTERM or SIGINT. Raises UserError without its ports or its GPUs."""
+    stop, hangup, node = asyncio.Event(), asyncio.Event(), daemon.node
+    for number, event in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    config = node.runtime.settings.config
+    port = daemon.peering.bind(config.peers)
+    tls = load_web_config(web_config).context is not None
+    server = await start_server(daemon, listen, telemetry_path, web_config, daemon.refresh)
+    log.info("listening", address=str(listen._replace(port=server.port)), node=config.node)
+    daemon.peering.web = WebPort(listen.host, server.port, tls)
+    leftovers.remove_abandoned()
+    await daemon.peering.use(port)
+    daemon.schedule = Schedule(config.schedule.interval, daemon.rounds.tick)
+    try:
+        async with asyncio.TaskGroup() as group:
+            jobs = [daemon.rounds.run(node), node.keep_saving(), node.checks.run()]
+            jobs += [_keep_house(daemon, stop), _report(daemon), _reload_on(daemon, hangup)]
+            tasks = [group.create_task(job) for job in jobs]
+            await stop.wait()
+            log.info("stopping")
+            for task in tasks:
+                task.cancel()
+    finally:
+        daemon.schedule.close()
+        await daemon.peering.use(None)
+        await node.close()
+        await server.close()
+    if nvml.access_lost():
+        raise UserError(nvml.ACCESS_LOST)
 
-    @property
-    def _settings(self) -> Settings:
-        return self.node.runtime.settings
 
-    async def serve(self, listen: Address, telemetry_path: str, web_config: str | None) -> None:
-        """Runs until SIGTERM or SIGINT. Raises UserError without its ports or its GPUs."""
-        stop, hangup = asyncio.Event(), asyncio.Event()
-        for number, event in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
-            asyncio.get_running_loop().add_signal_handler(number, event.set)
-        config = self._settings.config
-        port = self._peering.bind(config.peers)
-        tls = load_web_config(web_config).context is not None
-        server = await start_server(self, listen, telemetry_path, web_config, self._refresh)
-        log.info("listening", address=str(listen._replace(port=server.port)), node=config.node)
-        self._peering.web = WebPort(listen.host, server.port, tls)
-        leftovers.remove_abandoned()
-        self._schedule = Schedule(config.schedule.interval, self._rounds.tick)
-        await self._peering.use(port)
-        self._ready = True
-        try:
-            async with asyncio.TaskGroup() as group:
-                jobs = [
-                    self._rounds.run(self.node),
-                    self.node.keep_saving(),
-                    self.node.checks.run(),
-                ]
-                jobs += [self._keep_house(stop), self._report(), self._reload_on(hangup)]
-                tasks = [group.create_task(job) for job in jobs]
-                await stop.wait()
-                log.info("stopping")
-                for task in tasks:
-                    task.cancel()
-        finally:
-            self._schedule.close()
-            await self._peering.use(None)
-            await self.node.close()
-            await server.close()
+async def _keep_house(daemon: Daemon, stop: asyncio.Event) -> None:
+    node, seen = daemon.node, None
+    while True:
+        await asyncio.sleep(_HOUSEKEEPING)
         if nvml.access_lost():
-            raise UserError(nvml.ACCESS_LOST)
-
-    async def _run_round(self) -> None:
-        await self._refresh()
-        await self._peering.discover()
-        await run_round(self._agent, self.node.gate.requested)
-
-    async def _refresh(self) -> None:
-        """Devices and the zone can change under a running daemon."""
-        async with self._changing:
-            await self.node.set_devices(self._settings)
-
-    async def _keep_house(self, stop: asyncio.Event) -> None:
-        seen = None
-        while True:
-            await asyncio.sleep(_HOUSEKEEPING)
-            if nvml.access_lost():
-                stop.set()
-            if jump := self.node.clock.jump():
-                log.warning("the wall clock jumped", seconds=round(jump))
-                self._schedule.plan(self._agent.config.schedule.interval)
-            self.node.expire()
-            await self.node.runtime.stop_forkserver()
-            budget = round(self._agent.budget.left(self.node.clock.now()))
-            now = (self.node.stuck(), self.node.state.problem, budget)
-            if jump or now != seen:
-                self.node.changed()
-            seen = now
-
-    async def _report(self) -> None:
-        while True:
-            await asyncio.sleep(_REPORTING)
-            wanted = self._settings.config.kubernetes
-            if wanted.node_condition or wanted.node_label or wanted.events:
-                await self._reporter.publish(self.node.status())
-
-    async def _reload_on(self, hangup: asyncio.Event) -> None:
-        while await hangup.wait():
-            hangup.clear()
-            try:
-                await self.reload()
-            except UserError:
-                continue
-
-    def metrics(self) -> bytes:
-        if self._rendered[0] != self.node.revision:
-            self._rendered = (self.node.revision, metrics.render(self.node.status()))
-        return self._rendered[1]
-
-    def ready(self) -> bool:
-        return self._ready
-
-    def tokens(self) -> Sequence[bytes]:
-        return self._settings.tokens
-
-    def config_text(self) -> str:
-        return self._settings.text()
-
-    def status(self) -> dict[str, Any]:
-        return api.status(self.node.status())
-
-    def history(self) -> dict[str, Any]:
-        return api.history(self.node.status())
-
-    def sessions(self) -> list[dict[str, Any]]:
-        return list(self.node.journal.sessions)
-
-    async def matrix(self, cluster: bool) -> dict[str, Any]:
-        return await self._peering.matrix(cluster)
-
-    async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]:
-        return await self._peering.fleet(nodes)
-
-    async def probe(self, verbose: bool, operator: bool) -> dict[str, Any]:
-        # Even a routine round renews the retests that may spend the reserve.
-        if not (operator or self._agent.budget.above_reserve(self.node.clock.now())):
-            return {**self.status(), **RoundResult(False, False, "paced")._asdict()}
-        self.node.journal.verbose += verbose
-        try:
-            result = await self._rounds.round_now(urgent=operator)
-        finally:
-            self.node.journal.verbose -= verbose
-        return {**self.status(), **result._asdict()}
-
-    async def reload(self) -> None:
-        async with self._changing:
-            before = self._settings.config
-            try:
-                settings = await self._load()
-                for key in _NEED_RESTART:
-                    if getattr(settings.config, key) != getattr(before, key):
-                        raise UsageError(f"{self._config_file}: {key}: a change needs a restart")
-                port = self._peering.bind(settings.config.peers)
-            except UserError as error:
-                log.error("reload failed, and the old config stays", cause=str(error))
-                self.node.reloaded = False
-                self.node.changed()
-                raise
-            config, self.node.reloaded = settings.config, True
-            if config.kubernetes != before.kubernetes:
-                self._reporter = NodeReporter(config.node, config.kubernetes)
-            differs = await self.node.set_devices(settings)
-            await self._peering.use(port)
-            self._schedule.plan(config.schedule.interval)
-            if differs or config.peers.enabled != before.peers.enabled:
-                self._rounds.round_soon()
-            log.info("reloaded")
-
-    async def _load(self) -> Settings:
-        try:
-            return await self._files.run(lambda: load_settings(self._config_file))
-        except TimeoutError:
-            what = f"{self._config_file}, or a file that it names,"
-            raise UserError(f"{what} gives no answer in {_LOADING:g} s") from None
-
-    async def pause(self) -> None:
-        node = self.node
-        async with self._pausing:
-            node.gate.paused = True
+            stop.set()
+        if jump := node.clock.jump():
+            log.warning("the wall clock jumped", seconds=round(jump))
+            daemon.replan()
+        node.expire()
+        await node.runtime.stop_forkserver()
+        now = (node.stuck(), node.state.problem, round(node.agent.budget.left(node.clock.now())))
+        if jump or now != seen:
             node.changed()
-            await node.runtime.release()
-            # An inventory that is being read holds the driver too.
-            async with self._changing:
-                await node.checks.release_driver()
-                await node.gate.watcher.suspend()
-        await node.save()
-        if stuck := node.runtime.forkserver.stuck():
-            raise UserError(
-                f"paused, but SIGKILL did not end process {stuck[0]}, which holds a GPU"
-            )
-        log.info("paused")
+        seen = now
 
-    async def resume(self) -> None:
-        async with self._pausing:
-            if self.node.gate.paused:
-                self.node.gate.paused = False
-                self.node.gate.watcher.resume()
-                self.node.checks.restart()
-                self.node.changed(store=True)
-                self._rounds.round_soon()
-                log.info("resumed")
 
-    async def accept(self, node: str, device: str, peer: str, reason: str, undo: bool) -> str:
-        return await self._peering.accept(
-            Accept(node or self._agent.node, device, peer, reason, undo)
-        )
+async def _report(daemon: Daemon) -> None:
+    while True:
+        await asyncio.sleep(_REPORTING)
+        wanted = daemon.node.agent.config.kubernetes
+        if wanted.node_condition or wanted.node_label or wanted.events:
+            await daemon.reporter.publish(daemon.node.status())
 
-    async def _accept_here(self, request: Accept) -> str:
-        done = await carry_out(self.node, request)
-        self._rounds.round_soon()
-        return done
 
-    async def reset(self) -> int:
-        self.node.journal.equipment.changes.clear()
-        async with self._changing:
-            await self.node.checks.forget()
-        count = self._agent.reset()
-        await self.node.save()
-        log.info("baselines reset", forgotten=count)
-        return count
+async def _reload_on(daemon: Daemon, hangup: asyncio.Event) -> None:
+    while await hangup.wait():
+        hangup.clear()
+        with suppress(UserError):
+            await daemon.reload()

@@ -12,7 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
-from nccl_exporter.diagnosis.suspicion import LinkEnd, Suspicion
+from nccl_exporter.diagnosis.suspicion import Suspicion
 from nccl_exporter.model.findings import Finding, Part
 from nccl_exporter.model.history import Event
 from nccl_exporter.model.readings import Series
@@ -54,13 +54,6 @@ class Level(NamedTuple):
         share = min(value / expected, expected / value)
         share *= min((each.share for each in earlier if each.covers(series)), default=1.0)
         return cls(latency, *(ends(("", "")) if any_peer else own), end.op, end.size, value, share)
-
-    def rail_end(self) -> LinkEnd | None:
-        """Returns the end that it holds for, if that is with any other node."""
-        if self.src_node and self.dst_node:
-            return None
-        device, inbound = self.src_device or self.dst_device, not self.src_node
-        return LinkEnd(LEVELLED[self.latency], device, inbound, self.size, self.op)
 
     def concerns(self, node: str, peer: str) -> bool:
         """Whether a session of `node` with `peer`, which may be the same, goes through it."""

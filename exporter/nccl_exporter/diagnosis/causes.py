@@ -24,7 +24,7 @@ _MANY = 3
 
 
 @dataclass(slots=True)
-class _Part:
+class _FailingPart:
     """A part that fails checks. `finding` is what they say, and `probed` what probes add."""
 
     finding: Finding
@@ -85,7 +85,7 @@ def _parts(
     failed: Sequence[FailedCheck],
     report: CheckReport,
     accepted: Collection[FailedCheck],
-) -> list[_Part]:
+) -> list[_FailingPart]:
     """Groups the checks by their part, which is the node if most of its like fail the same way."""
     watched = {"port": len(report.nics), "gpu": len(report.gpus), "node": 1}
     alike = Counter((check.part, check.cause, check in accepted) for check in failed)
@@ -104,7 +104,7 @@ def _parts(
             finding = replace(finding, component="device", device=device)
             if first.part == "port":
                 finding = replace(finding, component="nic", nic=name)
-        parts.append(_Part(replace(finding, evidence=f"{node} {_seen(checks)}"), checks))
+        parts.append(_FailingPart(replace(finding, evidence=f"{node} {_seen(checks)}"), checks))
     return parts
 
 
@@ -126,7 +126,7 @@ def _gravity(reason: str) -> int:
     return _GRAVE.index(reason) if reason in _GRAVE else len(_GRAVE)
 
 
-def _joined(part: _Part, before: Sequence[Finding]) -> Finding:
+def _joined(part: _FailingPart, before: Sequence[Finding]) -> Finding:
     checked = part.finding
     if not part.probed:
         return checked

@@ -26,7 +26,7 @@ _HORIZON = 96
 _UPLINK_ROUNDS = 6
 _NO_EVIDENCE = PeerEvidence()
 
-Part = Literal["own", "switch", "zone"]
+Location = Literal["own", "switch", "zone"]
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class LocatedFault:
     """An end whose fault has been put in a part. `suspicion` follows the end's readings."""
 
     suspicion: Suspicion
-    part: Part
+    part: Location
     #: The peers that it was bad with, and whether all of their links may cross an uplink.
     peers: tuple[str, ...]
     exposed: bool = False
@@ -282,7 +282,7 @@ class Localization:
             return False
         return True
 
-    def _put(self, end: LinkEnd, part: Part, links: list[Suspicion]) -> None:
+    def _put(self, end: LinkEnd, part: Location, links: list[Suspicion]) -> None:
         """The links' bad readings together are the fault's."""
         first, last = min(s.since for s in links), max(links, key=lambda link: link.last_bad)
         times = sorted(time for link in links for time in link.bad_times)

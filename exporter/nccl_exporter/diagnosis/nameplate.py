@@ -13,6 +13,7 @@ from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.model.checks import CheckReport, GpuInfo, Nic, PcieLink
 from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.rates import unit_for
 from nccl_exporter.model.readings import Measurement
 
 #: A healthy rail reaches 73 % of its nameplate or more, and a host copy about 88 %.
@@ -159,11 +160,11 @@ class Shortfalls:
 
 
 def _sentence(shortfall: Shortfall, alike: int) -> str:
-    scale, unit = (1e9, "GB/s") if shortfall.nameplate >= 1e9 else (1e6, "MB/s")
-    rate = f"{shortfall.measured / scale:.3g} {unit}"
+    unit = unit_for(shortfall.nameplate)
+    rate = unit.text(shortfall.measured)
     what = f"{rail(shortfall.device)} receives {rate} from {listed(set(shortfall.peers))}"
     if shortfall.op:
         what = f"{shortfall.device} copies {rate} {shortfall.op.replace('_', ' ')}"
     more = f", like {alike - 1} more" if alike > 1 else ""
     shared = "; other nodes are as slow" if shortfall.shared else ""
-    return f"{what}{more}, against a nameplate of {shortfall.nameplate / scale:.3g}{shared}"
+    return f"{what}{more}, against a nameplate of {unit.number(shortfall.nameplate)}{shared}"

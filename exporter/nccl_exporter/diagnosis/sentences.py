@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from nccl_exporter.config.units import format_size
 from nccl_exporter.diagnosis.suspicion import Suspicion
 from nccl_exporter.model.findings import REASONS
+from nccl_exporter.model.rates import unit_for
 
 _MOST_NAMES = 3
 
@@ -24,11 +25,8 @@ def listed(names: Iterable[str]) -> str:
 def symptom(suspicion: Suspicion, other: str, both_ways: bool = False) -> str:
     """What this end does with `other`, such as "sends 11.9 GB/s to gpu-2, expected 46.8"."""
     end, value, expected = suspicion.end, suspicion.measured or 0.0, suspicion.expected or 0.0
-    if end.reason == "high_latency":
-        scale, unit = (1e-3, "ms") if value >= 1e-3 else (1e-6, "µs")
-    else:
-        scale, unit = (1e9, "GB/s") if expected >= 1e9 else (1e6, "MB/s")
-    measured = f"{value / scale:.3g} {unit}"
+    unit = unit_for(value, latency=True) if end.reason == "high_latency" else unit_for(expected)
+    measured = unit.text(value)
     verb, towards = ("receives", "from") if end.inbound else ("sends", "to")
     if both_ways:
         verb, towards = "sends and receives", "with"
@@ -38,7 +36,7 @@ def symptom(suspicion: Suspicion, other: str, both_ways: bool = False) -> str:
     return REASONS[end.reason].symptom.format(
         rate=rate,
         measured=measured,
-        expected=f"{expected / scale:.3g}",
+        expected=unit.number(expected),
         verb=verb,
         towards=towards,
         other=other,

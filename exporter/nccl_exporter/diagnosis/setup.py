@@ -15,7 +15,7 @@ from nccl_exporter.model.sessions import Outcome, Scope
 class Proof(NamedTuple):
     """What one node can say for its set-up after a session."""
 
-    #: Stands for its interfaces and its variables. Empty if the node is too old to say.
+    #: Stands for its interfaces and its variables.
     digest: str
     #: A session of this scope has worked on this node with it.
     worked: bool
@@ -58,9 +58,7 @@ class Setup:
 
     def holds(self, scope: Scope, proof: Proof, hang: bool) -> bool:
         """Whether a node's proof rules out its set-up as the cause of a failure."""
-        return bool(proof.digest) and (
-            proof.digest in self._proven[scope] if hang else proof.works_beside
-        )
+        return proof.digest in self._proven[scope] if hang else proof.works_beside
 
     def note_failure(self, scope: Scope, devices: Collection[str]) -> None:
         """Takes devices that failed in a session of their own."""

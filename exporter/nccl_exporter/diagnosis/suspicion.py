@@ -22,7 +22,7 @@ class State(Enum):
     CLOSED = auto()
 
 
-class Event(Enum):
+class Observation(Enum):
     GOOD = auto()
     #: `CLEARING` good readings in a row.
     GOOD_RUN = auto()
@@ -38,17 +38,17 @@ class Event(Enum):
 
 #: Any other event leaves the state as it is.
 TRANSITIONS = {
-    (State.SUSPECTED, Event.GOOD): State.CLOSED,
-    (State.SUSPECTED, Event.SEVERE_RUN): State.CONFIRMED,
-    (State.SUSPECTED, Event.MILD_RUN): State.MILD,
-    (State.MILD, Event.GOOD): State.CLOSED,
-    (State.MILD, Event.SEVERE): State.SUSPECTED,
-    (State.MILD, Event.SEVERE_RUN): State.CONFIRMED,
-    (State.CONFIRMED, Event.GOOD): State.RECOVERING,
-    (State.CONFIRMED, Event.PART_RECOVERS): State.RECOVERING,
-    (State.RECOVERING, Event.SEVERE_RUN): State.CONFIRMED,
-    (State.RECOVERING, Event.MILD_RUN): State.CONFIRMED,
-    (State.RECOVERING, Event.GOOD_RUN): State.CLOSED,
+    (State.SUSPECTED, Observation.GOOD): State.CLOSED,
+    (State.SUSPECTED, Observation.SEVERE_RUN): State.CONFIRMED,
+    (State.SUSPECTED, Observation.MILD_RUN): State.MILD,
+    (State.MILD, Observation.GOOD): State.CLOSED,
+    (State.MILD, Observation.SEVERE): State.SUSPECTED,
+    (State.MILD, Observation.SEVERE_RUN): State.CONFIRMED,
+    (State.CONFIRMED, Observation.GOOD): State.RECOVERING,
+    (State.CONFIRMED, Observation.PART_RECOVERS): State.RECOVERING,
+    (State.RECOVERING, Observation.SEVERE_RUN): State.CONFIRMED,
+    (State.RECOVERING, Observation.MILD_RUN): State.CONFIRMED,
+    (State.RECOVERING, Observation.GOOD_RUN): State.CLOSED,
 }
 
 
@@ -149,12 +149,12 @@ class Suspicion:
         """Takes one reading."""
         if not comparison.bad:
             self.run, self.good_run, self.bad_times, self.rounds = [], self.good_run + 1, [], 0
-            self.apply(Event.GOOD)
+            self.apply(Observation.GOOD)
             if self.good_run >= CLEARING:
-                self.apply(Event.GOOD_RUN)
+                self.apply(Observation.GOOD_RUN)
             return
         if comparison.severe and now > self.last_bad:
-            self.apply(Event.SEVERE)
+            self.apply(Observation.SEVERE)
         if comparison.measured and now > self.last_bad:
             self.readings = [*self.readings[-2:], comparison.measured]
         needed = REASONS[self.end.reason].readings
@@ -162,11 +162,13 @@ class Suspicion:
         self.last_bad, self.measured, self.expected = now, comparison.measured, comparison.expected
         self.wide, self.under_floor = comparison.wide, comparison.under_floor
         if len(self.run) == needed:
-            self.apply(Event.SEVERE_RUN if sum(self.run) >= needed - 1 else Event.MILD_RUN)
+            self.apply(
+                Observation.SEVERE_RUN if sum(self.run) >= needed - 1 else Observation.MILD_RUN
+            )
         if self.confirmed and self.confirmed_at is None:
             self.confirmed_at = now
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Observation) -> None:
         """Follows `TRANSITIONS`. A state that needs a retest begins with an empty run."""
         if state := TRANSITIONS.get((self.state, event)):
             self.state = state

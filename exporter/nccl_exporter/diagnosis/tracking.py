@@ -11,8 +11,8 @@ from nccl_exporter.diagnosis.suspicion import (
     BAD,
     GOOD,
     Comparison,
-    Event,
     LinkEnd,
+    Observation,
     State,
     Suspicion,
 )
@@ -181,7 +181,7 @@ class SuspicionTracker:
         """When part of a finding recovers, the rest is measured again before it is renamed."""
         for each in self._followed():
             if each.finding == finding:
-                each.apply(Event.PART_RECOVERS)
+                each.apply(Observation.PART_RECOVERS)
 
     def drop(self, unwanted: Callable[[Suspicion], bool]) -> None:
         self.suspicions = {key: each for key, each in self.suspicions.items() if not unwanted(each)}

@@ -8,13 +8,14 @@ from typing import Any
 from nccl_exporter.daemon import standalone
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.doctor import running
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
+from nccl_exporter.model.rates import rate_text
 from nccl_exporter.model.readings import Measurement
 from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.system.logs import configure_logging
 
 
-def examine(report: Report, settings: Settings, probe: bool) -> list[dict[str, Any]]:
+def examine(report: Printout, settings: Settings, probe: bool) -> list[dict[str, Any]]:
     """Reports whether the node is busy and, with `probe`, runs the session. Returns findings."""
     report.section("Session" if probe else "Tenants")
     # The daemon's warnings would repeat the report, without hiding the token.
@@ -39,7 +40,7 @@ def examine(report: Report, settings: Settings, probe: bool) -> list[dict[str, A
     return list(status["findings"])
 
 
-def _describe(report: Report, outcome: Outcome) -> None:
+def _describe(report: Printout, outcome: Outcome) -> None:
     report.fact("node session", f"{outcome.result} in {outcome.seconds:.1f} s")
     report.lines(outcome.log.splitlines())
     if outcome.result == "preempted":
@@ -61,4 +62,4 @@ def _value(reading: Measurement) -> str:
         return "wrong data"
     if reading.series.quantity == "replay":
         return f"{reading.value:.4g} s"
-    return f"{reading.value / 1e9:.4g} GB/s at {reading.series.size} bytes"
+    return f"{rate_text(reading.value)} at {reading.series.size} bytes"

@@ -1,12 +1,12 @@
 """The GPUs on the PCI bus, beside those that NVML lists. `parts` says which are at fault."""
 
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.hardware import pci
 from nccl_exporter.hardware.sysfs import read
 from nccl_exporter.model.hardware import Inventory
 
 
-def examine(report: Report, sysfs: str, inventory: Inventory) -> None:
+def examine(report: Printout, sysfs: str, inventory: Inventory) -> None:
     if not (gpus := pci.gpus(sysfs)):
         return
     report.section("PCI bus")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from nccl_exporter.doctor.report import Report, shown_value
+from nccl_exporter.doctor.report import Printout, shown_value
 from nccl_exporter.hardware.nccl_env import read_conf
 
 _SHOWN = ("NCCL_", "TORCH_NCCL_", "GLOO_", "CUDA_", "NVIDIA_VISIBLE", "FI_", "OFI_", "LD_LIB")
@@ -25,7 +25,7 @@ class Environment:
         self._conf = read_conf(self.variables, self._root)
         self.variables |= {name: value for name, (value, _) in self._conf.items()}
 
-    def describe(self, report: Report) -> None:
+    def describe(self, report: Printout) -> None:
         report.section("Environment of the workers")
         names = [name for name in self.variables if name.startswith(_SHOWN)]
         if not names:

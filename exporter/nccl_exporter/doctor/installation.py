@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nccl_exporter import __version__
 from nccl_exporter.config.schema import Config
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.errors import UsageError
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.peers.survey import reach_peers
@@ -17,7 +17,7 @@ from nccl_exporter.peers.survey import reach_peers
 PEERS_LISTED = 10
 
 
-def versions(report: Report) -> None:
+def versions(report: Printout) -> None:
     report.section("Versions")
     report.fact("nccl-exporter", __version__)
     report.fact("Python", platform.python_version())
@@ -28,7 +28,7 @@ def versions(report: Report) -> None:
             report.fact(name, found[name])
 
 
-def devices(report: Report, inventory: Inventory) -> None:
+def devices(report: Printout, inventory: Inventory) -> None:
     report.section("Devices")
     report.fact("backend", inventory.backend)
     report.fact("driver", inventory.driver_version or "none")
@@ -41,14 +41,14 @@ def devices(report: Report, inventory: Inventory) -> None:
         report.problem(f"no device can be probed: {inventory.problem}")
 
 
-def state_directory(report: Report, config: Config) -> None:
+def state_directory(report: Printout, config: Config) -> None:
     directory = Path(config.state_dir).absolute()
     nearest = next(path for path in (directory, *directory.parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         report.problem(f"state_dir: cannot write in {nearest}, so a restart loses the baselines")
 
 
-def peers(report: Report, config: Config, daemon_runs: bool) -> None:
+def peers(report: Printout, config: Config, daemon_runs: bool) -> None:
     report.section("Peers")
     if not config.peers.enabled:
         report.fact("configured", "none, so links between nodes are not measured")

@@ -10,7 +10,7 @@ import psutil
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import bus, peer_to_peer, rdma, variables
 from nccl_exporter.doctor.environment import Environment
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.hardware.ports import read_ports
 from nccl_exporter.hardware.sysfs import read
 from nccl_exporter.model.hardware import Inventory
@@ -19,7 +19,7 @@ MEMLOCK_BYTES = 1 << 30
 CAP_IPC_LOCK = 14
 
 
-def examine(report: Report, config: Config, inventory: Inventory, pid: int) -> None:
+def examine(report: Printout, config: Config, inventory: Inventory, pid: int) -> None:
     """`pid` is the process whose limits and /dev count: the daemon's, where it can be read."""
     sysfs, proc, nccl = config.health.sysfs, Path(f"/proc/{pid}"), inventory.backend == "nccl"
     environment = Environment(pid, config.env)
@@ -43,7 +43,7 @@ def shared_memory_needed(ranks: int) -> int:
     return max(1 << 30, ranks * ranks * (32 << 20))
 
 
-def _network(report: Report, config: Config) -> None:
+def _network(report: Printout, config: Config) -> None:
     report.section("Network interfaces")
     states, addresses = psutil.net_if_stats(), psutil.net_if_addrs()
     for name, state in sorted(states.items()):
@@ -56,7 +56,7 @@ def _network(report: Report, config: Config) -> None:
             report.problem(f"interfaces: {name} is {'down' if name in states else 'not here'}")
 
 
-def _memory_lock(report: Report, proc: Path, pins: bool) -> None:
+def _memory_lock(report: Printout, proc: Path, pins: bool) -> None:
     limit = re.search(r"Max locked memory +(\d+)", read(proc / "limits"))
     capabilities = re.search(r"CapEff:\s+(\w+)", read(proc / "status"))
     exempt = bool(capabilities and int(capabilities[1], 16) >> CAP_IPC_LOCK & 1)
@@ -69,7 +69,7 @@ def _memory_lock(report: Report, proc: Path, pins: bool) -> None:
         )
 
 
-def _shared_memory(report: Report, proc: Path, needed: int) -> None:
+def _shared_memory(report: Printout, proc: Path, needed: int) -> None:
     try:
         total, _, free = shutil.disk_usage(proc / "root/dev/shm")
         report.fact("/dev/shm", f"{_mebibytes(total)}, {_mebibytes(free)} free")

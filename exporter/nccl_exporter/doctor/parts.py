@@ -7,13 +7,13 @@ from nccl_exporter.checks.runner import check_once
 from nccl_exporter.config.schema import Config
 from nccl_exporter.diagnosis.causes import join
 from nccl_exporter.diagnosis.failed_checks import FailedChecks
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.model.causes import ACTIONS, action_for
 from nccl_exporter.model.hardware import Inventory
 
 
 def examine(
-    report: Report,
+    report: Printout,
     config: Config,
     inventory: Inventory,
     paused: bool,

@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.hardware import pci
 from nccl_exporter.hardware.sysfs import RDMA_DEVICES, find, read
 
@@ -15,7 +15,7 @@ _REDIRECTS = 0x4 | 0x8
 _FIRST_EXTENDED = 0x100
 
 
-def examine(report: Report, sysfs: str) -> None:
+def examine(report: Printout, sysfs: str) -> None:
     gpus = [gpu for gpu in pci.gpus(sysfs) if not pci.is_passed_through(gpu)]
     # Virtual machines and Grace need both.
     if not gpus or platform.machine() != "x86_64" or pci.in_virtual_machine(sysfs):

@@ -4,7 +4,7 @@ import ctypes
 from pathlib import Path
 
 from nccl_exporter.doctor.environment import Environment
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.hardware.ports import NATIVE_LAYERS, port_directories, read_ports
 from nccl_exporter.hardware.sysfs import find, read
 
@@ -17,7 +17,7 @@ _PEER_MEMORY = (
 )
 
 
-def examine(report: Report, sysfs: str, pid: int, environment: Environment, needed: bool) -> None:
+def examine(report: Printout, sysfs: str, pid: int, environment: Environment, needed: bool) -> None:
     report.section("RDMA")
     _ports(report, sysfs)
     verbs = sorted(Path(f"/proc/{pid}/root/dev/infiniband").glob("uverbs*"))
@@ -69,7 +69,7 @@ def _slingshot_devices(sysfs: str) -> list[str]:
     return [device.name for device in find(Path(sysfs, "class/cxi"), "cxi*")]
 
 
-def _ports(report: Report, sysfs: str) -> None:
+def _ports(report: Printout, sysfs: str) -> None:
     ports, folders = read_ports(sysfs), port_directories(sysfs)
     for port in ports:
         folder = folders.get(port.name, Path(sysfs))

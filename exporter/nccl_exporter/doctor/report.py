@@ -16,7 +16,7 @@ def shown_value(name: str, value: str) -> str:
     return HIDDEN if _SECRET_NAME.search(name) else value
 
 
-class Report:
+class Printout:
     """Prints as it goes, so that a step that hangs still leaves the facts before it."""
 
     def __init__(self, file: TextIO) -> None:

@@ -14,8 +14,9 @@ import psutil
 
 from nccl_exporter.config.document import Document
 from nccl_exporter.config.schema import Config
-from nccl_exporter.doctor.report import Report
-from nccl_exporter.peers.messages import ORDINARY
+from nccl_exporter.doctor.report import Printout
+from nccl_exporter.model.declines import ORDINARY
+from nccl_exporter.model.rates import rate_text
 from nccl_exporter.system.client import Client
 
 ROUND_SECONDS = 900.0
@@ -54,7 +55,7 @@ def stray_daemon() -> int | None:
     return None
 
 
-def describe(report: Report, status: dict[str, Any]) -> None:
+def describe(report: Printout, status: dict[str, Any]) -> None:
     report.section("Daemon")
     for key in ("node", "version", "torch_version", "nccl_version", "status", "busy_reason"):
         report.fact(key.replace("_", " "), status[key] or "none")
@@ -72,13 +73,12 @@ def describe(report: Report, status: dict[str, Any]) -> None:
         report.problem(f"state_dir: the state file is not used: {status['state_problem']}")
 
 
-def zone(report: Report, status: dict[str, Any]) -> None:
-    # A daemon of an earlier release gives no source.
-    parts = (status["zone"] or "none", status.get("zone_source"))
+def zone(report: Printout, status: dict[str, Any]) -> None:
+    parts = (status["zone"] or "none", status["zone_source"])
     report.fact("zone", ", from ".join(filter(None, parts)))
 
 
-def problems(report: Report, status: dict[str, Any], busy_detail: str) -> None:
+def problems(report: Printout, status: dict[str, Any], busy_detail: str) -> None:
     if lasting := _LASTING.get(status["busy_reason"]):
         report.problem(f"{lasting}: {busy_detail}")
     for name, detail in status["problems"].items():
@@ -87,7 +87,7 @@ def problems(report: Report, status: dict[str, Any], busy_detail: str) -> None:
         report.problem(f"a finding stands, {finding['reason']}: {finding['evidence']}")
 
 
-def verbose_round(report: Report, client: Client) -> None:
+def verbose_round(report: Printout, client: Client) -> None:
     # Asked again, as the peers may have taken a while; `busy.policy: probe` would not decline.
     status = client.request("GET", "/api/v1/status")
     if status["paused"] or status["busy_reason"]:
@@ -109,7 +109,7 @@ def verbose_round(report: Report, client: Client) -> None:
     for link in client.request("GET", "/api/v1/matrix")["links"]:
         rate = link["bandwidth_bytes_per_second"]
         ends = "{src_node}/{src_device} -> {dst_node}/{dst_device}".format(**link)
-        value = f"{rate / 1e9:.4g} GB/s at {link['size_bytes']} bytes" if rate else "no reading"
+        value = f"{rate_text(rate)} at {link['size_bytes']} bytes" if rate else "no reading"
         # The round may have been skipped, and meets only one partner.
         when = rate and link["timestamp"]
         age = f", {max(0, time.time() - when):.0f} s old" if when else ""

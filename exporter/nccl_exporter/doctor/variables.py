@@ -7,7 +7,7 @@ import psutil
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.doctor import rdma
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from nccl_exporter.hardware.nccl_env import is_on, selects
 from nccl_exporter.hardware.ports import NATIVE_LAYERS, port_directories, read_ports
 from nccl_exporter.hardware.sysfs import read
@@ -15,7 +15,7 @@ from nccl_exporter.hardware.sysfs import read
 _UNSET = "unset it, or set health.sockets_intended"
 
 
-def examine(report: Report, config: Config, variables: Mapping[str, str], gpus: int) -> None:
+def examine(report: Printout, config: Config, variables: Mapping[str, str], gpus: int) -> None:
     listing = variables.get("NCCL_SOCKET_IFNAME", "")
     if not config.interfaces and not any(selects(listing, name) for name in psutil.net_if_addrs()):
         report.problem(
@@ -33,7 +33,7 @@ def examine(report: Report, config: Config, variables: Mapping[str, str], gpus: 
         _verbs(report, sysfs, variables)
 
 
-def _verbs(report: Report, sysfs: str, variables: Mapping[str, str]) -> None:
+def _verbs(report: Printout, sysfs: str, variables: Mapping[str, str]) -> None:
     """Examines what only NCCL's own InfiniBand and RoCE transport reads."""
     if is_on(variables, "NCCL_IB_DISABLE"):
         report.problem(f"NCCL_IB_DISABLE=1 turns off InfiniBand and RoCE; {_UNSET}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Container
 from typing import NamedTuple
 
 from nccl_exporter.peers.channel import ChannelError
-from nccl_exporter.peers.messages import Rows, Survey
+from nccl_exporter.peers.questions import Rows, Survey
 from nccl_exporter.peers.survey import MAX_SURVEYED, ask
 
 #: Seconds that a peer has to answer. It allows for one lost SYN, which TCP repeats after 1 s.

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, get_args
 
-from nccl_exporter.fleet.report import NodeSummary, Report
+from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding, Status
 
 _LABELS = [each.name for each in fields(Finding) if each.type not in (float, float | None, int)]
 _LAST_TIME = 1e11
 
 
-def read_report(document: Mapping[str, Any]) -> Report:
+def read_report(document: Mapping[str, Any]) -> FleetReport:
     """Reads `/api/v1/fleet`."""
-    return Report(
+    return FleetReport(
         {name: read_summary(node) for name, node in document["nodes"].items()},
         [read_finding(each) for each in document["findings"]],
         [read_acceptance(each) for each in document["acceptances"]],

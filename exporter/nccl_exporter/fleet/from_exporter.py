@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import urlencode
 
 from nccl_exporter.config.hostlist import fold
-from nccl_exporter.errors import UserError
 from nccl_exporter.fleet.documents import read_report
-from nccl_exporter.fleet.report import Report
-from nccl_exporter.system.client import Client, Refused
+from nccl_exporter.fleet.report import FleetReport
+from nccl_exporter.system.client import Client
 
 _PATH = "/api/v1/fleet"
 _ANSWER_SECONDS = 30.0
@@ -15,17 +14,10 @@ _ANSWER_SECONDS = 30.0
 _LONGEST_QUERY = 7000
 
 
-def read(client: Client, wanted: Sequence[str]) -> Report:
+def read(client: Client, wanted: Sequence[str]) -> FleetReport:
     paths = [f"{_PATH}?{query}" for query in _queries(wanted)] if wanted else [_PATH]
-    try:
-        parts = [read_report(client.request("GET", path, _ANSWER_SECONDS)) for path in paths]
-    except Refused as refusal:
-        # An exporter lists its routes in a 404.
-        routes = str(refusal).partition("there are")[2]
-        if refusal.status == 404 and "/api/v1/matrix" in routes and _PATH not in routes:
-            raise UserError("this exporter runs release 0.1.0; ask Prometheus instead") from None
-        raise
-    return Report(
+    parts = [read_report(client.request("GET", path, _ANSWER_SECONDS)) for path in paths]
+    return FleetReport(
         {name: node for part in parts for name, node in part.nodes.items()},
         [finding for part in parts for finding in part.findings],
         [acceptance for part in parts for acceptance in part.acceptances],

@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from nccl_exporter.fleet.documents import read_acceptance, read_finding, read_summary
-from nccl_exporter.fleet.report import NodeSummary, Report
-from nccl_exporter.model.causes import UNKNOWN, action_for
-from nccl_exporter.model.findings import Component, Finding
+from nccl_exporter.fleet.report import FleetReport, NodeSummary
+from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.problems import PROBLEMS
+from nccl_exporter.model.rates import against
 from nccl_exporter.outputs.catalog import FINDING
 from nccl_exporter.system.sources import JOB, Prometheus
 
@@ -37,7 +37,7 @@ _UNTOLD = "It has no fresh reading, or is retesting a bad one; its own page says
 Target = tuple[str, str]
 
 
-def read(server: Prometheus, wanted: Sequence[str]) -> Report:
+def read(server: Prometheus, wanted: Sequence[str]) -> FleetReport:
     status = server.selector("nccl_node_status")
     rows = server.query(f"(time() - timestamp({status})) and {status} == 1")
     targets = {
@@ -60,7 +60,7 @@ def read(server: Prometheus, wanted: Sequence[str]) -> Report:
         for m, time in server.series("nccl_acceptance_timestamp_seconds")
         if _target(m) in live
     ]
-    report = Report(nodes | _live(server, live), list(_findings(server, live)), accepted)
+    report = FleetReport(nodes | _live(server, live), list(_findings(server, live)), accepted)
     return report.among(wanted, _NO_SUCH_NODE) if wanted else report
 
 
@@ -139,9 +139,6 @@ def _findings(server: Prometheus, live: Collection[Target]) -> Iterator[Finding]
     for m, _ in server.series("nccl_finding_cause_info"):
         found.get(key(m), {}).update(_only(m, "cause", "action"))
     for finding in map(read_finding, found.values()):
-        # Release 0.1.0 publishes neither a cause nor an action.
-        if not finding.action and finding.component in get_args(Component):
-            finding = replace(finding, cause=UNKNOWN, action=action_for(finding))
         yield replace(finding, evidence=_readings(finding))
 
 
@@ -149,10 +146,4 @@ def _readings(finding: Finding) -> str:
     """Stands in for the node's own sentence, which is in no metric."""
     if finding.measured is None or finding.expected is None:
         return ""
-    if finding.reason == "high_latency":
-        scale, unit = 1e-6, "µs"
-    elif finding.reason in ("slow", "below_nameplate"):
-        scale, unit = (1e9, "GB/s") if finding.expected >= 1e9 else (1e6, "MB/s")
-    else:
-        return ""
-    return f"{finding.measured / scale:.4g} {unit}, expected {finding.expected / scale:.4g}."
+    return f"{against(finding.measured, finding.expected, finding.reason)}."

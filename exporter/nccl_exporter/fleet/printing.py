@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nccl_exporter.config.hostlist import fold, is_name
-from nccl_exporter.fleet.report import Report
+from nccl_exporter.fleet.report import FleetReport
 from nccl_exporter.model.causes import ACTIONS, UNKNOWN
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.system.printable import printable
@@ -16,7 +16,7 @@ from nccl_exporter.system.printable import printable
 FORMATS = ("table", "json", "exclude")
 
 
-def render(report: Report, format: str, now: float) -> str:
+def render(report: FleetReport, format: str, now: float) -> str:
     """Returns the text to print, without its last newline. `now` is the Unix time."""
     if format == "json":
         return json.dumps(report.as_json(), indent=2)
@@ -46,7 +46,7 @@ def _listed(names: list[str]) -> str:
     return ",".join(filter(None, [fold(filter(is_name, names)), *odd]))
 
 
-def _totals(report: Report) -> str:
+def _totals(report: FleetReport) -> str:
     counts = [(len(report.named(each)), each) for each in ("degraded", "unknown", "healthy")]
     parts = ", ".join(f"{count} {status}" for count, status in counts if count)
     total = len(report.nodes)
@@ -95,7 +95,7 @@ def part(finding: Finding) -> str:
             return f"{finding.node}, {finding.component} {devices}".strip()
 
 
-def _unknown(report: Report, now: float) -> Iterator[str]:
+def _unknown(report: FleetReport, now: float) -> Iterator[str]:
     alike: dict[tuple[str, bool], list[str]] = {}
     for name in report.named("unknown"):
         node = report.nodes[name]

@@ -27,7 +27,7 @@ class NodeSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class FleetReport:
     nodes: Mapping[str, NodeSummary]
     #: As the nodes publish them. `since` is a Unix time; it and `times_raised` are 0 if not known.
     findings: Sequence[Finding] = ()
@@ -43,13 +43,13 @@ class Report:
         """Returns each fault once, with those that name a node first."""
         return culprits(self.findings, {name: node.zone for name, node in self.nodes.items()})
 
-    def among(self, wanted: Collection[str], why_missing: str) -> "Report":
+    def among(self, wanted: Collection[str], why_missing: str) -> "FleetReport":
         """Returns the part about these nodes, in which a name that no node has is unknown."""
         # A short name stands for a fully qualified one, unless a node has just that name.
         short = set(wanted) - self.nodes.keys()
         chosen = {name for name in self.nodes if aliases(name) & short} | set(wanted) - short
         missing = short.difference(*map(aliases, chosen))
-        return Report(
+        return FleetReport(
             {name: self.nodes[name] for name in chosen}
             | dict.fromkeys(missing, NodeSummary("unknown", why_missing)),
             [finding for finding in self.findings if finding.node in chosen],

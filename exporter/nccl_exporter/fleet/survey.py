@@ -11,9 +11,9 @@ from nccl_exporter.errors import UserError
 from nccl_exporter.fleet.asker import Answer, Asker
 from nccl_exporter.fleet.directory import Directory
 from nccl_exporter.fleet.documents import read_finding
-from nccl_exporter.fleet.report import NodeSummary, Report, aliases
+from nccl_exporter.fleet.report import FleetReport, NodeSummary, aliases
 from nccl_exporter.peers.channel import ChannelError
-from nccl_exporter.peers.messages import Rows, Summary, WebPort
+from nccl_exporter.peers.questions import Rows, Summary, WebPort
 from nccl_exporter.peers.roster import Roster
 from nccl_exporter.peers.survey import MAX_SURVEYED
 
@@ -21,10 +21,10 @@ from nccl_exporter.peers.survey import MAX_SURVEYED
 _NAME_KEPT = 600.0
 _NO_SUCH_NODE = "No peer that answers has this name."
 _UNRESOLVED = "The name has not resolved to an address."
-_EARLIER_RELEASE = "It runs release 0.1.0, which does not tell its peers its status."
 _NAMESAKES = "Two nodes have this name; give each its own."
 _SILENCES = {
     "unreachable": "Its exporter does not answer on the peer port.",
+    "version_differs": "It runs a release with another protocol than the node that asked.",
     "bad_token": "It has another token than the node that asked.",
 }
 
@@ -35,7 +35,7 @@ class FleetSurvey:
 
     async def report(
         self, peers: Peers, own: Rows, measured: Mapping[str, float], wanted: Collection[str]
-    ) -> Report:
+    ) -> FleetReport:
         """Reports on the `wanted` nodes, or on all. `measured` is when this node last did each."""
         directory = Directory(peers, self._roster, self._asker.last)
         addresses = directory.addresses if peers.enabled else []
@@ -56,7 +56,7 @@ class FleetSurvey:
         return replace(report, not_asked=max(map(len, _families(rest))))
 
     async def address_of(self, peers: Peers, node: str) -> str:
-        """Returns where a node answers that knows `Accept`. Raises UserError."""
+        """Returns where a node answers. Raises UserError."""
         directory = Directory(peers, self._roster, self._asker.last)
         answers = await self._find({node}, directory.addresses, directory)
         told = {a: rows for a, rows in answers.items() if isinstance(rows, Rows)}
@@ -65,11 +65,9 @@ class FleetSurvey:
         }
         if len({rows.boot for rows in found.values()}) > 1:
             raise UserError(f"{node}: {_NAMESAKES}")
-        for address, rows in found.items():
-            if not rows.status:
-                raise UserError(f"{node} runs release 0.1.0, which cannot accept a part")
-            return address
-        raise UserError(f"{node}: {_NO_SUCH_NODE}")
+        if not found:
+            raise UserError(f"{node}: {_NO_SUCH_NODE}")
+        return next(iter(found))
 
     async def _find(
         self, wanted: set[str], addresses: list[str], directory: Directory
@@ -129,7 +127,7 @@ def _silent(answers: Mapping[str, Answer], directory: Directory) -> dict[str, Ch
     }
 
 
-def _answered(own: Rows, answers: Mapping[str, Answer], directory: Directory) -> Report:
+def _answered(own: Rows, answers: Mapping[str, Answer], directory: Directory) -> FleetReport:
     """Returns the report of the nodes that answered, this one included."""
     processes = {(own.node, own.boot): (own, "")}
     # A node with an address in each family is linked to by the one in IPv4.
@@ -138,6 +136,8 @@ def _answered(own: Rows, answers: Mapping[str, Answer], directory: Directory) ->
             processes[answer.node, answer.boot] = answer, directory.host(address)
     nodes: dict[str, NodeSummary] = {}
     for rows, host in processes.values():
+        if not rows.status:
+            continue
         node = _summary(rows.status, host)
         if other := nodes.get(rows.node):
             degraded = "degraded" in (node.status, other.status)
@@ -146,12 +146,10 @@ def _answered(own: Rows, answers: Mapping[str, Answer], directory: Directory) ->
     told = [rows.status for rows, _ in processes.values() if rows.status]
     findings = [read_finding(asdict(each)) for status in told for each in status.findings]
     acceptances = [asdict(each) for status in told for each in status.acceptances]
-    return Report(nodes, findings, acceptances)
+    return FleetReport(nodes, findings, acceptances)
 
 
-def _summary(told: Summary | None, host: str) -> NodeSummary:
-    if told is None:
-        return NodeSummary("unknown", _EARLIER_RELEASE)
+def _summary(told: Summary, host: str) -> NodeSummary:
     url = _page(told.web, host) if told.web else None
     return NodeSummary(told.status, told.why, told.last_success, told.zone, url)
 

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from nccl_exporter.config.units import format_duration, format_size
 from nccl_exporter.matrix.grid import Cell, Matrix
+from nccl_exporter.model.rates import LOW, SLOW, unit_for
 from nccl_exporter.system.printable import printable
 
 LISTED = 10
@@ -26,8 +27,8 @@ class Shade(NamedTuple):
 
 
 _SHADES = (
-    Shade(0.9, "o", "#ffffff on #2b5d8a", "90 % or more"),
-    Shade(0.7, "+", "#000000 on #f3dd9a", "70 to 90 %"),
+    Shade(LOW, "o", "#ffffff on #2b5d8a", "90 % or more"),
+    Shade(SLOW, "+", "#000000 on #f3dd9a", "70 to 90 %"),
     Shade(0.0, "#", "bold #000000 on #ff9d2e", "under 70 %"),
     Shade(_DOWN, "X", "bold #000000 on #ffffff", "a link is down"),
 )
@@ -55,7 +56,7 @@ def draw(matrix: Matrix, console: Console) -> None:
 def _unit(matrix: Matrix) -> tuple[str, float]:
     if matrix.is_normalized:
         return "of the fastest", 1.0
-    return ("GB/s", 1e9) if np.nanmax(matrix.values, initial=0.0) >= 1e9 else ("MB/s", 1e6)
+    return unit_for(np.nanmax(matrix.values, initial=0.0))
 
 
 def _shade(share: float) -> Shade:

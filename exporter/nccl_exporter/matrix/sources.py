@@ -1,7 +1,6 @@
 """Reads links from an exporter, which asks its peers, or from a Prometheus server."""
 
 import math
-import time
 from typing import Any, NamedTuple
 
 from nccl_exporter.model.readings import Link
@@ -60,10 +59,7 @@ def _from_exporter(client: Client) -> ClusterLinks:
 
 
 def _row_age(row: dict[str, Any]) -> float | None:
-    """Release 0.1.0 gives only the time of the last success, which this machine's clock ages."""
-    if row.get("age_seconds") is not None:
-        return _age(float(row["age_seconds"]))
-    return _age(time.time() - row["timestamp"]) if row["up"] and row.get("timestamp") else None
+    return None if row["age_seconds"] is None else _age(float(row["age_seconds"]))
 
 
 def _from_prometheus(server: Prometheus) -> ClusterLinks:

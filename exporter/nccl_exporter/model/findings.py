@@ -20,8 +20,6 @@ class Reason(NamedTuple):
     symptom: str = ""
     #: The reasons that it accounts for on the same part, which are then not published.
     explains: tuple[str, ...] = ()
-    #: The first `PROTOCOL` that knows it. Peers on an earlier one are not told of it.
-    protocol: int = 1
     #: For one that a check shows on a GPU or on the node: the sessions that it affects.
     scopes: tuple[Scope, ...] = ("node", "pair")
 
@@ -36,17 +34,17 @@ REASONS = {
     "port_down": Reason(),
     "path_changed": Reason(explains=_SYMPTOMS),
     "transport_fallback": Reason(),
-    "intermittent": Reason(explains=_SYMPTOMS, protocol=2),
-    "below_nameplate": Reason(protocol=2),
-    "port_rate_low": Reason(protocol=2),
-    "port_flapping": Reason(protocol=2),
-    "port_errors": Reason(protocol=2),
-    "pcie_degraded": Reason(protocol=2),
-    "nvlink_down": Reason(protocol=2, scopes=("node",)),
-    "nvlink_errors": Reason(protocol=2, scopes=("node",)),
-    "gpu_missing": Reason(protocol=2),
-    "gpu_failed": Reason(protocol=2),
-    "gpu_throttled": Reason(protocol=2),
+    "intermittent": Reason(explains=_SYMPTOMS),
+    "below_nameplate": Reason(),
+    "port_rate_low": Reason(),
+    "port_flapping": Reason(),
+    "port_errors": Reason(),
+    "pcie_degraded": Reason(),
+    "nvlink_down": Reason(scopes=("node",)),
+    "nvlink_errors": Reason(scopes=("node",)),
+    "gpu_missing": Reason(),
+    "gpu_failed": Reason(),
+    "gpu_throttled": Reason(),
 }
 
 

@@ -1,6 +1,5 @@
 """What a node has to probe with."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -59,11 +58,6 @@ class Port(NamedTuple):
     name: str
     active: bool
     rate: str = ""
-
-    @property
-    def gigabits(self) -> float:
-        """The negotiated rate in Gb/s, or 0 if it is not known."""
-        return float(found[0]) if (found := re.match(r"\d+(\.\d+)?", self.rate)) else 0.0
 
 
 @dataclass(frozen=True, slots=True)

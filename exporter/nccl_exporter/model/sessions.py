@@ -15,8 +15,6 @@ Result = Literal["success", "timeout", "error", "corrupt", "preempted"]
 
 #: The results of a session that broke off through a fault.
 BROKEN: tuple[Result, ...] = ("timeout", "error")
-#: How two nodes run a session together. They use the lower of their two numbers.
-PROTOCOL = 2
 #: How often a suspect reading is taken again.
 RETESTS = 3
 #: Asks a worker to end at its ranks' next meeting. Workers block it, so it interrupts no call.
@@ -73,7 +71,6 @@ class Plan:
     init_timeout: float = 120.0
     timeout: float = 30.0
     repeats: int = 1
-    protocol: int = PROTOCOL
     #: By `threshold_key`: a worse reading is retested by the same workers. None means no retest.
     thresholds: dict[str, float] | None = None
     #: If not empty, the only links to measure.

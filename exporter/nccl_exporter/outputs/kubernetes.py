@@ -15,6 +15,7 @@ from nccl_exporter.config.schema import Kubernetes
 from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, ApiError, call
 from nccl_exporter.model.causes import UNKNOWN
 from nccl_exporter.model.findings import Finding, Status
+from nccl_exporter.model.rates import against
 from nccl_exporter.model.status import NodeStatus
 
 #: The chart's admission policy lets the pod write this condition and this label, and no other.
@@ -179,9 +180,7 @@ def _describe(finding: Finding) -> str:
     """Puts the long evidence last, where clipping takes least."""
     text = _headline(finding)
     if finding.measured is not None and finding.expected is not None:
-        unit, scale = ("us", 1e6) if finding.reason == "high_latency" else ("GB/s", 1e-9)
-        measured, expected = finding.measured * scale, finding.expected * scale
-        text += f" ({measured:.4g} {unit}, expected {expected:.4g} {unit})"
+        text += f" ({against(finding.measured, finding.expected, finding.reason)})"
     if finding.cause:
         text += f". Cause: {finding.cause}. Action: {finding.action}"
     return f"{text}. {finding.evidence}" if finding.evidence else text

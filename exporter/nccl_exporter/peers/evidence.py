@@ -1,11 +1,54 @@
-"""Translates a node's evidence to and from the wire, where ages stand for times."""
+"""A node's evidence on the wire, where ages stand for times, and its translation."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
 
 from nccl_exporter.diagnosis.peer_evidence import ClassReading, NormalReading, PeerEvidence
 from nccl_exporter.diagnosis.suspicion import LinkEnd
-from nccl_exporter.model.findings import REASONS
-from nccl_exporter.peers.messages import End, EndReading, Evidence
+from nccl_exporter.peers.fields import Age, Name, Names, Reading, Share
+
+#: A reason, a device, whether it is inbound, a size and an operation.
+End = tuple[str, str, bool, int, str]
+
+
+@dataclass(frozen=True, slots=True)
+class EndReading:
+    end: End
+    normal: Age | None
+    anywhere: Age
+    value: float | None = None
+    bad_since: Age | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """`diagnosis.peer_evidence` explains the fields."""
+
+    levels: dict[str, Annotated[float, Field(ge=1e-6, le=1e18)]] = field(default_factory=dict)
+    own_faults: tuple[End, ...] = ()
+    zone_faults: tuple[End, ...] = ()
+    normal_readings: tuple[EndReading, ...] = ()
+    impaired: bool = False
+    other_zones: int = 0
+    proven: tuple[str, ...] = ()
+    switch_faults: tuple[End, ...] = ()
+    bad_ends: tuple[End, ...] = ()
+    devices: Names = ()
+    #: By class: a peer, its zone, an age and a share.
+    recent: dict[str, tuple[tuple[Name, Name, Age, Share], ...]] = field(default_factory=dict)
+    depths: dict[str, Share] = field(default_factory=dict)
+    agreed: tuple[str, ...] = ()
+    software: str = ""
+    software_age: Age = 0.0
+    episodes: int = 0
+    intermittent: Names = ()
+    congestion_age: Age | None = None
+    slow_zones: dict[Name, Age] = field(default_factory=dict)
+    #: Whether it is a latency; a link's four ends; an operation, a size, a reading and its share.
+    accepted: tuple[tuple[bool, Name, Name, Name, Name, Name, int, Reading, Share], ...] = ()
+
 
 #: The fields that are the same on both sides, and those that hold ends.
 _PLAIN = (
@@ -20,19 +63,12 @@ def _flip(value: float | None, now: float) -> float | None:
     return None if value is None else now - value
 
 
-def to_wire(own: PeerEvidence, protocol: int, now: float) -> Evidence:
-    """Leaves out the reasons that a peer on `protocol` does not know."""
-    known = {name for name, reason in REASONS.items() if reason.protocol <= protocol}
-
-    def ends(all_ends: Iterable[LinkEnd]) -> tuple[End, ...]:
-        return tuple(end[:5] for end in all_ends if end.reason in known)
-
+def to_wire(own: PeerEvidence, now: float) -> Evidence:
     def age(time: float) -> float:
         return max(0.0, now - time)
 
     return Evidence(
-        **{name: getattr(own, name) for name in _PLAIN},
-        **{name: ends(getattr(own, name)) for name in _ENDS},  # type: ignore[arg-type]
+        **{name: getattr(own, name) for name in (*_PLAIN, *_ENDS)},
         normal_readings=tuple(
             EndReading(
                 each.end[:5],
@@ -42,7 +78,6 @@ def to_wire(own: PeerEvidence, protocol: int, now: float) -> Evidence:
                 each.bad_since and age(each.bad_since),
             )
             for each in own.normal_readings
-            if each.end.reason in known
         ),
         recent={
             name: tuple((peer, zone, age(time), share) for peer, zone, time, share in readings)
@@ -55,7 +90,6 @@ def to_wire(own: PeerEvidence, protocol: int, now: float) -> Evidence:
 
 
 def from_wire(theirs: Evidence, now: float) -> PeerEvidence:
-    """An end whose reason is unknown here is kept, and matches no suspicion."""
     return PeerEvidence(
         **{name: getattr(theirs, name) for name in _PLAIN},
         **{name: tuple(map(LinkEnd._make, getattr(theirs, name))) for name in _ENDS},  # type: ignore[arg-type]

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from nccl_exporter.peers.channel import Channel, ChannelError, expect
-from nccl_exporter.peers.messages import PeerInfo, Rows, Survey
+from nccl_exporter.peers.messages import PeerInfo
+from nccl_exporter.peers.questions import Rows, Survey
 from nccl_exporter.peers.roster import Roster
 
 #: With the time to connect and to greet, this stays within the `PROMPT` that the caller waits.
@@ -28,8 +29,6 @@ async def is_namesake(
         if channel:
             channel.close()
     if there and there.node == peer.node:
-        # Release 0.1.0 does not tell its boot. Only one that came back after another is a second
-        # node; any other may be this one, restarted and heard on another interface.
-        return there.boot != peer.boot if there.boot else known.earlier_boot == peer.boot
+        return there.boot != peer.boot
     roster.no_answer(before)
     return False

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from nccl_exporter.config.units import Address
-from nccl_exporter.peers.channel import ChannelError
-from nccl_exporter.peers.messages import Message
+from nccl_exporter.peers.channel import ChannelError, Message
 from nccl_exporter.peers.signed_channel import CONNECT_SECONDS, SignedChannel
 from nccl_exporter.system.listening import bind, use_small_segments
 

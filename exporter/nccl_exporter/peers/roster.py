@@ -42,7 +42,6 @@ class Contact:
     partner: bool = False
     #: When the two last had a regular session, whether or not it worked.
     turn: float = 0.0
-    earlier_boot: str = ""
     silent: bool = False
 
 
@@ -117,7 +116,7 @@ class Roster:
         if contact:
             restarted = contact.boot != info.boot
             if restarted:
-                contact.earlier_boot, contact.boot = contact.boot, info.boot
+                contact.boot = info.boot
             # A node with several interfaces may call from one that is not the listed one.
             if dialled or contact.address not in self.members.listed or contact.silent:
                 contact.address = address

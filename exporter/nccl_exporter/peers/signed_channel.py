@@ -15,10 +15,10 @@ from typing import Annotated, Self
 from pydantic import Field, TypeAdapter, ValidationError
 
 from nccl_exporter.config.units import parse_address
-from nccl_exporter.peers.channel import ChannelError
-from nccl_exporter.peers.messages import Message
+from nccl_exporter.peers.channel import ChannelError, Message
 
-GREETING = b"nccl-exporter/1\n"
+#: The digit is the protocol. Raise it with any change to a message, or to how ranks meet.
+GREETING = b"nccl-exporter/3\n"
 CONNECT_SECONDS = 3.0
 #: The first frame comes from somebody who has proved nothing yet.
 MAX_FIRST_FRAME = 256 << 10
@@ -78,8 +78,10 @@ class SignedChannel:
             self._writer.write(GREETING + own)
             async with asyncio.timeout(CONNECT_SECONDS):
                 theirs = await self._reader.readexactly(len(GREETING) + _NONCE)
+            if not theirs.startswith(GREETING[:-2]):
+                raise ChannelError("bad_message", "it is no nccl-exporter")
             if not theirs.startswith(GREETING):
-                raise ChannelError("bad_message", "it does not speak this version of the protocol")
+                raise ChannelError("version_differs", "it runs a release with another protocol")
         except BaseException as error:
             self.close()
             if isinstance(error, OSError | EOFError):
@@ -101,7 +103,7 @@ class SignedChannel:
             sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
     def send(self, message: Message) -> None:
-        self._send(_messages.dump_json(message, by_alias=True))
+        self._send(_messages.dump_json(message))
 
     def _send(self, body: bytes) -> None:
         if not self._writer.is_closing():

@@ -7,7 +7,7 @@ from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
 from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.discovery import Discovery
-from nccl_exporter.peers.messages import Rows, Survey
+from nccl_exporter.peers.questions import Rows, Survey
 from nccl_exporter.peers.signed_channel import SignedChannel
 
 #: Larger clusters are for Prometheus to show; their matrix would not fit in a light daemon.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from nccl_exporter.errors import UserError
+from nccl_exporter.model.rates import rate_text
 from nccl_exporter.probes import pattern
 from nccl_exporter.probes.rank import Rank
 
@@ -62,7 +63,7 @@ class Operation(ABC):
     def speed(self) -> str:
         """Describes the last trial, for a progress bar."""
         rate = self.size / self.pace
-        return f"at {rate / 1e9:.3g} GB/s ({rate * 8e-9:.4g} Gbit/s)"
+        return f"at {rate_text(rate)} ({rate * 8e-9:.4g} Gbit/s)"
 
     def trial(self, count: int) -> list[float]:
         """Returns the seconds per operation on each member that timed it."""

@@ -27,11 +27,16 @@ def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
     agent.update_findings()
     finding, now = _one(agent, agent.findings, device, peer, "finding"), agent.runtime.now()
     part, diagnosis = finding.part, agent.diagnosis
-    joined = [each for each in agent.joined if each.finding.part == part]
+    joined = [each for each in agent.published.joined if each.finding.part == part]
     probed = [found for each in joined for found in each.probed]
     if any(each.reason == "corrupt" for each in probed):
         raise UsageError(f"{agent.node} {part}: wrong data cannot be accepted")
-    others = {f.part.as_probed for each in agent.joined if each not in joined for f in each.probed}
+    others = {
+        f.part.as_probed
+        for each in agent.published.joined
+        if each not in joined
+        for f in each.probed
+    }
     parts = {part, *(each.part for each in probed)}
     levels, uplink = _take_levels(agent, parts, others)
     # Those that another finding accounted for would show as soon as that one is hidden.
@@ -57,8 +62,7 @@ def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
         uplink,
     )
     diagnosis.acceptances[part] = acceptance
-    agent.history.events.append(Event(now, "accepted", finding, reason))
-    agent.findings = tuple(each for each in agent.findings if each.part != part)
+    agent.published.accept(Event(now, "accepted", finding, reason))
     agent.update_findings()
     return acceptance
 
@@ -68,9 +72,8 @@ def undo(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
     acceptances, now = agent.diagnosis.acceptances, agent.runtime.now()
     finding = _one(agent, [a.finding for a in acceptances.values()], device, peer, "acceptance")
     acceptance = acceptances.pop(finding.part)
-    agent.history.events.append(Event(now, "unaccepted", finding, reason[:MAX_REASON]))
-    if acceptance.levels:
-        agent.undone_at = now
+    event = Event(now, "unaccepted", finding, reason[:MAX_REASON])
+    agent.published.undo(event, bool(acceptance.levels))
     agent.update_findings()
     return acceptance
 

@@ -1,30 +1,29 @@
 """The parts that make up one node, which the steps of a round work with."""
 
-from collections import Counter
-from dataclasses import replace
 from random import Random
 
 from nccl_exporter.config.schema import HOST_PROBE, Config
-from nccl_exporter.diagnosis.acceptances import Level, check_state
-from nccl_exporter.diagnosis.causes import Joined, complete, join
+from nccl_exporter.diagnosis.acceptances import check_state
+from nccl_exporter.diagnosis.causes import join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.failed_checks import FailedChecks, lacking_a_port
-from nccl_exporter.diagnosis.history import History
 from nccl_exporter.diagnosis.nameplate import Shortfalls
 from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
 from nccl_exporter.model.problems import PROBLEMS
-from nccl_exporter.model.sessions import PROTOCOL, Digests, Probe, Scope
-from nccl_exporter.peers.evidence import from_wire, to_wire
-from nccl_exporter.peers.messages import Evidence, PeerInfo
+from nccl_exporter.model.sessions import Digests, Probe, Scope
+from nccl_exporter.peers.evidence import Evidence, from_wire, to_wire
+from nccl_exporter.peers.messages import PeerInfo
 from nccl_exporter.peers.roster import Roster
 from nccl_exporter.rounds.budget import Budget
 from nccl_exporter.rounds.counters import Counters
+from nccl_exporter.rounds.published import Published
 from nccl_exporter.rounds.results import Results
 from nccl_exporter.rounds.runtime import Access, Runtime
 from nccl_exporter.rounds.session_lock import SessionLock
+from nccl_exporter.rounds.turns import Turns
 
 _SESSIONS_A_ROUND = 10
 
@@ -40,17 +39,9 @@ class Agent:
         self.diagnosis = Diagnosis(self.node, config.zone, config.schedule.interval)
         self.failed_checks = FailedChecks()
         self.shortfalls = Shortfalls(self.node)
-        #: What is published: the findings of probes and of checks, joined.
-        self.findings: tuple[Finding, ...] = ()
-        self.joined: list[Joined] = []
-        self.history = History()
+        self.published = Published()
         self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
-        #: When the last routine node session ended, and whether it failed.
-        self.node_turn, self.node_failed = 0.0, False
-        #: When an accepted level was last undone.
-        self.undone_at = 0.0
-        #: How often each retest has been tried in this round.
-        self.tries: Counter[object] = Counter()
+        self.turns = Turns()
         self.setup = Setup("")
         self.configure(config, inventory, Digests())
 
@@ -71,7 +62,11 @@ class Agent:
 
     @property
     def info(self) -> PeerInfo:
-        return PeerInfo(self.node, self.config.zone, self.boot, self.port, PROTOCOL)
+        return PeerInfo(self.node, self.config.zone, self.boot, self.port)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.published.findings
 
     def new_id(self) -> str:
         return f"{self.rng.getrandbits(64):016x}"
@@ -111,8 +106,8 @@ class Agent:
         now = self.runtime.now()
         if self.budget.left(now) <= 0:
             return "budget"
-        node_first = bool(self.probes["node"]) and self.node_turn < self.pair_turn()
-        pair_first = self.config.peers.enabled and self.pair_turn() < self.node_turn
+        node_first = bool(self.probes["node"]) and self.turns.node < self.pair_turn()
+        pair_first = self.config.peers.enabled and self.pair_turn() < self.turns.node
         second = node_first if scope == "pair" else pair_first
         return "" if urgent or self.budget.above_reserve(now, second) else "paced"
 
@@ -132,13 +127,8 @@ class Agent:
         self.counters.skips[scope, reason] += 1
         self.runtime.changed()
 
-    def evidence_for(self, peer: PeerInfo) -> Evidence:
-        evidence = self.diagnosis.evidence(peer.node)
-        if peer.protocol == 1:
-            # It knows no acceptances, and would take the slow link for its own.
-            ends = (end for each in evidence.accepted if (end := Level(*each).rail_end()))
-            evidence = replace(evidence, own_faults=(*evidence.own_faults, *ends))
-        return to_wire(evidence, peer.protocol, self.runtime.now())
+    def evidence_for(self, peer: str) -> Evidence:
+        return to_wire(self.diagnosis.evidence(peer), self.runtime.now())
 
     def add_evidence(self, peer: str, evidence: Evidence) -> None:
         self.diagnosis.add_evidence(peer, from_wire(evidence, self.runtime.now()))
@@ -165,10 +155,9 @@ class Agent:
         probed = [*diagnosis.findings, *(f for f in short if not diagnosis.is_accepted(f))]
         states = {state for each in diagnosis.acceptances.values() for state in each.checks}
         accepted = [check for check in failed.standing if check_state(check) in states]
-        self.joined = join(self.node, zone, probed, failed.standing, report, before, accepted)
-        found = complete([each.finding for each in self.joined], before, now)
-        self.findings = self.history.update(before, found, diagnosis.recovered, now)
-        parts = {each.part.as_probed for each in found}
+        joined = join(self.node, zone, probed, failed.standing, report, before, accepted)
+        self.published.update(joined, diagnosis.recovered, now)
+        parts = {each.part.as_probed for each in self.findings}
         diagnosis.recovered = {k: v for k, v in diagnosis.recovered.items() if k in parts}
         self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
         runtime.changed()
@@ -208,16 +197,19 @@ class Agent:
             if latest.value is not None and series.backend != HOST
         }
         problem = next((PROBLEMS[name] for name in self.problems()), "")
-        turn = self.pair_turn() if self.has_rails() else self.node_turn
+        turn = self.pair_turn() if self.has_rails() else self.turns.node
         doubts = (
             (not self.devices, self.inventory.problem or "it has no device to probe with"),
             (not self.config.schedule.budget, "it only watches, since schedule.budget is 0"),
             (problem, problem),
-            (self.node_failed, "its last node session failed"),
+            (self.turns.node_failed, "its last node session failed"),
             (not sources, "it has no fresh reading"),
             (self.has_rails() and sources == {self.node}, "it has no fresh reading with a peer"),
             (self.diagnosis.undecided(), "a bad reading is being retested, and may be its fault"),
-            (turn < self.undone_at, "it has not been measured since an acceptance was undone"),
+            (
+                turn < self.published.undone_at,
+                "it has not been measured since an acceptance was undone",
+            ),
         )
         return next((text for holds, text in doubts if holds), "")
 

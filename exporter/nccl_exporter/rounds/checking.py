@@ -7,6 +7,7 @@ from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
 from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.diagnosis.suspicion import State
 from nccl_exporter.model.kinds import KINDS
+from nccl_exporter.model.rates import LOW
 from nccl_exporter.model.skips import explain
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.retests import Retests, run_retests
@@ -15,8 +16,6 @@ from nccl_exporter.rounds.retests import Retests, run_retests
 _OTHER_PARTNERS = 2
 #: How often to wait for a partner that is in a session.
 _WAITS = 12
-#: The matrix marks a reading under this share of its expected value.
-_MARKED = 0.9
 _RAIL_PARTS = ("nic", "node")
 
 
@@ -54,13 +53,13 @@ def _measured_before_repair(agent: Agent, began: float) -> list[str]:
     """
     ended = [
         (event.finding.since - agent.config.schedule.interval, min(event.time, began))
-        for event in agent.history.events
+        for event in agent.published.history.events
         if event.kind in ("cleared", "accepted") and event.finding.component in _RAIL_PARTS
     ]
     low = {
         series.link
         for series, latest in agent.results.values.items()
-        if series.quantity == "bandwidth" and (latest.value or 0) < _MARKED * (latest.expected or 0)
+        if series.quantity == "bandwidth" and (latest.value or 0) < LOW * (latest.expected or 0)
     }
     peers = {
         link.src_node

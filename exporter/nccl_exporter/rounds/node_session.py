@@ -6,7 +6,7 @@ from nccl_exporter.diagnosis.retest import RetestRequest
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Endpoint
 from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Probe
-from nccl_exporter.peers.messages import Evidence
+from nccl_exporter.peers.evidence import Evidence
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.recording import make_report, record_session
 
@@ -84,7 +84,7 @@ async def _run(
         else await runtime.run(plan, None)
     )
     if not extra and outcome.result != "preempted":
-        agent.node_turn, agent.node_failed = runtime.now(), outcome.result != "success"
+        agent.turns.note_node_session(runtime.now(), failed=outcome.result != "success")
     record_session(
         agent, plan, outcome, {agent.node: make_report(agent, plan, outcome, Evidence(), not extra)}
     )

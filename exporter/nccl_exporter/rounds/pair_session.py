@@ -1,28 +1,22 @@
-"""Both sides of a call between two nodes, from the offer to the end of the session."""
+"""A session between two nodes, as the caller leads it and the other follows."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nccl_exporter.config.units import Address
+from nccl_exporter.model.declines import ORDINARY, Decline
 from nccl_exporter.model.hardware import HOST, Backend
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Endpoint
-from nccl_exporter.model.sessions import BROKEN, PROTOCOL, Plan, Probe, Result
+from nccl_exporter.model.sessions import BROKEN, Plan, Probe, Result
 from nccl_exporter.peers.channel import PROMPT, Channel, ChannelError, expect
 from nccl_exporter.peers.messages import (
-    ORDINARY,
-    Decline,
-    Offer,
     PeerInfo,
     PeerUpdate,
-    Proposal,
     Ready,
-    Reply,
     SessionReport,
     Start,
 )
-from nccl_exporter.peers.namesakes import is_namesake
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.failures import stalled_rails
 from nccl_exporter.rounds.recording import make_report, record_session
@@ -48,105 +42,7 @@ def declined(agent: Agent, reason: Decline, role: str, peer: str, detail: str = 
     return reason
 
 
-async def call(
-    agent: Agent, address: str, request: SessionRequest | None = None, wants_evidence: bool = False
-) -> Decline | None:
-    """Calls a peer, and runs the session if it accepts. Returns why not, if not.
-
-    Without a request the two only meet, and the answer says whether the peer is free.
-    """
-    runtime, roster = agent.runtime, agent.roster
-    proposal = None
-    if request:
-        backend, devices, urgent, *_ = request
-        probes, shared_settings, _ = agent.digests
-        proposal = Proposal(backend, runtime.version, probes, devices, shared_settings, urgent)
-    channel, claim = None, object()
-    try:
-        try:
-            channel = await runtime.connect(address)
-            preference = roster.preference()
-            channel.send(Offer(agent.info, preference, proposal, wants_evidence))
-            reply = await expect(channel, Reply)
-        except ChannelError as error:
-            roster.no_answer(address)
-            return declined(agent, error.reason, "caller", address, str(error))
-        peer, now = reply.info, runtime.now()
-        if peer.boot == agent.boot:
-            roster.own_addresses.add(address)
-            return "unreachable"
-        refused = reply.decline == "duplicate_name"
-        if refused or await is_namesake(roster, runtime.connect, peer, address):
-            return declined(agent, "duplicate_name", "caller", address, f"it is {peer.node}")
-        roster.take_reply(reply, preference, address, now)
-        if reply.evidence and peer.node in roster.contacts:
-            agent.add_evidence(peer.node, reply.evidence)
-            agent.update_findings()
-        if not request:
-            return reply.decline
-        if reply.decline:
-            return declined(agent, reply.decline, "caller", peer.node)
-        if not agent.lock.take(claim, peer.node):
-            return "in_session"
-        if agent.over_budget("pair", request.urgent):
-            return "budget"
-        shared = tuple(device for device in request.devices if device in reply.devices)
-        session = _PairSession(agent, channel, peer, address, request.backend, leading=True)
-        return await session.lead(request._replace(devices=shared))
-    finally:
-        agent.lock.release(claim)
-        if channel:
-            channel.close()
-
-
-async def answer(agent: Agent, channel: Channel, offer: Offer) -> None:
-    """Replies to an offer, and follows the caller through the session if it is accepted."""
-    runtime, roster, peer, proposal = agent.runtime, agent.roster, offer.info, offer.proposal
-    address, now = str(Address(channel.remote_host, peer.port)), runtime.now()
-    if peer.boot == agent.boot:
-        channel.send(Reply(agent.info))
-        return
-    if peer.node == agent.node or await is_namesake(roster, runtime.connect, peer, address):
-        channel.send(Reply(agent.info, decline="duplicate_name"))
-        declined(agent, "duplicate_name", "called", address, f"it is {peer.node}")
-        return
-    roster.heard(peer, address, now, dialled=False)
-    partner = roster.consider(peer, offer.preference, agent.node, address, now)
-    backend = HOST if proposal and proposal.backend == HOST else agent.inventory.backend
-    free = agent.rails(backend, runtime.access())
-    shared = tuple(device for device in free if proposal and device in proposal.devices)
-    decline = _objection(agent, proposal, shared if proposal else free)
-    if proposal and not decline and agent.saves_for_witness(peer.node):
-        decline = "budget"
-    evidence = agent.evidence_for(peer) if offer.wants_evidence else None
-    lately = now - agent.config.schedule.interval
-    tips = roster.asked_by(address, now, lately) if proposal and backend != HOST else ()
-    referrals = roster.referrals(peer, offer.preference)
-    channel.send(Reply(agent.info, partner, decline, shared, referrals, evidence, tips))
-    if proposal and decline:
-        declined(agent, decline, "called", peer.node)
-    elif proposal:
-        await _PairSession(agent, channel, peer, address, backend, leading=False).follow(shared)
-
-
-def _objection(agent: Agent, proposal: Proposal | None, devices: tuple[str, ...]) -> Decline | None:
-    if proposal and proposal.backend != HOST:
-        if proposal.backend != agent.inventory.backend:
-            return "backend_differs"
-        if proposal.probes != agent.digests.probes:
-            return "probes_differ"
-        if proposal.settings not in ("", agent.digests.shared):
-            return "settings_differ"
-    if len({agent.runtime.version, proposal.version if proposal else ""} - {""}) > 1:
-        return "version_differs"
-    if not devices:
-        return _unavailable(agent.runtime.access())
-    if agent.over_budget("pair", not proposal or proposal.urgent):
-        return "budget"
-    return None if agent.lock.free else "in_session"
-
-
-def _unavailable(access: Access) -> Decline:
+def unavailable(access: Access) -> Decline:
     if access.reason == "paused":
         return "paused"
     if access.reason == "checks_only":
@@ -159,7 +55,7 @@ def _among(names: tuple[str, ...], allowed: set[str]) -> bool:
 
 
 @dataclass
-class _PairSession:
+class PairSession:
     """An accepted call. Each of its parts is one process group."""
 
     agent: Agent
@@ -240,7 +136,9 @@ class _PairSession:
         if not start.extra:
             contact.turn = agent.runtime.now()
         reports = {
-            agent.node: make_report(agent, plan, outcome, agent.evidence_for(peer), not start.extra)
+            agent.node: make_report(
+                agent, plan, outcome, agent.evidence_for(peer.node), not start.extra
+            )
         }
         channel.send(reports[agent.node])
         try:
@@ -253,11 +151,11 @@ class _PairSession:
         if agent.diagnosis.paths.users().keys() - watched:
             # The checks have yet to read a port that this session has shown to matter.
             await agent.runtime.look()
-        channel.send(PeerUpdate(agent.evidence_for(peer)))
+        channel.send(PeerUpdate(agent.evidence_for(peer.node)))
         agent.add_evidence(peer.node, (await expect(channel, PeerUpdate)).evidence)
         agent.update_findings()
         self.parts_done += 1
-        self.stalled = stalled_rails(reports.values()) if plan.protocol > 1 else ()
+        self.stalled = stalled_rails(reports.values())
         results = {report.result for report in reports.values()}
         worst: tuple[Result, ...] = ("preempted", *BROKEN)
         return next((result for result in worst if result in results), outcome.result)
@@ -273,7 +171,7 @@ class _PairSession:
         decline: Decline | None = "no_devices" if problem else None
         access = await runtime.look()
         if not set(start.devices) <= set(agent.rails(self.backend, access)):
-            decline = _unavailable(access)
+            decline = unavailable(access)
         init_timeout, digest = agent.init_timeout(start.extra), agent.digests.probes
         self.channel.send(Ready(runtime.version, decline, init_timeout, schedule.timeout, digest))
         if problem and decline == "no_devices":
@@ -288,19 +186,17 @@ class _PairSession:
                 "version_differs", f"it has {theirs.version}, this node {runtime.version}"
             )
         by_name = {probe.name: probe for probe in agent.pair_probes(self.backend)}
-        alike = self.backend == HOST or {theirs.probes, agent.digests.probes} <= {"", digest}
+        alike = self.backend == HOST or theirs.probes == agent.digests.probes == digest
         if not (alike and _among(start.probes, set(by_name))):
             raise ChannelError("probes_differ", "the config was reloaded")
         nodes = (agent.node, self.peer.node) if self.leading else (self.peer.node, agent.node)
-        protocol = min(PROTOCOL, self.peer.protocol)
         return Plan(
             start.session,
             self.backend,
             tuple(Endpoint(node, device) for node in nodes for device in start.devices),
             tuple(by_name[name] for name in start.probes),
-            max(init_timeout, theirs.init_timeout or 0),
-            min(schedule.timeout, theirs.timeout or schedule.timeout),
+            max(init_timeout, theirs.init_timeout),
+            min(schedule.timeout, theirs.timeout),
             start.repeats,
-            protocol,
-            agent.thresholds(self.backend, start.repeats) if protocol > 1 else None,
+            agent.thresholds(self.backend, start.repeats),
         )

@@ -8,7 +8,8 @@ from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.model.status import Latest
-from nccl_exporter.peers.messages import Evidence, SessionReport
+from nccl_exporter.peers.evidence import Evidence
+from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.failures import attribute_failure
 from nccl_exporter.rounds.rating import judge_nameplates, link_nameplates, own_nameplates
@@ -39,8 +40,6 @@ def make_report(
             if (distance := device.distance_to(nics.get(device.name, ""))) not in ("", "switch"):
                 hardware[device.name] += f" {distance}"
     paths = tuple(((*link[:4], carrier), path[:4]) for link, path in outcome.paths.items())
-    # A peer on protocol 1 may have run another plan, and would hold any failure against the link.
-    suspect = outcome.suspect_links and (plan.protocol > 1 or outcome.network_error)
     facts = (
         paths,
         hardware,
@@ -50,7 +49,9 @@ def make_report(
         outcome.stalled_devices,
     )
     nameplates = own_nameplates(agent, nics)
-    return SessionReport(outcome.result, suspect, evidence, *facts, nameplates=nameplates)
+    return SessionReport(
+        outcome.result, outcome.suspect_links, evidence, *facts, nameplates=nameplates
+    )
 
 
 def record_session(

@@ -6,8 +6,9 @@ from itertools import chain
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest, merge
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.calls import call
 from nccl_exporter.rounds.node_session import node_session
-from nccl_exporter.rounds.pair_session import SessionRequest, call
+from nccl_exporter.rounds.pair_session import SessionRequest
 
 #: How often one request is tried in a round.
 _TRIES = {
@@ -32,10 +33,10 @@ def _may_recheck(agent: Agent, now: float) -> bool:
     Otherwise rechecks could take every turn, and the node would be nobody's witness.
     """
     after_routine = (
-        now - max(agent.node_turn, agent.pair_turn()) < agent.config.schedule.interval / 2
+        now - max(agent.turns.node, agent.pair_turn()) < agent.config.schedule.interval / 2
     )
     most = _RECHECKS if agent.budget.above_reserve(now, 2) else after_routine
-    return agent.tries[Purpose.RECHECK] < most
+    return agent.turns.tries[Purpose.RECHECK] < most
 
 
 def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> RetestRequest | None:
@@ -48,7 +49,7 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
         if request.purpose is Purpose.RECHECK and not (rechecks and _may_recheck(agent, now)):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
-        if possible and agent.tries[_key(request)] < _TRIES[request.purpose]:
+        if possible and agent.turns.tries[_key(request)] < _TRIES[request.purpose]:
             return request
     return None
 
@@ -78,7 +79,7 @@ class Retests:
 
     async def run(self, request: RetestRequest) -> None:
         agent, probes = self.agent, self.agent.config.probes
-        agent.tries.update([_key(request), request.purpose])
+        agent.turns.tries.update([_key(request), request.purpose])
         if not request.devices:
             # A collective's class goes by the paths, which only the probes of links show.
             links = {name for name, probe in probes.items() if KINDS[probe.kind].measures_links}
@@ -86,7 +87,7 @@ class Retests:
         if not request.peers:
             await node_session(agent, request, urgent=True)
         elif not await (self._ask if request.purpose is Purpose.ASK else self.measure)(request):
-            agent.tries[_key(request)] = _TRIES[request.purpose]
+            agent.turns.tries[_key(request)] = _TRIES[request.purpose]
             if request.purpose is Purpose.WITNESS:
                 agent.diagnosis.localization.no_witness_at = agent.runtime.now()
 
@@ -129,7 +130,7 @@ class Retests:
         if occupied:
             if self.waits_left:
                 self.waits_left -= 1
-                agent.tries[_key(request)] -= 1
+                agent.turns.tries[_key(request)] -= 1
             await agent.wait(agent.rng.uniform(0.5, 1.5))
         return occupied
 

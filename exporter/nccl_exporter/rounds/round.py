@@ -4,9 +4,10 @@ from itertools import chain, islice
 
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.calls import call
 from nccl_exporter.rounds.checking import finish_check
 from nccl_exporter.rounds.node_session import node_session
-from nccl_exporter.rounds.pair_session import SessionRequest, call
+from nccl_exporter.rounds.pair_session import SessionRequest
 from nccl_exporter.rounds.retests import run_retests
 
 #: A call costs three messages, so these keep a round under a hundred in a cluster of any size.
@@ -21,7 +22,7 @@ _DIFFERENCES = ("backend_differs", "version_differs", "probes_differ", "settings
 async def run_round(agent: Agent, requested: bool = False) -> None:
     """A round that an operator has `requested` may use the budget's reserve."""
     search = _PartnerSearch(agent, agent.runtime.now(), requested)
-    agent.tries.clear()
+    agent.turns.tries.clear()
     if requested:
         agent.diagnosis.begin_requested_round(agent.runtime.now())
     # The gap between two jobs may be too short for everything.

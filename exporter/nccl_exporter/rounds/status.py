@@ -5,10 +5,10 @@ from itertools import product
 from types import MappingProxyType
 from typing import Any, get_args
 
+from nccl_exporter.model.declines import Decline
 from nccl_exporter.model.sessions import Result
 from nccl_exporter.model.skips import SKIPS
 from nccl_exporter.model.status import DaemonStatus, NodeStatus, PeerStatus
-from nccl_exporter.peers.messages import Decline
 from nccl_exporter.rounds.agent import Agent
 
 
@@ -42,7 +42,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         time=agent.runtime.now(),
         findings=agent.findings,
         acceptances=tuple(each.event() for each in agent.diagnosis.acceptances.values()),
-        history=tuple(agent.history.events),
+        history=tuple(agent.published.history.events),
         problems=_frozen(agent.problems()),
         congested=agent.diagnosis.congested(agent.runtime.now()),
         values=_frozen(agent.results.values),

@@ -55,9 +55,8 @@ def session_settings(
     plan: Plan, devices: Sequence[Device], inventory: Inventory, env: Mapping[str, str]
 ) -> dict[str, str]:
     """The config's `env`, with the variables that keep the rails of `devices` on their own NICs."""
-    # Within a GB200 rack, NCCL would take NVLink and not the NICs, or fail without IMEX. Both
-    # nodes must agree on that, and protocol 1 leaves it on.
-    settings = NO_PXN | ({"NCCL_MNNVL_ENABLE": "0"} if plan.protocol >= 2 else {}) | dict(env)
+    # Within a GB200 rack, NCCL would take NVLink and not the NICs, or fail without IMEX.
+    settings = NO_PXN | {"NCCL_MNNVL_ENABLE": "0"} | dict(env)
     # NCCL divides a switch's NICs among the GPUs that take part, so the others' are hidden.
     if len(devices) < len(inventory.devices) and all(device.nics for device in devices):
         settings["NCCL_IB_HCA"] = "=" + ",".join(nic for device in devices for nic in device.nics)

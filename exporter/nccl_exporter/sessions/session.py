@@ -15,7 +15,7 @@ from nccl_exporter.sessions.forkserver import Forkserver, SessionError
 from nccl_exporter.sessions.nccl_log import join_halves, whole_rails
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.sessions.stalls import Stalls
-from nccl_exporter.sessions.workers import Event, Worker, Workers
+from nccl_exporter.sessions.workers import Worker, WorkerEvent, Workers
 
 #: This long after both deadlines a worker ends itself, in case the daemon is stopped or frozen.
 _LAST_RESORT = 5.0
@@ -183,7 +183,7 @@ class _Session:
             jobs.append({**job, "plan": dataclasses.asdict(plan), "lifetime": lifetime})
         return jobs
 
-    def _receive(self, worker: Worker, event: Event) -> None:
+    def _receive(self, worker: Worker, event: WorkerEvent) -> None:
         if event["event"] == "measurement":
             series, *rest = event["measurement"]
             measurement = Measurement(Series(*series), *rest)

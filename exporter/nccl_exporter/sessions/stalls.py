@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from nccl_exporter.sessions.workers import Event
+from nccl_exporter.sessions.workers import WorkerEvent
 
 #: A step that was younger than this only happened to be under way when the session ended.
 _STALL_SECONDS = 1.0
@@ -18,7 +18,7 @@ class Stalls:
         #: The devices whose small messages have passed, and whose first large one has not.
         self.awaiting_large: set[str] = set()
 
-    def note(self, device: str, event: Event, now: float) -> None:
+    def note(self, device: str, event: WorkerEvent, now: float) -> None:
         if event["event"] == "first_large":
             (self.awaiting_large.discard if event["ended"] else self.awaiting_large.add)(device)
         elif event["ended"]:

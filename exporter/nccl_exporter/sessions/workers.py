@@ -15,8 +15,8 @@ from nccl_exporter.sessions.forkserver import Forkserver, is_stopped
 from nccl_exporter.sessions.nccl_log import NcclLog
 from nccl_exporter.sessions.pipes import LinePipe
 
-Event = dict[str, Any]
-OnEvent = Callable[["Worker", Event], None]
+WorkerEvent = dict[str, Any]
+OnEvent = Callable[["Worker", WorkerEvent], None]
 #: When a rank dies its peers fail too, and their complaint may be read first.
 _ECHO_WAIT = 0.05
 #: How long workers have to stop by themselves, and how often that is looked at.
@@ -31,7 +31,7 @@ class Worker:
     pid: int = 0
     #: started, then whichever of arrived, up, done and stopped it reported last.
     stage: str = "started"
-    failure: Event | None = None
+    failure: WorkerEvent | None = None
     died: bool = False
     #: A signal has suspended it.
     suspended: bool = False

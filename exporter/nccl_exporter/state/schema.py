@@ -187,7 +187,6 @@ class StoredContact:
     heard: float
     partner: bool
     turn: float
-    earlier_boot: str
     silent: bool
 
 

@@ -10,8 +10,7 @@ from nccl_exporter.diagnosis.baseline import BLOCK, Baseline
 from nccl_exporter.diagnosis.causes import complete
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.fleet import FleetFault
-from nccl_exporter.diagnosis.history import History
-from nccl_exporter.diagnosis.inter_node import LocatedFault, Part
+from nccl_exporter.diagnosis.inter_node import LocatedFault, Location
 from nccl_exporter.diagnosis.intermittent import Incident
 from nccl_exporter.diagnosis.nameplate import Shortfall
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
@@ -22,6 +21,7 @@ from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.status import Latest, LinkState
 from nccl_exporter.peers.roster import Contact
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.published import Published
 from nccl_exporter.state import schema
 
 T = TypeVar("T")
@@ -120,7 +120,7 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
     state.acceptances = [_store_acceptance(each) for each in diagnosis.acceptances.values()]
     state.history = [
         _store(schema.StoredEvent, each, finding=_store(schema.StoredFinding, each.finding))
-        for each in agent.history.events
+        for each in agent.published.history.events
     ]
     return schema.FORMAT.dump_json(state)
 
@@ -154,7 +154,7 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     for suspicion in map(_load_suspicion, state.cases):
         diagnosis.suspicions[suspicion.end, suspicion.peer, suspicion.peer_device] = suspicion
     for fault in state.blames:
-        part: Part = "zone" if fault.zone else "switch" if fault.switch else "own"
+        part: Location = "zone" if fault.zone else "switch" if fault.switch else "own"
         located = LocatedFault(
             _load_suspicion(fault.case), part, fault.peers, fault.exposed or fault.zone
         )
@@ -168,11 +168,9 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     agent.roster.contacts = {each.node: _load(Contact, each) for each in state.contacts}
     agent.failed_checks.standing = [_load(FailedCheck, each) for each in state.failed_checks]
     agent.shortfalls.latest = {(s.device, s.op): _load(Shortfall, s) for s in state.shortfalls}
-    agent.findings = tuple(_load_findings(agent, state))
     diagnosis.acceptances = {a.finding.part: a for a in map(_load_acceptance, state.acceptances)}
-    agent.history = History(
-        _load(Event, each, finding=_load(Finding, each.finding)) for each in state.history
-    )
+    events = [_load(Event, each, finding=_load(Finding, each.finding)) for each in state.history]
+    agent.published = Published(_load_findings(agent, state), events)
 
 
 def _load_findings(agent: Agent, state: schema.StoredState) -> list[Finding]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from nccl_exporter.config.units import format_size
 from nccl_exporter.model.findings import Component, Finding
 from nccl_exporter.model.kinds import bus_factor
+from nccl_exporter.model.rates import unit_for
 from nccl_exporter.verify.messages import Measured
 from nccl_exporter.verify.pairing import Session, by_zone
 from nccl_exporter.verify.steps import Steps
@@ -50,11 +51,9 @@ class Trial(NamedTuple):
             return f"{what} gives wrong data"
         if not self.measured:
             return f"{what} fails ({self.error})"
-        scale, unit = (1e9, "GB/s") if self.measured >= 1e9 else (1e6, "MB/s")
-        text = f"{what} reaches {self.measured / scale:.3g} {unit} at {format_size(self.size)}"
-        return text + (
-            f", where pairs predict {self.predicted / scale:.3g}" if self.predicted else ""
-        )
+        unit = unit_for(self.measured)
+        pairs = f", where pairs predict {unit.number(self.predicted)}" if self.predicted else ""
+        return f"{what} reaches {unit.text(self.measured)} at {format_size(self.size)}{pairs}"
 
 
 @dataclass(slots=True)

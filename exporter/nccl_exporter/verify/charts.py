@@ -7,6 +7,7 @@ from statistics import median_high
 
 from nccl_exporter.matrix.grid import natural_key
 from nccl_exporter.matrix.heatmap import rounded
+from nccl_exporter.model.rates import LOW, SLOW, unit_for
 from nccl_exporter.system.printable import printable
 from nccl_exporter.verify.messages import NodeResult
 from nccl_exporter.verify.readings import MEASURES, is_latency
@@ -19,7 +20,7 @@ _FEW = 24
 _BLOCK, _CELL = 64, 8
 _BINS, _WIDEST = 40, 2.0
 #: The least share of the median for each shade, and the sign that stands for it without colour.
-_SHADES = ((0.9, "fine", ""), (0.7, "low", "▾"), (0.0, "slow", "▾▾"))
+_SHADES = ((LOW, "fine", ""), (SLOW, "low", "▾"), (0.0, "slow", "▾▾"))
 _LEGEND = (
     '<p class="legend">Of the median: <span class="fine">90 % or more</span> '
     '<span class="low">▾ 70 to 90 %</span> <span class="slow">▾▾ under 70 %</span> '
@@ -36,9 +37,7 @@ class _Scale:
 
     def __init__(self, values: Sequence[float], latency: bool = False) -> None:
         self.values, self.median, self._latency = sorted(values), median_high(values), latency
-        self.unit, self._per = ("GB/s", 1e9) if self.median >= 1e9 else ("MB/s", 1e6)
-        if latency:
-            self.unit, self._per = "µs", 1e-6
+        self.unit, self._per = unit_for(self.median, latency)
 
     def number(self, value: float) -> str:
         return rounded(value / self._per)

@@ -13,7 +13,7 @@ MESSAGES: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discrimina
 
 
 def encode(message: Message) -> bytes:
-    return MESSAGES.dump_json(message, by_alias=True) + b"\n"
+    return MESSAGES.dump_json(message) + b"\n"
 
 
 class Gone(Exception):

@@ -12,9 +12,9 @@ from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
 from nccl_exporter.diagnosis.setup import Proof
 from nccl_exporter.model.findings import Status
 from nccl_exporter.model.readings import Endpoint
-from nccl_exporter.model.sessions import BROKEN, PROTOCOL, Plan
-from nccl_exporter.peers.evidence import to_wire
-from nccl_exporter.peers.messages import Evidence, SessionReport
+from nccl_exporter.model.sessions import BROKEN, Plan
+from nccl_exporter.peers.evidence import Evidence, to_wire
+from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.peers.roster import Contact, Members
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.node_session import node_session
@@ -81,7 +81,7 @@ class Member:
         await self._check(driver=True)
         if not self._problem:
             await node_session(agent, urgent=True)
-        worked = not (self._problem or agent.node_failed)
+        worked = not (self._problem or agent.turns.node_failed)
         terms = {
             "version of nccl-exporter": machine.versions["nccl-exporter"],
             "backend": machine.inventory.backend,
@@ -146,7 +146,7 @@ class Member:
         history.incidents = [each for each in history.incidents if each.device]
         # A report would bring the partner's evidence, which here comes after it.
         known = replace(agent.diagnosis.localization.evidence_from(session.peer), levels={})
-        theirs = replace(theirs, evidence=to_wire(known, PROTOCOL, self._runtime.now()))
+        theirs = replace(theirs, evidence=to_wire(known, self._runtime.now()))
         ours = make_report(agent, session.plan, session.outcome, Evidence(), routine=False)
         # A rail is tried alone only after a failure, which another one therefore confirms.
         confirms = session.plan.repeats > 1 and len(session.plan.ranks) == 2
@@ -186,7 +186,7 @@ class Member:
             await node_session(agent, urgent=True)
             await run_retests(agent, alone=True, rechecks=False)
             short = any(not each.confirmed for each in agent.shortfalls.latest.values())
-            if not (short or (agent.node_failed and agent.status() != "degraded")):
+            if not (short or (agent.turns.node_failed and agent.status() != "degraded")):
                 return
 
     async def _update(self, request: m.Update) -> m.Standing:

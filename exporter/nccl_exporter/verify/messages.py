@@ -7,7 +7,8 @@ from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
 from nccl_exporter.model.checks import GpuInfo, Nic
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.sessions import Result
-from nccl_exporter.peers.messages import Name, PortNumber, SessionReport
+from nccl_exporter.peers.fields import Name, PortNumber
+from nccl_exporter.peers.messages import SessionReport
 
 
 @dataclass(frozen=True, slots=True)

@@ -168,7 +168,7 @@ class OpenQuestions:
         agent, localization = self._agent, self._diagnosis.localization
         for problem, detail in agent.problems().items():
             return f"{PROBLEMS[problem]} ({detail})" if detail else PROBLEMS[problem]
-        if agent.node_failed:
+        if agent.turns.node_failed:
             return "its node session failed, and no part was found to be the cause"
         if any(fault.part == "switch" for fault in localization.located.values()):
             return "it is behind a faulty switch, which would hide a fault of its own"

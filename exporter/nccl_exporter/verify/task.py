@@ -28,7 +28,7 @@ from nccl_exporter.verify.setup import Setup
 from nccl_exporter.verify.steps import Loss, Steps
 from nccl_exporter.verify.verdict import Verdict, make_report
 
-Progress = Callable[[], AbstractContextManager[Callable[[float, str], None]]]
+OpenProgressBar = Callable[[], AbstractContextManager[Callable[[float, str], None]]]
 #: The bounds of the seconds of silence after which a node is lost.
 _SILENCE = (10.0, 20.0)
 
@@ -51,7 +51,7 @@ class _Candidate(NamedTuple):
 
 class Task:
     def __init__(
-        self, setup: Setup, progress: Progress, publish: Callable[[Verdict], None]
+        self, setup: Setup, progress: OpenProgressBar, publish: Callable[[Verdict], None]
     ) -> None:
         self._setup, self._place, self._hello = setup, setup.place, setup.place.hello
         self._progress, self._publish = progress, publish

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nccl_exporter.diagnosis.causes import complete
-from nccl_exporter.fleet.report import NodeSummary, Report
+from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.outputs.findings import published
 from nccl_exporter.verify.coordinator import Results
@@ -14,7 +14,7 @@ from nccl_exporter.verify.steps import Loss
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    report: Report
+    report: FleetReport
     results: Results
     #: The Unix time of its end.
     time: float
@@ -48,7 +48,7 @@ class Verdict:
         return document | facts | {"steps": self.steps, "all_reduce": trials}
 
 
-def make_report(results: Results, losses: Mapping[str, Loss], now: float) -> Report:
+def make_report(results: Results, losses: Mapping[str, Loss], now: float) -> FleetReport:
     """`losses` has every node that never joined, or did not stay to the end."""
     findings = [finding for node in results.nodes.values() for finding in node.findings]
     # A coordinator that is cut off loses everyone, through no fault of theirs.
@@ -76,4 +76,4 @@ def make_report(results: Results, losses: Mapping[str, Loss], now: float) -> Rep
         nodes[name] = NodeSummary(
             status, why, now if measured else None, results.zones.get(name, "")
         )
-    return Report(nodes, [published(replace(each, since=0.0), now) for each in findings])
+    return FleetReport(nodes, [published(replace(each, since=0.0), now) for each in findings])

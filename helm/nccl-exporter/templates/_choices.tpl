@@ -27,20 +27,14 @@
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") (not $monitored)) }}true{{ end }}
 {{- end }}
 
-{{/* nodeLabel is absent after `helm upgrade --reuse-values` from 0.1.0. */}}
-{{- define "nccl-exporter.nodeLabel" -}}
-{{- if (.Values.nodeLabel).enabled }}true{{ end }}
-{{- end }}
-
 {{- define "nccl-exporter.writesToApi" -}}
-{{- if or .Values.nodeCondition.enabled (include "nccl-exporter.nodeLabel" .) .Values.events.enabled }}true{{ end }}
+{{- if or .Values.nodeCondition.enabled .Values.nodeLabel.enabled .Values.events.enabled }}true{{ end }}
 {{- end }}
 
 {{- define "nccl-exporter.usesApi" -}}
 {{- if or .Values.zoneLabel (include "nccl-exporter.writesToApi" .) }}true{{ end }}
 {{- end }}
 
-{{/* rbac.readNodes is absent after `helm upgrade --reuse-values` from 0.1.0, and then off. */}}
 {{- define "nccl-exporter.findsZone" -}}
 {{- $ownAccount := ne (include "nccl-exporter.serviceAccount" .) "default" }}
 {{- if and .Values.rbac.create .Values.rbac.readNodes $ownAccount (not (dig "zone" "" (.Values.config | default dict))) }}true{{ end }}

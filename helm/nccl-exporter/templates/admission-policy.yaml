@@ -31,7 +31,7 @@ spec:
     - name: conditions
       expression: {{ .Values.nodeCondition.enabled | ternary "['NCCLDegraded']" "[]" | quote }}
     - name: labels
-      expression: {{ empty (include "nccl-exporter.nodeLabel" .) | ternary "[]" "['nccl-exporter/status']" | quote }}
+      expression: {{ empty .Values.nodeLabel.enabled | ternary "[]" "['nccl-exporter/status']" | quote }}
   validations:
     - message: nccl-exporter may report only on the node that its pod runs on
       expression: >-

@@ -13,7 +13,7 @@
 {{- end }}
 {{- if include "nccl-exporter.usesApi" . }}
 {{- $_ := set $config "kubernetes" (dict "node_condition" .Values.nodeCondition.enabled "events" .Values.events.enabled) }}
-{{- if include "nccl-exporter.nodeLabel" . }}
+{{- if .Values.nodeLabel.enabled }}
 {{- $_ := set $config.kubernetes "node_label" true }}
 {{- end }}
 {{- with .Values.zoneLabel }}

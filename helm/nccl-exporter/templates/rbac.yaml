@@ -29,7 +29,7 @@ subjects:
 {{- end }}
 
 {{- if .Values.rbac.create }}
-{{- if or .Values.nodeCondition.enabled (include "nccl-exporter.nodeLabel" .) }}
+{{- if or .Values.nodeCondition.enabled .Values.nodeLabel.enabled }}
 {{- include "nccl-exporter.grant" (list . "ClusterRole" "" (dict "nodes" "get" "nodes/status" "patch")) }}
 {{- else if or .Values.zoneLabel (include "nccl-exporter.findsZone" .) }}
 {{- include "nccl-exporter.grant" (list . "ClusterRole" "" (dict "nodes" "get")) }}

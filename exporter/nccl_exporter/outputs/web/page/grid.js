@@ -40,10 +40,8 @@ export function grid(links, names, ends, readAt) {
   };
 }
 
-// Release 0.1.0 gives only the time of the last success, which does not date a failure.
 function timeOf(link, readAt) {
-  if (link.age_seconds != null) return readAt - link.age_seconds;
-  return link.up === false ? null : link.timestamp;
+  return link.age_seconds == null ? null : readAt - link.age_seconds;
 }
 
 function atLargestSize(links) {

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.compatibility.released import (
+from tests.support.lab import Lab, merge
+from tests.support.rounds import (
     BANDWIDTH,
     MBIT,
     ON_REQUEST,
@@ -11,7 +12,6 @@ from tests.compatibility.released import (
     run_rounds_until,
     start,
 )
-from tests.support.lab import Lab, merge
 from tests.support.tools import wait_for
 
 

@@ -1,0 +1,183 @@
+"""Wires a node, its rounds and its peers together, and does what operators ask of them."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import structlog
+
+from nccl_exporter.daemon.accepting import carry_out
+from nccl_exporter.daemon.local_node import LocalNode
+from nccl_exporter.daemon.peering import Peering
+from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner
+from nccl_exporter.daemon.schedule import Schedule
+from nccl_exporter.daemon.settings import Settings, load_settings
+from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.outputs import api, metrics
+from nccl_exporter.outputs.kubernetes import NodeReporter
+from nccl_exporter.peers.questions import Accept
+from nccl_exporter.rounds.round import run_round
+from nccl_exporter.system.offload import Offload
+
+_LOADING = 20.0
+_NEED_RESTART = ("node", "state_dir")
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    """Its methods are what the web port calls. `service.serve` runs it."""
+
+    def __init__(self, settings: Settings, config_file: str | None) -> None:
+        self._config_file = config_file
+        self.rounds = RoundRunner(self._run_round)
+        self.node = LocalNode(settings, self.rounds.freed, self.rounds.check_retests)
+        self._agent = self.node.agent
+        self.peering = Peering(
+            self._agent,
+            self.node.runtime,
+            self.node.status,
+            self.rounds.check_retests,
+            self._accept_here,
+        )
+        self.reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
+        self._changing = asyncio.Lock()
+        self._pausing = asyncio.Lock()
+        self._files = Offload(_LOADING)
+        self.schedule: Schedule | None = None
+        self._rendered = (-1, b"")
+
+    @property
+    def _settings(self) -> Settings:
+        return self.node.runtime.settings
+
+    async def _run_round(self) -> None:
+        await self.refresh()
+        await self.peering.discover()
+        await run_round(self._agent, self.node.gate.requested)
+
+    async def refresh(self) -> None:
+        """Devices and the zone can change under a running daemon."""
+        async with self._changing:
+            await self.node.set_devices(self._settings)
+
+    def replan(self) -> None:
+        if self.schedule:
+            self.schedule.plan(self._agent.config.schedule.interval)
+
+    def metrics(self) -> bytes:
+        if self._rendered[0] != self.node.revision:
+            self._rendered = (self.node.revision, metrics.render(self.node.status()))
+        return self._rendered[1]
+
+    def ready(self) -> bool:
+        return self.schedule is not None
+
+    def tokens(self) -> Sequence[bytes]:
+        return self._settings.tokens
+
+    def config_text(self) -> str:
+        return self._settings.text()
+
+    def status(self) -> dict[str, Any]:
+        return api.status(self.node.status())
+
+    def history(self) -> dict[str, Any]:
+        return api.history(self.node.status())
+
+    def sessions(self) -> list[dict[str, Any]]:
+        return list(self.node.journal.sessions)
+
+    async def matrix(self, cluster: bool) -> dict[str, Any]:
+        return await self.peering.matrix(cluster)
+
+    async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]:
+        return await self.peering.fleet(nodes)
+
+    async def probe(self, verbose: bool, operator: bool) -> dict[str, Any]:
+        # Even a routine round renews the retests that may spend the reserve.
+        if not (operator or self._agent.budget.above_reserve(self.node.clock.now())):
+            return {**self.status(), **RoundResult(False, False, "paced")._asdict()}
+        self.node.journal.verbose += verbose
+        try:
+            result = await self.rounds.round_now(urgent=operator)
+        finally:
+            self.node.journal.verbose -= verbose
+        return {**self.status(), **result._asdict()}
+
+    async def reload(self) -> None:
+        async with self._changing:
+            before = self._settings.config
+            try:
+                settings = await self._load()
+                for key in _NEED_RESTART:
+                    if getattr(settings.config, key) != getattr(before, key):
+                        raise UsageError(f"{self._config_file}: {key}: a change needs a restart")
+                port = self.peering.bind(settings.config.peers)
+            except UserError as error:
+                log.error("reload failed, and the old config stays", cause=str(error))
+                self.node.reloaded = False
+                self.node.changed()
+                raise
+            config, self.node.reloaded = settings.config, True
+            if config.kubernetes != before.kubernetes:
+                self.reporter = NodeReporter(config.node, config.kubernetes)
+            differs = await self.node.set_devices(settings)
+            await self.peering.use(port)
+            self.replan()
+            if differs or config.peers.enabled != before.peers.enabled:
+                self.rounds.round_soon()
+            log.info("reloaded")
+
+    async def _load(self) -> Settings:
+        try:
+            return await self._files.run(lambda: load_settings(self._config_file))
+        except TimeoutError:
+            what = f"{self._config_file}, or a file that it names,"
+            raise UserError(f"{what} gives no answer in {_LOADING:g} s") from None
+
+    async def pause(self) -> None:
+        node = self.node
+        async with self._pausing:
+            node.gate.paused = True
+            node.changed()
+            await node.runtime.release()
+            # An inventory that is being read holds the driver too.
+            async with self._changing:
+                await node.checks.release_driver()
+                await node.gate.watcher.suspend()
+        await node.save()
+        if stuck := node.runtime.forkserver.stuck():
+            raise UserError(
+                f"paused, but SIGKILL did not end process {stuck[0]}, which holds a GPU"
+            )
+        log.info("paused")
+
+    async def resume(self) -> None:
+        async with self._pausing:
+            if self.node.gate.paused:
+                self.node.gate.paused = False
+                self.node.gate.watcher.resume()
+                self.node.checks.restart()
+                self.node.changed(store=True)
+                self.rounds.round_soon()
+                log.info("resumed")
+
+    async def accept(self, node: str, device: str, peer: str, reason: str, undo: bool) -> str:
+        return await self.peering.accept(
+            Accept(node or self._agent.node, device, peer, reason, undo)
+        )
+
+    async def _accept_here(self, request: Accept) -> str:
+        done = await carry_out(self.node, request)
+        self.rounds.round_soon()
+        return done
+
+    async def reset(self) -> int:
+        self.node.journal.equipment.changes.clear()
+        async with self._changing:
+            await self.node.checks.forget()
+        count = self._agent.reset()
+        await self.node.save()
+        log.info("baselines reset", forgotten=count)
+        return count
