@@ -224,7 +224,7 @@ ALERTS = (
         culprits.on_nodes("port_down"),
         SETTLED,
         f"Port down: {PART}",
-        f"An RDMA port that was in use is down on {PART}. NCCL borrows another NIC.",
+        f"An RDMA port is down on {PART}. NCCL borrows another NIC.",
         FINDING,
     ),
     Alert(

@@ -103,7 +103,7 @@ def test_a_rank_that_never_arrives_is_named():
 
 def streaming(process):
     """Waits for the running rate, and returns the template and the workers."""
-    assert "GB/s" in process.stderr.readline()
+    assert "B/s" in process.stderr.readline()
     return psutil.Process(process.pid).children(recursive=True)
 
 

@@ -17,7 +17,8 @@ from nccl_exporter.hardware import nvml_reader as reader
         (reader.MemoryInfo, pynvml.c_nvmlMemory_v2_t, "version used"),
         (reader.ProcessInfo, pynvml.c_nvmlProcessInfo_v3_t, "pid usedGpuMemory"),
         (reader.FabricInfo, pynvml.c_nvmlGpuFabricInfo_t, "status state"),
-        (reader.FabricInfoV2, pynvml.c_nvmlGpuFabricInfo_v2_t, "version status state healthMask"),
+        # `state` is one byte in nvml.h, and four in this struct of pynvml.
+        (reader.FabricInfoV2, pynvml.c_nvmlGpuFabricInfo_v2_t, "version status healthMask"),
         (
             reader.FieldValue,
             pynvml.c_nvmlFieldValue_t,

@@ -124,7 +124,7 @@ PORT_DOWN = Page(
     "NcclPortDown",
     {**RAIL, "reason": "port_down"},
     "Port down: gpu-1 rail gpu3 (mlx5_3)",
-    "An RDMA port that was in use is down on gpu-1 rail gpu3 (mlx5_3). NCCL borrows another NIC.",
+    "An RDMA port is down on gpu-1 rail gpu3 (mlx5_3). NCCL borrows another NIC.",
 )
 PROBES_FAILING = Page(
     "NcclProbesFailing",

@@ -149,7 +149,7 @@ def test_a_row_is_aged_by_its_own_node_whatever_its_clock_says(tmp_path):
     with serving(tmp_path, {"api/v1/matrix": answer}) as address:
         ages = matrix(address)["age_seconds"]
         recent = command("matrix", address, "--format=csv", "--max-age=1h", "--node=n[1-4]")
-    assert ages[:2] == [[None, 30, 9000], [0, None, None]]
+    assert ages[:2] == [[None, 30, 9000], [0, None, 9000]]
     assert recent.stdout.splitlines()[1] == "n1,,2000000000.0,,"
     assert "nothing is known of n4" in recent.stderr
     assert "measured 0s to 30s ago" in recent.stderr

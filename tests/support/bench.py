@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from tests.support.tools import EXPORTER
+from tests.support.tools import EXPORTER, need
 
 _LAUNCHERS = ("RANK", "WORLD_SIZE", "LOCAL_", "MASTER_", "SLURM_", "OMPI_", "PMI", "PALS_", "MV2_")
 
@@ -13,7 +13,7 @@ def start(*words, env=None, prefix=(), **options):
     clean = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHERS)}
     backend = [] if "--backend" in words else ["--backend", "gloo"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    argv = [*prefix, EXPORTER, "bench", *words, *backend]
+    argv = [need("setpriv"), "--pdeathsig=KILL", *prefix, EXPORTER, "bench", *words, *backend]
     return subprocess.Popen(list(map(str, argv)), env={**clean, **(env or {})}, **options)
 
 

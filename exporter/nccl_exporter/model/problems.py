@@ -12,5 +12,5 @@ PROBLEMS = {
     "fabric_manager": "CUDA error 802: the fabric manager is stopped or not ready",
     "workers_fail": "torch cannot be loaded, or cannot use this node's devices",
     "sessions_fail": "sessions fail, and no session with the same set-up has worked",
-    "settings_differ": "a peer's backend, library version, probes or NCCL settings differ",
+    "settings_differ": "a peer's release, backend, library version, probes or NCCL settings differ",
 }

@@ -6,6 +6,7 @@ SKIPS = {
     "busy_file": "a job has the node",
     "kubelet": "a pod has the GPUs",
     "slurm": "a Slurm job runs on the node",
+    "verify": "nccl-exporter verify is running",
     "mig": "the GPUs are in MIG mode",
     "mps": "the GPUs are shared through MPS",
     "compute_mode": "the GPUs' compute mode allows no second process",

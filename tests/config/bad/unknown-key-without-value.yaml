@@ -1,3 +1,3 @@
-# :3: busy.colour: unknown key; allowed: file, kubelet_socket, policy,
+# :3: busy.colour: unknown key; allowed: file, kubelet_socket, detect, policy,
 busy:
   colour:
