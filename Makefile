@@ -1,25 +1,29 @@
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := pip install --quiet --no-cache-dir --disable-pip-version-check
+PIP := $(BIN)/$(INSTALL) --constraint constraints.txt
 NCCL_BIN := .venv-nccl/bin
-QUICK := tests/docs tests/standin $(patsubst %,tests/config/test_%.py,units schema) \
-	$(patsubst %,tests/diagnosis/test_%.py,causes paths setup tables) \
-	$(patsubst %,tests/sessions/test_%.py,environment nccl_log)
 
 # The tests start thousands of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run quick test test-nccl test-kubernetes gpu-check gpu-wheels lint lab generate clean
+.PHONY: run test test-simulations test-system test-nccl test-kubernetes
+.PHONY: gpu-check gpu-wheels lint lab generate clean
 
 run: .venv/.run
 	$(BIN)/nccl-exporter $(ARGS)
 
-quick: lint
-	$(BIN)/pytest -q -n 2 $(QUICK) $(ARGS)
+# Needs no root, and installs only Python packages, into .venv.
+test: .venv/.dev
+	$(BIN)/pytest -n 4 --dist worksteal \
+		-m "not (simulation or system or gpu or standin or kubelets)" $(ARGS)
 
+test-simulations: .venv/.dev
+	$(BIN)/pytest -n auto --dist worksteal -m simulation $(ARGS)
+
+# These three need root. `.ci/tools` lists the system packages that it is about to install.
 # GPU tests run last and alone, because the daemons of other tests would yield to their workers.
-test: lint .tools/.installed
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder \
-		-m "not gpu and not standin and not kubelets" $(ARGS)
+test-system: .venv/.dev .tools/.installed
+	$(BIN)/pytest -n 4 --dist loadfile -m "system and not (gpu or standin)" $(ARGS)
 	$(BIN)/pytest -m gpu
 
 test-nccl: .venv-nccl/.dev .tools/.installed
@@ -49,6 +53,7 @@ lab: .venv/.dev .tools/.installed
 generate: .venv/.dev
 	$(BIN)/python -m grafana
 	$(BIN)/python -m helm.schema
+	$(BIN)/python -m docs.generate
 
 clean:
 	rm -rf .venv .venv-nccl .tools dist
@@ -65,8 +70,9 @@ $(BIN)/pip $(NCCL_BIN)/pip:
 	touch $@ .venv/.run
 
 .venv-nccl/.dev: pyproject.toml constraints.txt constraints-nccl.txt | $(NCCL_BIN)/pip
+	@echo "installing the CUDA build of torch, 6 GB, into .venv-nccl"
 	grep -v '^torch==' constraints.txt | cat - constraints-nccl.txt > .venv-nccl/constraints.txt
-	$(NCCL_BIN)/pip install --quiet --constraint .venv-nccl/constraints.txt --editable '.[dev]'
+	$(NCCL_BIN)/$(INSTALL) --constraint .venv-nccl/constraints.txt --editable '.[dev]'
 	touch $@
 
 .tools/.installed: .ci/tools tests/grafana/panels/package-lock.json

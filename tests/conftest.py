@@ -1,3 +1,4 @@
+import gc
 import glob
 import os
 import signal
@@ -25,9 +26,12 @@ os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 os.environ["SLURM_CONF"] = ""
 # A shell starts background jobs with SIGINT ignored, which the tests' children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The simulations keep millions of small objects, and make few cycles.
+gc.set_threshold(100_000)
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "simulation: plays days of a cluster, for seconds of CPU")
     config.addinivalue_line("markers", "system: needs root or a system package")
     config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")
     config.addinivalue_line("markers", "standin: makes its own stand-in nodes; all of tests/nccl")
@@ -43,7 +47,7 @@ def pytest_collection_modifyitems(config, items):
         if item.path.is_relative_to(ROOT / "tests/kubernetes"):
             item.add_marker("kubelets")
             item.add_marker(pytest.mark.timeout(1200))
-        if item.path.parent.name in ("cluster", "deploy", "grafana", "lab"):
+        if item.path.parent.name in ("cluster", "deploy", "doctor", "grafana", "lab", "story"):
             item.add_marker("system")
         if item.get_closest_marker("real_gpu"):
             item.add_marker("gpu")

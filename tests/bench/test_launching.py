@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.bench import bench, finish, report_of, start
 from tests.support.lab import Lab, true_rate
@@ -30,6 +31,7 @@ def test_torchrun():
     assert report_of(bench(*SMALL, prefix=[*torchrun, *meeting]))["ranks"] == 2
 
 
+@pytest.mark.system
 def test_mpirun():
     mpirun = [
         need("mpirun"),
@@ -45,6 +47,7 @@ def test_mpirun():
     assert report_of(done)["devices"] == ["cpu0", "cpu1", "cpu2", "cpu3"]
 
 
+@pytest.mark.system
 def test_srun_with_a_wrapper_that_copies_its_numbers(tmp_path):
     words = shlex.join(map(str, [EXPORTER, "bench", *SMALL, "--backend", "gloo", "--nproc", 4]))
     script = f"RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS {words} 2>&1"
@@ -56,6 +59,7 @@ def test_srun_with_a_wrapper_that_copies_its_numbers(tmp_path):
     assert report["devices"] == ["cpu0", "cpu1", "cpu2", "cpu3"]
 
 
+@pytest.mark.system
 def test_by_hand_on_two_nodes_the_matrix_shows_the_slow_direction(tmp_path):
     with Lab(tmp_path, nodes=2, start=False) as lab:
         lab.shape(20, src="node-2")

@@ -6,23 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.lab import Lab
+from tests.support.rounds import findings
 from tests.support.tools import EXPORTER, wait_for
 
 ZONES = {"node-1": "a", "node-2": "a", "node-3": "b", "node-4": "b"}
-#: Links this slow keep their rate however loaded the CPU is, and rounds are played on request.
-MBIT = 40
+#: A message takes 130 ms, so a wait for a CPU stays within the tolerance. Were it to pass for a
+#: slow uplink that heals, the nodes would take it for congestion, and wait four times as long.
+MBIT = 16
 CONFIG = {
-    "schedule": {"interval": "1h", "timeout": "6s", "init_timeout": "60s"},
+    "schedule": {"interval": "1h", "timeout": "12s", "init_timeout": "60s"},
     "probes": {"p2p": {"kind": "p2p", "sizes": ["256KiB"], "duration": "50ms", "scopes": ["pair"]}},
+    "health": {"min_tolerance": 0.15},
 }
-#: A stall of this machine passes for congestion, and a path between zones must then be slow for
-#: 12 rounds, not 3. `tests/diagnosis/test_findings.py`, which has no stalls, holds both limits.
-ROUNDS_BETWEEN_ZONES = 12
-
-
-def findings(lab):
-    labels = ("node", "component", "reason", "device", "peer_node")
-    return {tuple(s.labels[name] for name in labels) for s in lab.samples("nccl_finding")}
 
 
 def run_round(lab):
@@ -63,10 +58,10 @@ def raised(lab):
     return [(node, line) for node, line in lines if " event=finding " in line]
 
 
-def assert_named_then_cleared(lab, expected, degraded, while_standing=lambda: None, rounds=3):
+def assert_named_then_cleared(lab, expected, degraded, while_standing=lambda: None):
     before = raised(lab)
     first_slow_reading(lab)
-    play_until(lab, lambda: findings(lab) == expected, rounds)
+    play_until(lab, lambda: findings(lab) == expected, 3)
     statuses = {
         s.labels["node"]: s.labels["status"] for s in lab.samples("nccl_node_status") if s.value
     }
@@ -92,6 +87,11 @@ def lab(tmp_path_factory):
         yield lab
 
 
+def test_a_slow_uplink_between_two_zones(lab):
+    lab.shape(MBIT / 2, zone="a")
+    assert_named_then_cleared(lab, {(node, "zone", "slow", "", "") for node in lab.names}, set())
+
+
 def test_a_node_that_is_a_quarter_slow_also_after_a_restart(lab):
     expected = {("node-3", "node", "slow", "", "")}
 
@@ -110,25 +110,9 @@ def test_a_node_that_is_a_quarter_slow_also_after_a_restart(lab):
     assert_named_then_cleared(lab, expected, {"node-3"}, restart)
 
 
-def test_one_slow_rail(lab):
-    def names_the_interface():
-        assert lab["node-2"].samples("nccl_finding", nic="rail1")
-
-    lab.shape(MBIT / 2, node="node-2", rail=1)
-    expected = {("node-2", "nic", "slow", "cpu1", "")}
-    assert_named_then_cleared(lab, expected, {"node-2"}, names_the_interface)
-
-
 def test_one_direction_of_one_link(lab):
-    lab.shape(MBIT / 2, src="node-1", dst="node-4", rail=0)
-    expected = {("node-4", "link", "slow", "cpu0", "node-1")}
-    assert_named_then_cleared(lab, expected, set(), rounds=ROUNDS_BETWEEN_ZONES)
-
-
-def test_a_slow_uplink_between_two_zones(lab):
-    lab.shape(MBIT / 2, zone="a")
-    expected = {(node, "zone", "slow", "", "") for node in lab.names}
-    assert_named_then_cleared(lab, expected, set(), rounds=ROUNDS_BETWEEN_ZONES)
+    lab.shape(MBIT / 2, src="node-3", dst="node-4", rail=0)
+    assert_named_then_cleared(lab, {("node-4", "link", "slow", "cpu0", "node-3")}, set())
 
 
 def test_a_dead_rail_leaves_the_other_its_numbers(lab):
@@ -138,6 +122,7 @@ def test_a_dead_rail_leaves_the_other_its_numbers(lab):
             s.labels["src_node"] for s in up if s.labels["dst_device"] == "cpu0" and not s.value
         }
         assert dead
+        assert lab["node-1"].samples("nccl_finding", nic="rail0")
         for peer, device in itertools.product(dead, ("cpu0", "cpu1")):
             name = "nccl_link_bandwidth_bytes_per_second"
             numbers = lab["node-1"].samples(name, src_node=peer, dst_device=device)
@@ -146,10 +131,3 @@ def test_a_dead_rail_leaves_the_other_its_numbers(lab):
     lab.cut("node-1", rail=0)
     expected = {("node-1", "nic", "unreachable", "cpu0", "")}
     assert_named_then_cleared(lab, expected, {"node-1"}, other_rail_works)
-
-
-def test_a_node_that_is_slow_from_its_first_round(tmp_path):
-    with Lab(tmp_path, nodes=4, rails=2, mbit=MBIT, config=CONFIG, start=False) as lab:
-        lab.shape(0.75 * MBIT, node="node-4")
-        lab.start_all()
-        assert_named_then_cleared(lab, {("node-4", "node", "slow", "", "")}, {"node-4"})

@@ -22,13 +22,6 @@ def directions(lab, since=0):
     return {(s.labels["src_node"], s.labels["dst_node"]) for s in samples if s.value > since}
 
 
-def reads(lab, src, dst, rail=0):
-    """Whether the link reads its true rate. A loaded CPU can only lower a reading."""
-    samples = lab[dst].samples(BANDWIDTH, src_node=src, dst_device=f"cpu{rail}")
-    truth = true_rate(lab.rate(src, dst, rail))
-    return any(0.9 * truth < sample.value < 1.05 * truth for sample in samples)
-
-
 def test_four_nodes_measure_every_direction_within_six_rounds(tmp_path):
     with Lab(tmp_path, nodes=4, dns=True, config=BY_HAND) as lab:
         everything = set(itertools.permutations(lab.names, 2))
@@ -49,20 +42,24 @@ def test_four_nodes_measure_every_direction_within_six_rounds(tmp_path):
         assert matrix["unreachable"] == []
 
 
-def test_each_direction_and_rail_reads_its_own_rate_down_to_one_percent(tmp_path):
-    with Lab(tmp_path, nodes=2, rails=2, mbit=100, start=False) as lab:
-        lab.shape(40, src="node-2", rail=0)
+def test_each_direction_and_rail_reads_its_own_rate_down_to_a_twentieth(tmp_path):
+    """A message takes 0.4 s or more, so that a wait for a CPU is a small part of it."""
+    probes = {"p2p": {"kind": "p2p", "sizes": ["1MiB"], "scopes": ["pair"]}}
+    config = {"probes": probes, "schedule": {"interval": "1h", "timeout": "40s"}}
+    with Lab(tmp_path, nodes=2, rails=2, mbit=20, config=config, start=False) as lab:
+        lab.shape(12, src="node-2", rail=0)
+        lab.shape(1, src="node-1", rail=1)
         lab.start_all()
-        links = [(a, b, r) for a, b in itertools.permutations(lab.names) for r in (0, 1)]
-        for link in links:
-            wait_for(lambda link=link: reads(lab, *link), f"a true reading of {link}")
+        wait_for(lambda: len(between(lab)) == 4, "the first session", 200)
+        for sample in between(lab):
+            src, dst, device = (
+                sample.labels[key] for key in ("src_node", "dst_node", "dst_device")
+            )
+            mbit = lab.rate(src, dst, int(device[-1]))
+            assert 0.9 < sample.value / true_rate(mbit) < 1.05, sample
+            assert sample.labels["size_bytes"] == str(256 << 10 if mbit == 1 else 1 << 20)
         info = between(lab, "nccl_link_info", dst_device="cpu1")[0].labels
         assert (info["transport"], info["src_nic"], info["dst_nic"]) == ("socket", "rail1", "rail1")
-
-        lab.shape(1, src="node-1", rail=1)
-        wait_for(lambda: reads(lab, "node-1", "node-2", 1), "a reading at 1 %")
-        (pilot,) = lab["node-2"].samples(BANDWIDTH, src_node="node-1", dst_device="cpu1")
-        assert pilot.labels["size_bytes"] == str(256 << 10)
 
 
 def test_nodes_use_the_rails_that_they_share_and_all_pairs_crosses_them(tmp_path):

@@ -70,8 +70,8 @@ def record(lab, released, add_faults, fixture):
     run_rounds_until(lab, lambda: findings(lab[NODE]) == expected)
     daemon = lab[NODE]
     accepted = sorted(expected)[-1]
-    wanted = {"component": accepted[1], "device": accepted[3], "reason": "known"}
-    daemon.post("/api/v1/accept", wanted)
+    *_, device, peer = accepted
+    daemon.post(f"/api/v1/accept?node={NODE}&device={device}&peer={peer}&reason=known")
     assert findings(daemon) == expected - {accepted}
     daemon.post("/api/v1/pause")
     for node in lab.names[1:]:

@@ -21,6 +21,8 @@ from tests.support.rounds import (
 )
 from tests.support.tools import wait_for
 
+pytestmark = pytest.mark.system
+
 #: These describe the running process, or the devices, which a paused daemon does not look at.
 LIVE_KEYS = ("version", "budget_seconds", "declines", "known_peers", "devices", "driver_version")
 LIVE_METRICS = re.compile(

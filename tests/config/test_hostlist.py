@@ -66,6 +66,7 @@ def test_fold():
             fold([name])
 
 
+@pytest.mark.system
 def test_slurm_reads_the_same_names(tmp_path):
     conf = tmp_path / "slurm.conf"
     conf.write_text("ClusterName=test\nSlurmctldHost=localhost(127.0.0.1)\n")

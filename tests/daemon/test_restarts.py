@@ -9,6 +9,8 @@ from tests.support.daemon import Daemon
 from tests.support.nvml import UNKNOWN, FakeNvml
 from tests.support.tools import need, need_root, wait_for
 
+pytestmark = pytest.mark.system
+
 CONFIG = {"backend": "nccl", "schedule": {"budget": 0}, "watch": {"interval": "200ms"}}
 
 

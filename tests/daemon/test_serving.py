@@ -33,6 +33,7 @@ def run(*words, **options):
     return subprocess.run([EXPORTER, *map(str, words)], capture_output=True, text=True, **options)
 
 
+@pytest.mark.system
 def test_prometheus_gets_the_matrix_and_every_kind_of_probe(tmp_path):
     kinds = ["p2p", "all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"]
     probes = {kind: {"kind": kind, "sizes": ["768KiB"], "duration": "10ms"} for kind in kinds}
@@ -71,6 +72,7 @@ def test_prometheus_gets_the_matrix_and_every_kind_of_probe(tmp_path):
         assert len(series) == len(set(series))
 
 
+@pytest.mark.system
 def test_rounds_go_on_across_jumps_of_the_wall_clock(tmp_path, faketime):
     config = {**QUICK, **faketime.config, "schedule": {"interval": "1s", "budget": 1}}
     flags = ["--log.format=json"]

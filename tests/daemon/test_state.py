@@ -131,6 +131,7 @@ def test_rows_of_old_node_names_are_bounded(tmp_path):
 
 
 @pytest.mark.parametrize("options", ["ro", "size=4k"], ids=["read-only", "full"])
+@pytest.mark.system
 def test_probing_goes_on_when_the_disk_cannot_be_written(tmp_path, options):
     system_only("a mount namespace")
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:

@@ -152,7 +152,7 @@ def test_the_history_counts_a_month_is_bounded_and_has_the_readings():
         cluster.run(4)
         cluster.faults.clear()
         cluster.run(4)
-    events = list(restart(cluster, "node-1").history.events)
+    events = list(restart(cluster, "node-1").published.history.events)
     assert events == list(agent.published.history.events)
     raised = [e.finding for e in events if (e.kind, e.finding.reason) == ("raised", "slow")]
     assert [each.times_raised for each in raised] == [1, 2, 3]

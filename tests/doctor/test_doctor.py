@@ -9,11 +9,11 @@ import yaml
 from nccl_exporter.doctor import rdma
 from nccl_exporter.doctor.environment import Environment
 from nccl_exporter.doctor.machine import shared_memory_needed
-from nccl_exporter.doctor.report import Report
+from nccl_exporter.doctor.report import Printout
 from tests.support.daemon import Daemon
 from tests.support.lab import Lab
 from tests.support.nvml import GIB, VERSION_MISMATCH, FakeNvml
-from tests.support.tools import EXPORTER, free_port, need, wait_for
+from tests.support.tools import EXPORTER, free_port, need, need_root, wait_for
 from tests.support.web import TOKEN, busy_daemon, command
 
 GLOO = {"backend": "gloo", "cpu_ranks": 2}
@@ -33,6 +33,7 @@ def words(tmp_path):
 
 def apart():
     """Hides the daemons of other tests."""
+    need_root("make a process namespace")
     return [need("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
@@ -180,7 +181,7 @@ def test_efa_needs_its_plugin_and_not_nccls_own_verbs(tmp_path):
         (port / "link_layer").write_text("InfiniBand" if name == "mlx5_0" else "Unknown")
     env = {"LD_LIBRARY_PATH": str(tmp_path), "NCCL_NET_PLUGIN": "ours", "NCCL_IB_DISABLE": "1"}
     for installed in (False, True):
-        report = Report(text := io.StringIO())
+        report = Printout(text := io.StringIO())
         rdma.examine(report, str(tmp_path), os.getpid(), Environment(os.getpid(), env), True)
         assert any("aws-ofi-nccl" in problem for problem in report.problems) != installed
         assert not any("NCCL_IB_DISABLE" in problem for problem in report.problems)

@@ -15,6 +15,8 @@ from nccl_exporter.system.sources import Prometheus as Source
 from tests.support.prometheus import Prometheus
 from tests.support.tools import need
 
+pytestmark = pytest.mark.system
+
 SUCCESS = "nccl_probe_last_success_timestamp_seconds"
 NIC = {"component": "nic", "device": "gpu1", "reason": "slow"}
 ODD = 'a "b" \\c.(d|'

@@ -70,6 +70,7 @@ def test_an_exporter_answers_for_its_peers_and_starts_no_probe(fleet):
     assert fleet["gpu-01"].total("nccl_probe_runs_total") == runs
 
 
+@pytest.mark.system
 def test_prometheus_tells_the_same(fleet, prometheus):
     def all_scraped(report):
         return whys(report).count("cannot scrape") == 2
@@ -87,6 +88,7 @@ def test_prometheus_tells_the_same(fleet, prometheus):
 
 
 @pytest.mark.parametrize("source", ["exporter", "prometheus"])
+@pytest.mark.system
 def test_nodes_narrows_it_and_a_name_that_nobody_has_is_unknown(fleet, prometheus, source):
     url = prometheus.url if source == "prometheus" else fleet["busy.example"].url
     code, report = status(url, "--nodes=gpu-01", until=lambda r: "healthy" in states(r).values())
@@ -103,6 +105,7 @@ def test_more_names_than_fit_in_one_request(fleet):
     assert states(report) == dict.fromkeys(names, "unknown") | {"gpu-02": "degraded"}
 
 
+@pytest.mark.system
 def test_sbatch_leaves_out_a_degraded_node_and_runs_when_there_is_none(fleet, tmp_path_factory):
     # The path of a Unix socket in it may have 107 bytes.
     tmp_path = tmp_path_factory.mktemp("s")

@@ -47,6 +47,7 @@ def serving(directory, files):
         server.shutdown()
 
 
+@pytest.mark.system
 def test_an_exporter_and_prometheus_give_the_clusters_matrix(tmp_path):
     config = {"probes": {"p2p": {"kind": "p2p", "sizes": ["1MiB"]}}}
     with Lab(tmp_path, nodes=3, config=config, start=False) as lab:
@@ -90,6 +91,7 @@ def test_an_exporter_and_prometheus_give_the_clusters_matrix(tmp_path):
                 assert values(partial)[2, 0] == values(direct)[2, 0]
 
 
+@pytest.mark.system
 def test_one_node_with_an_awkward_name_in_every_format(tmp_path):
     config = {"node": NAME, "backend": "gloo", "cpu_ranks": 2}
     with Daemon(tmp_path, config) as daemon, Prometheus(tmp_path, {NAME: daemon.address}) as server:
@@ -155,6 +157,7 @@ def test_a_row_is_aged_by_its_own_node_whatever_its_clock_says(tmp_path):
     assert "measured 0s to 30s ago" in recent.stderr
 
 
+@pytest.mark.system
 def test_prometheus_gives_a_link_that_is_down_the_age_of_its_failure(tmp_path):
     link = '{src_node="a",src_device="gpu0",dst_node="b",dst_device="gpu0",backend="nccl"}'
     samples = {

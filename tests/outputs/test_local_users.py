@@ -16,6 +16,8 @@ from tests.support.daemon import Daemon
 from tests.support.tools import EXPORTER, free_port, need, need_root, wait_for
 from tests.support.web import TOKEN, busy_daemon
 
+pytestmark = pytest.mark.system
+
 ROOT, OWNER, NOBODY = 0, 54321, 65534
 CHANGES = ["/-/reload", "/api/v1/pause", "/api/v1/resume", "/api/v1/reset"]
 

@@ -19,6 +19,8 @@ from tests.support.lab import Lab
 from tests.support.tools import need, wait_for
 from tests.support.web import busy_daemon, call, command
 
+pytestmark = pytest.mark.system
+
 MARKUP = '=<img src=x onerror="window.ran=1">"\n</td>'
 PHONE = {"width": 420, "height": 800}
 EKS = "ip-10-0-3-{}.us-west-2.compute.internal"

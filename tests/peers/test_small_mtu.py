@@ -13,6 +13,8 @@ from nccl_exporter.peers.questions import Rows
 from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.signed_channel import SignedChannel
 
+pytestmark = pytest.mark.system
+
 async def echo(channel, message):
     channel.send(message)
     await channel.upcoming()

@@ -1,4 +1,8 @@
-"""Pair sessions over links of a known rate. A busy machine can lower a reading, never raise it."""
+"""Pair sessions over links of a known rate.
+
+A wait for a CPU adds some milliseconds to a message. Where a rate is asserted, the link is so slow
+that a message takes hundreds.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +13,8 @@ from nccl_exporter.model.sessions import RETESTS, Probe
 from tests.support.lab import Lab, true_rate
 from tests.support.sessions import LabPair, readings
 from tests.support.tools import need, wait_for
+
+pytestmark = pytest.mark.system
 
 MIB = 1 << 20
 P2P = Probe("p2p", "p2p", (MIB,))
@@ -33,12 +39,13 @@ def by_source(outcome, pilot=False):
 
 
 def test_each_direction_of_each_rail_reads_its_own_rate(pair):
-    pair.lab.shape(40, src="node-2", rail=1)
-    outcome, _ = pair.session([P2P], rails=(0, 1))
+    pair.lab.shape(20)
+    pair.lab.shape(10, src="node-2", rail=1)
+    outcome, _ = pair.session([P2P], rails=(0, 1), timeout=60.0)
     assert len(by_source(outcome)) == 4
     for source, reading in by_source(outcome).items():
-        truth = true_rate(40 if source == ("node-2", "cpu1") else 200)
-        assert 0.3 < reading.value / truth < 1.02, source
+        truth = true_rate(10 if source == ("node-2", "cpu1") else 20)
+        assert 0.9 < reading.value / truth < 1.02, source
     assert outcome.paths[Link("node-1", "cpu1", "node-2", "cpu1", "gloo")] == Path(
         "socket", "rail1"
     )
@@ -47,10 +54,10 @@ def test_each_direction_of_each_rail_reads_its_own_rate(pair):
 @pytest.mark.parametrize("kind", ["all_reduce", "broadcast", "all_gather", "all_to_all"])
 def test_bus_bandwidth_between_two_ranks_is_bounded_by_the_links_rate(pair, kind):
     """gloo at times uses the two directions in turn, which halves a reading."""
-    pair.lab.shape(20)
+    pair.lab.shape(8)
     outcome, _ = pair.session([Probe(kind, kind, (512 << 10,))])
     best = max(m.value for m in readings(outcome, "collective"))
-    assert 0.25 < best / true_rate(20) < 1.05
+    assert 0.45 < best / true_rate(8) < 1.05
 
 
 def test_a_pilot_stands_in_on_a_link_too_slow_for_one_message(pair):
@@ -59,7 +66,7 @@ def test_a_pilot_stands_in_on_a_link_too_slow_for_one_message(pair):
     assert outcome.result == "success"
     pilots = by_source(outcome, pilot=True)
     assert pilots["node-1", "cpu0"].stands_in
-    assert 0.5 < pilots["node-1", "cpu0"].value / true_rate(1) < 1.05
+    assert 0.9 < pilots["node-1", "cpu0"].value / true_rate(1) < 1.05
     assert not pilots["node-2", "cpu0"].stands_in
     assert list(by_source(outcome)) == [("node-2", "cpu0")]
 

@@ -301,6 +301,7 @@ def freezer(tmp_path):
     subprocess.run(["umount", tmp_path / "freezer"], check=True)
 
 
+@pytest.mark.system
 def test_no_worker_is_piled_on_one_that_sigkill_cannot_end(rig, freezer, printer):
     workers = rig.run(start_printing(printer, 0))
     pid = workers.all[0].pid

@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 from tests.support.tools import ROOT, need
 
 
@@ -12,5 +14,6 @@ def test_the_package_knows_nothing_of_it():
     assert [path for path in sources if re.search(r"(?i)\bstandin(?!g)", path.read_text())] == []
 
 
+@pytest.mark.system
 def test_its_script_passes_shellcheck():
     subprocess.run([need("shellcheck"), ROOT / "tests/standin/enter.sh"], check=True)

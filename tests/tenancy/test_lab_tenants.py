@@ -3,10 +3,14 @@
 import json
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support.lab import Lab, merge
 from tests.support.nvml import GIB, FakeNvml
 from tests.support.tenants import gone, workers
 from tests.support.tools import need, wait_for
+
+pytestmark = pytest.mark.system
 
 BANDWIDTH = "nccl_link_bandwidth_bytes_per_second"
 #: Far more than ARP and neighbour discovery, and far less than the smallest probe.

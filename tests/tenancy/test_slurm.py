@@ -14,6 +14,8 @@ from tests.support.slurm_hooks import SCRIPTS, Hooks
 from tests.support.tenants import ENDLESS, workers
 from tests.support.tools import EXPORTER, ROOT, need, wait_for
 
+pytestmark = pytest.mark.system
+
 UNIT = ROOT / "contrib/systemd/nccl-exporter.service"
 P2P = {"kind": "p2p", "sizes": ["1MiB"], "duration": "20ms"}
 

@@ -41,6 +41,7 @@ def zone(daemon):
     return status["zone"], status["zone_source"]
 
 
+@pytest.mark.system
 def test_a_daemon_takes_its_zone_from_slurm_and_keeps_it_while_slurm_is_down(tmp_path):
     config = {"node": "gpu-a", "schedule": {"interval": "1h"}, "busy": {"file": str(tmp_path)}}
     topology = "SwitchName=leaf-7 Nodes=gpu-a\nSwitchName=core Switches=leaf-7\n"

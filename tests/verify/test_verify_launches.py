@@ -15,6 +15,8 @@ from tests.support.nvml import GIB, FakeNvml, uuid
 from tests.support.tools import EXPORTER, need, wait_for
 from tests.support.verify import MBIT, by_hand, finish, named, on_gloo, statuses
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):

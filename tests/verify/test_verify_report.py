@@ -11,6 +11,8 @@ from tests.simulation.faults import Fault
 from tests.simulation.verifying import SimulatedJob
 from tests.support.tools import need
 
+pytestmark = pytest.mark.system
+
 MARKUP = '<img src="x" onerror="alert(1)">'
 
 

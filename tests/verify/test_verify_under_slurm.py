@@ -13,6 +13,8 @@ from tests.support.slurm_nodes import SlurmNodes
 from tests.support.tools import ROOT, need, wait_for
 from tests.support.verify import MBIT, named, on_gloo, statuses
 
+pytestmark = pytest.mark.system
+
 RECIPE = ROOT / "examples/verify.sbatch"
 ZONES = {f"node-{n}": "leaf-a" if n <= 3 else "leaf-b" for n in range(1, 7)}
 
