@@ -52,7 +52,7 @@ def _gravest(component: str, reasons: Reasons, part: str) -> str:
 
 def _since(matchers: str, by: str) -> str:
     """Returns when each finding was raised."""
-    return f"min by ({by}) ({held(matchers, SINCE)})"
+    return f"(min by ({by}) ({held(matchers, SINCE)}))"
 
 
 def _second_direction(reasons: Reasons) -> str:

@@ -33,8 +33,6 @@ _INTERVAL = {"type": "string", "pattern": "^([0-9]+(ms|s|m|h))+$"}
 _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _TEXT_LIST = {"type": "array", "items": {"type": "string"}}
 _PASSED_ON = {"type": "object"}
-#: `helm upgrade --reuse-values` leaves out a value that the installed chart did not have.
-_OPTIONAL = ("config", "nodeLabel", "rbac.readNodes")
 _NOT_RULES = ("$defs", "default", "description", "title")
 
 #: Values whose default does not tell their whole type, by dotted path or by last name.
@@ -91,9 +89,7 @@ def _from_default(path: str, default: object) -> Schema:
     required = [
         key
         for key, rule in properties.items()
-        if f"{path}.{key}".lstrip(".") not in _OPTIONAL
-        and rule not in (_TEXTS, _PASSED_ON)
-        and rule.get("type") != "array"
+        if key != "config" and rule not in (_TEXTS, _PASSED_ON) and rule.get("type") != "array"
     ]
     return {
         "type": "object",

@@ -31,7 +31,7 @@ gc.set_threshold(100_000)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "simulation: plays days of a cluster, for seconds of CPU")
+    config.addinivalue_line("markers", "simulation: long runs of simulated clusters and machines")
     config.addinivalue_line("markers", "system: needs root or a system package")
     config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")
     config.addinivalue_line("markers", "standin: makes its own stand-in nodes; all of tests/nccl")

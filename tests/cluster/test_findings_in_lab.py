@@ -10,13 +10,11 @@ from tests.support.rounds import findings
 from tests.support.tools import EXPORTER, wait_for
 
 ZONES = {"node-1": "a", "node-2": "a", "node-3": "b", "node-4": "b"}
-#: A message takes 130 ms, so a wait for a CPU stays within the tolerance. Were it to pass for a
-#: slow uplink that heals, the nodes would take it for congestion, and wait four times as long.
-MBIT = 16
+#: Rounds are played on request.
+MBIT = 40
 CONFIG = {
-    "schedule": {"interval": "1h", "timeout": "12s", "init_timeout": "60s"},
+    "schedule": {"interval": "1h", "timeout": "6s", "init_timeout": "60s"},
     "probes": {"p2p": {"kind": "p2p", "sizes": ["256KiB"], "duration": "50ms", "scopes": ["pair"]}},
-    "health": {"min_tolerance": 0.15},
 }
 
 
@@ -47,7 +45,7 @@ def first_slow_reading(lab):
     def seen():
         up = lab.samples("nccl_link_up")
         rates = lab.samples("nccl_link_bandwidth_bytes_per_second")
-        return any(s.value == 0 for s in up) or any(s.value < 0.8 * MBIT * 125e3 for s in rates)
+        return any(s.value == 0 for s in up) or any(s.value < 0.8 * lab.mbit * 125e3 for s in rates)
 
     play_until(lab, seen, 6)
 
@@ -73,7 +71,9 @@ def assert_named_then_cleared(lab, expected, degraded, while_standing=lambda: No
 
     def recovered():
         rates = lab.samples("nccl_link_bandwidth_bytes_per_second")
-        whole = len(rates) == 12 * lab.rails and min(s.value for s in rates) > 0.8 * MBIT * 125e3
+        whole = (
+            len(rates) == 12 * lab.rails and min(s.value for s in rates) > 0.8 * lab.mbit * 125e3
+        )
         return whole and not findings(lab)
 
     play_until(lab, recovered, 8)
@@ -82,14 +82,9 @@ def assert_named_then_cleared(lab, expected, degraded, while_standing=lambda: No
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     directory = tmp_path_factory.mktemp("findings")
-    with Lab(directory, nodes=4, rails=2, mbit=MBIT, zones=ZONES, config=CONFIG) as lab:
+    with Lab(directory, nodes=4, rails=2, mbit=MBIT, config=CONFIG) as lab:
         learn(lab)
         yield lab
-
-
-def test_a_slow_uplink_between_two_zones(lab):
-    lab.shape(MBIT / 2, zone="a")
-    assert_named_then_cleared(lab, {(node, "zone", "slow", "", "") for node in lab.names}, set())
 
 
 def test_a_node_that_is_a_quarter_slow_also_after_a_restart(lab):
@@ -131,3 +126,16 @@ def test_a_dead_rail_leaves_the_other_its_numbers(lab):
     lab.cut("node-1", rail=0)
     expected = {("node-1", "nic", "unreachable", "cpu0", "")}
     assert_named_then_cleared(lab, expected, {"node-1"}, other_rail_works)
+
+
+def test_a_slow_uplink_between_two_zones(tmp_path):
+    """Once an uplink has read slow and healed, nodes expect congestion and wait four times as long.
+
+    So this lab is fresh, and its links and tolerance are such that no wait for a CPU reads as slow.
+    """
+    config = {**CONFIG, "health": {"min_tolerance": 0.3}}
+    with Lab(tmp_path, nodes=4, mbit=24, zones=ZONES, config=config) as lab:
+        learn(lab)
+        lab.shape(10, zone="a")
+        expected = {(node, "zone", "slow", "", "") for node in lab.names}
+        assert_named_then_cleared(lab, expected, set())

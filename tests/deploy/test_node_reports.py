@@ -96,7 +96,7 @@ def test_the_condition_follows_the_findings_and_nothing_else_changes(cluster, ac
         assert publish(reporter, status, *findings) == []
         condition = conditions(cluster)["NCCLDegraded"]
         assert (condition["status"], condition["reason"]) == expected
-    assert condition["message"] == "device gpu-a/gpu3: slow (12 GB/s, expected 48 GB/s)"
+    assert condition["message"] == "device gpu-a/gpu3: slow (12 GB/s, expected 48)"
     assert conditions(cluster)["Ready"] == before["status"]["conditions"][0]
     assert cluster.get("node/gpu-a")["spec"] == before["spec"]
     assert events(cluster) == []
@@ -147,7 +147,7 @@ def test_a_finding_gives_one_event_and_one_more_when_it_clears(cluster, account)
     assert events(cluster) == [
         ("Normal", "NCCLNodeRecovered", "Cleared: device gpu-a/gpu3: slow"),
         ("Warning", "NCCLLinkDegraded", "link gpu-b/gpu0 -> gpu-a/gpu0: unreachable"),
-        ("Warning", "NCCLNodeDegraded", "device gpu-a/gpu3: slow (12 GB/s, expected 48 GB/s)"),
+        ("Warning", "NCCLNodeDegraded", "device gpu-a/gpu3: slow (12 GB/s, expected 48)"),
     ]
     assert "NCCLNodeDegraded" in cluster.kubectl("describe", "node/gpu-a")
     assert "NCCLDegraded" not in conditions(cluster)
@@ -162,7 +162,7 @@ def test_a_cause_that_is_found_later_is_published_but_is_no_second_warning(clust
     assert raised[:2] == ("Warning", "NCCLNodeDegraded")
     assert "Cause: unknown. Action: test_gpu." in raised[2]
     message = (
-        "device gpu-a/gpu3: slow (12 GB/s, expected 48 GB/s). Cause: pcie_width."
+        "device gpu-a/gpu3: slow (12 GB/s, expected 48). Cause: pcie_width."
         " Action: reseat_card. It is slow, since 1970-01-01 00:01 UTC."
         " Drain the node and reseat the card."
     )

@@ -76,6 +76,7 @@ def test_it_ends_the_finding_survives_a_restart_and_a_further_drop_is_new(name, 
     stays_quiet(cluster, 5)
 
 
+@pytest.mark.simulation
 def test_undoing_it_brings_the_finding_back_even_after_a_week():
     cluster, agent = faulty(fault := FAULTS["rail"](), nodes=4)
     accept(agent, "gpu1", "", "")

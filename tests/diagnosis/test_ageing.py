@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
+
 from nccl_exporter.state.schema import StoredState
 from nccl_exporter.state.translation import store
 from tests.simulation.ageing import Ageing
 
 
+@pytest.mark.simulation
 def test_days_of_churn_leave_nothing_of_the_nodes_that_left():
     ageing = Ageing()
     for _ in range(4):

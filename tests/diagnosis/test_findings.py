@@ -50,6 +50,7 @@ def test_a_fault_is_named_exactly_and_once_and_clears(name, healthy_rounds, zone
     assert [raised for _, raised in cluster.raised] == [finding]
 
 
+@pytest.mark.simulation
 def test_many_faults_at_once_are_named_within_three_rounds():
     cluster = Cluster(128, devices=4, zone_size=8)
     score = Score(cluster)

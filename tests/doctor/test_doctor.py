@@ -165,7 +165,7 @@ def test_a_missing_gpu_a_lasting_mode_and_nccls_own_file_are_named(words, tmp_pa
     config = {"health": {"sysfs": str(sysfs)}, "env": env}
     whole = ["env", "-u", "CUDA_VISIBLE_DEVICES", "-u", "NVIDIA_VISIBLE_DEVICES"]
     result = alone(*words(config), "--no-session", prefix=whole, env=nvml.env)
-    assert "NVML does not list 0000:4e:00.0;" in problems(result)
+    assert "0000:4e:00.0) is on the PCI bus but not in the driver" in problems(result)
     assert "never probed: gpu0 is not in the default compute mode" in problems(result)
     assert "0000:18:00.0: driver nvidia, x8 of x16" in result.stdout
     assert f"NCCL_PROTO: LL (from {tmp_path}/nccl.conf)" in result.stdout

@@ -81,7 +81,7 @@ HARDWARE = {
         lambda m: m.nvml.set(2, nvlinks=(None,) * 18),
         ["gpu2", "0 of its 18 NVLinks", "reset the GPU"],
     ),
-    "ACS": (lambda m: set_acs(m.gpus[0].parent, 0x1D), ["ACS redirects", "0001:03:00.0;", "BIOS"]),
+    "ACS": (lambda m: set_acs(m.gpus[0].parent, 0x1D), ["ACS redirects", "00f0:03:00.0;", "BIOS"]),
     "the IOMMU": (
         lambda m: write(m.gpus[0] / "iommu_group", {"type": "DMA-FQ"}),
         ["IOMMU translates", "iommu=pt"],

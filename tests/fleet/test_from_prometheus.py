@@ -38,6 +38,7 @@ def scrapes(now):
             yield "nccl_finding", own | NIC, 1, age
             yield "nccl_finding_measured", own | NIC, 2e10, age
             yield "nccl_finding_expected", own | NIC, 4e10, age
+            yield "nccl_finding_cause_info", own | NIC | {"action": "check_cable"}, 1, age
         if state == "unknown":
             yield "nccl_exporter_problem", {**own, "problem": "memory_lock"}, 1, age
             yield "nccl_acceptance_timestamp_seconds", {**own, "component": "nic"}, now - 9, age

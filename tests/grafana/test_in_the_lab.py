@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from nccl_exporter.config.schema import Config
+from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.model.status import DaemonStatus
@@ -166,7 +167,8 @@ def check_dashboards(grafana, prometheus):
 def gpu_node():
     """Host copies need a GPU, so these are made-up readings in the exporter's own words."""
     inventory = Inventory("nccl", (Device("gpu0"), Device("gpu1")))
-    runtime = SimpleNamespace(now=time.time, access=lambda: Access(("gpu0", "gpu1")))
+    access = Access(("gpu0", "gpu1"))
+    runtime = SimpleNamespace(now=time.time, access=lambda: access, checks=CheckReport)
     agent = Agent(runtime, Config(node="gpu-1"), inventory, Random(0))
     copies = [
         Series("host_copy", "nccl", "gpu-1", "", "gpu-1", device.name, 64 << 20, direction)

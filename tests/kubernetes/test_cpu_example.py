@@ -34,6 +34,6 @@ def test_the_pods_measure_each_other_and_publish_a_finding(cluster, release):
 
     release.check_until(both_directions, "a link in both directions")
     wait_for(lambda: cluster.conditions().get("node-1", {}).get("status") == "True", "a condition")
-    assert "expected 1000 GB/s" in cluster.conditions()["node-1"]["message"]
+    assert "expected 1000)" in cluster.conditions()["node-1"]["message"]
     wait_for(lambda: ("node-1", "Warning", "NCCLNodeDegraded") in cluster.events(), "an Event")
     assert release.exec("node-1", "id", "-u") == "65532\n"

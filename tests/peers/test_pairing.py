@@ -2,6 +2,7 @@
 
 import statistics
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -144,6 +145,7 @@ def test_slow_starts_do_not_leave_the_whole_budget_to_node_sessions():
         assert {scope for _, scope, _ in node.agent.counters.runs - runs} == {"node", "pair"}
 
 
+@pytest.mark.simulation
 def test_with_a_15_s_start_every_link_stays_fresh_and_nothing_is_starved():
     cluster = Cluster(20, devices=1, start_up=15)
     for _ in range(2):

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support.lab import PEER_PORT, Lab
 from tests.support.processes import Process
 from tests.support.tools import wait_for
@@ -13,8 +15,6 @@ from nccl_exporter.peers.questions import Rows
 from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.signed_channel import SignedChannel
 
-pytestmark = pytest.mark.system
-
 async def echo(channel, message):
     channel.send(message)
     await channel.upcoming()
@@ -24,7 +24,7 @@ async def main(role, host, port):
         await PeerPort(Address(host, int(port)), lambda: [b"token"], echo, print).open()
         await asyncio.Future()
     channel = await SignedChannel.connect(f"{host}:{port}", b"token")
-    message = Rows("n", ({"filler": "x" * 200},) * 100)
+    message = Rows("n", ({"filler": "x" * 200},) * 100, "boot")
     channel.send(message)
     assert await channel.receive(10) == message
 
@@ -32,6 +32,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.system
 def test_a_long_message_passes_both_ways(tmp_path):
     with Lab(tmp_path, nodes=2, start=False) as lab:
         lab.limit_mtu("node-2")

@@ -74,10 +74,9 @@ def test_a_kubelet_that_cannot_be_read_frees_no_device(listening, tmp_path, monk
 
 
 def test_only_a_step_of_another_slurm_job_counts(listening, tmp_path, monkeypatch):
-    listening(tmp_path / "ssh/host_10.1")
+    listening(tmp_path / "ssh/host_10.1.2.3")
     assert look().free
     listening(tmp_path / "spool dir/gpu_1_4711.4294967291")
-    (tmp_path / "spool dir/cred_state").touch()
     assert (look().reason, look().detail) == ("slurm", "Slurm job 4711 runs here")
     monkeypatch.setenv("SLURM_JOB_ID", "4711")
     assert look().free

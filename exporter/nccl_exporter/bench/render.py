@@ -13,13 +13,14 @@ from rich.text import Text
 from nccl_exporter.bench.api import Report
 from nccl_exporter.bench.options import COMMANDS
 from nccl_exporter.config.units import format_size
-from nccl_exporter.matrix import heatmap, writers
+from nccl_exporter.matrix import writers
 from nccl_exporter.matrix.grid import Matrix
+from nccl_exporter.model.rates import rounded
 from nccl_exporter.system.printable import printable
 
 UNITS = {"GB/s": 1e9, "Gbit/s": 1e9 / 8}
 Row = dict[str, Any]
-_digits = partial(heatmap.rounded, digits=4)
+_digits = partial(rounded, digits=4)
 
 
 def on_terminal(output: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.fleet.documents import read_acceptance, read_finding, read_summary
 from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding
@@ -19,8 +20,6 @@ STALE_AFTER = 180
 #: How far back it looks for what a silent target last said, and for how many at most.
 _LOOK_BACK, _LOOKED_UP, _AT_ONCE = "1d", 512, 64
 _SUCCESS = "nccl_probe_last_success_timestamp_seconds"
-#: Its transfers in host memory say nothing about the devices.
-HOST_PROBE = "host_p2p"
 _WORST_LAST = ["healthy", "unknown", "degraded"]
 #: What keeps a node from measuring: a metric, its value then, and what that means.
 _OBSTACLES = (
@@ -119,7 +118,7 @@ def _zones_and_times(
 ) -> tuple[dict[Target, str], dict[Target, float]]:
     """Returns each target's zone and last success. Each selector is put into `form`."""
     info = form.format(server.selector("nccl_node_info", *matchers))
-    success = form.format(server.selector(_SUCCESS, f'probe!="{HOST_PROBE}"', *matchers))
+    success = form.format(server.selector(_SUCCESS, f'probe!="{HOST_PROBE.name}"', *matchers))
     return (
         {_target(m): m.get("zone", "") for m, _ in server.query(info)},
         {_target(m): time for m, time in server.query(f"max by (node, instance) ({success})")},

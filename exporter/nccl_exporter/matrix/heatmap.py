@@ -1,7 +1,6 @@
 """A matrix in the terminal. It reads the same without colour, and without red and green."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,28 +10,19 @@ from rich.text import Text
 
 from nccl_exporter.config.units import format_duration, format_size
 from nccl_exporter.matrix.grid import Cell, Matrix
-from nccl_exporter.model.rates import LOW, SLOW, unit_for
+from nccl_exporter.model.rates import LOW, SHADES, rounded, shade, unit_for
 from nccl_exporter.system.printable import printable
 
 LISTED = 10
 LABEL_WIDTH = 40
-_DOWN = -1.0
-
-
-class Shade(NamedTuple):
-    at_least: float
-    glyph: str
-    style: str
-    meaning: str
-
-
-_SHADES = (
-    Shade(LOW, "o", "#ffffff on #2b5d8a", "90 % or more"),
-    Shade(SLOW, "+", "#000000 on #f3dd9a", "70 to 90 %"),
-    Shade(0.0, "#", "bold #000000 on #ff9d2e", "under 70 %"),
-    Shade(_DOWN, "X", "bold #000000 on #ffffff", "a link is down"),
-)
-_UNMEASURED = Shade(math.nan, ".", "dim", "not measured")
+#: Each shade's character and style.
+_LOOKS = {
+    "fine": ("o", "#ffffff on #2b5d8a"),
+    "low": ("+", "#000000 on #f3dd9a"),
+    "slow": ("#", "bold #000000 on #ff9d2e"),
+    "down": ("X", "bold #000000 on #ffffff"),
+    "none": (".", "dim"),
+}
 #: Where a cell is one character, its age is the digit that counts the limits that it has reached.
 _AGE_LIMITS = (60, 300, 900, 3600, 4 * 3600)
 
@@ -41,7 +31,7 @@ def draw(matrix: Matrix, console: Console) -> None:
     """Prints numbers if they fit the width, and otherwise one character for each cell."""
     shares = matrix.shares()
     for cell in matrix.down:
-        shares[cell] = _DOWN
+        shares[cell] = -1.0
     unit, scale = _unit(matrix)
     size = matrix.size_bytes and f"{format_size(matrix.size_bytes)} messages"
     title = ", ".join(printable(fact) for fact in (unit, matrix.backend, size) if fact)
@@ -57,15 +47,6 @@ def _unit(matrix: Matrix) -> tuple[str, float]:
     if matrix.is_normalized:
         return "of the fastest", 1.0
     return unit_for(np.nanmax(matrix.values, initial=0.0))
-
-
-def _shade(share: float) -> Shade:
-    return next((shade for shade in _SHADES if share >= shade.at_least), _UNMEASURED)
-
-
-def rounded(value: float, digits: int = 3) -> str:
-    """Keeps significant digits, so that the rate of a very slow link does not round to zero."""
-    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
 def short_age(seconds: float) -> str:
@@ -124,9 +105,9 @@ def _numbers(matrix: Matrix, shares: NDArray[np.float64], scale: float, room: in
         for i in side:
             line = Text(_pad(rows[i], margin - 1) + " ")
             for j in side:
-                shade = _shade(shares[i, j])
-                mark = shade.glyph if shade in _SHADES[1:] else " "
-                line.append(_pad(texts[i][j], width) + mark, shade.style)
+                glyph, style = _LOOKS[name := shade(shares[i, j])]
+                mark = " " if name in ("fine", "none") else glyph
+                line.append(_pad(texts[i][j], width) + mark, style)
             lines.append(line)
             if any(ages[i]):
                 under = "".join(_pad(age, width) + " " for age in ages[i])
@@ -149,8 +130,7 @@ def _glyphs(matrix: Matrix, shares: NDArray[np.float64], room: int) -> list[Text
         note += f" Each character is the worst of {step} x {step} cells."
     lines = [Text(note, "dim")]
     for name, row in zip(names[::step], worst.tolist(), strict=True):
-        cells = [(shade.glyph, shade.style) for shade in map(_shade, row)]
-        lines.append(Text.assemble(_pad(name, margin), " ", *cells))
+        lines.append(Text.assemble(_pad(name, margin), " ", *(_LOOKS[shade(s)] for s in row)))
     if matrix.ages is None:
         return lines
     lines += [Text(), Text("How long ago each of those was measured", "bold")]
@@ -171,15 +151,14 @@ def _age_digits(
     oldest = np.full_like(worst, np.nan)
     np.fmax.at(oldest, (rows // step, columns // step), ages[rows, columns])
     digits = np.digitize(oldest, _AGE_LIMITS).astype(str)
-    marks = np.select([np.isnan(worst), np.isnan(oldest)], [_UNMEASURED.glyph, "?"], digits)
+    marks = np.select([np.isnan(worst), np.isnan(oldest)], [".", "?"], digits)
     return ["".join(row) for row in marks]
 
 
 def _legend(matrix: Matrix) -> list[Text]:
-    keys = Text()
-    for shade in (*_SHADES, _UNMEASURED):
-        keys.append(shade.glyph, shade.style).append(f" {shade.meaning}  ")
-    keys.rstrip()
+    meanings = [*(meaning for _, meaning in SHADES.values()), "a link is down", "not measured"]
+    both = zip(_LOOKS.values(), meanings, strict=True)
+    keys = Text("  ").join(Text.assemble(look, " ", meaning) for look, meaning in both)
     reference = "the median cell"
     if matrix.expected is not None:
         reference = f"the expected value or, lacking one, of {reference}"
@@ -190,7 +169,7 @@ def _legend(matrix: Matrix) -> list[Text]:
 
 
 def _worst(matrix: Matrix, shares: NDArray[np.float64], unit: str, scale: float) -> list[Text]:
-    poor = sorted(np.argwhere(shares < _SHADES[0].at_least).tolist(), key=lambda c: shares[*c])
+    poor = sorted(np.argwhere(shares < LOW).tolist(), key=lambda c: shares[*c])
     lines = [Text(), Text("Slowest", "bold")] if poor else []
     for i, j in poor[:LISTED]:
         state = f"{_text(matrix, (i, j), scale)} {unit} ({shares[i, j] * 100:.3g} %)"

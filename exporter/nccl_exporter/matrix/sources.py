@@ -49,17 +49,13 @@ def _from_exporter(client: Client) -> ClusterLinks:
             _rate(row["bandwidth_bytes_per_second"]),
             _rate(row["expected_bandwidth_bytes_per_second"]),
             row["up"] is None or bool(row["up"]),
-            _row_age(row),
+            None if row["age_seconds"] is None else _age(float(row["age_seconds"])),
         )
         for row in answer["links"]
     ]
     nodes = frozenset(map(str, answer["nodes"]))
     silent = tuple(map(str, answer["unreachable"]))
     return ClusterLinks(readings, nodes, silent, int(answer["not_asked"]))
-
-
-def _row_age(row: dict[str, Any]) -> float | None:
-    return None if row["age_seconds"] is None else _age(float(row["age_seconds"]))
 
 
 def _from_prometheus(server: Prometheus) -> ClusterLinks:

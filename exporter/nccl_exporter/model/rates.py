@@ -1,9 +1,23 @@
 """How a rate or a latency is shown to people, and when it stands out."""
 
+import math
 from typing import NamedTuple
 
-#: A reading under these shares of what is expected is marked as low, and as slow.
-LOW, SLOW = 0.9, 0.7
+#: A reading under this share of what is expected stands out.
+LOW = 0.9
+#: Each shade of a heat map: the least share that has it, and its legend.
+SHADES = {"fine": (LOW, "90 % or more"), "low": (0.7, "70 to 90 %"), "slow": (0.0, "under 70 %")}
+
+
+def shade(share: float) -> str:
+    """A negative share stands for a link that is down, and NaN for one that was not measured."""
+    found = (name for name, (least, _) in SHADES.items() if share >= least)
+    return next(found, "down" if share < 0 else "none")
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """For columns. Keeps significant digits, so that a very slow link does not round to zero."""
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(value)))}f}" if value else "0"
 
 
 class Unit(NamedTuple):

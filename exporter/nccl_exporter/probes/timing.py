@@ -103,7 +103,8 @@ def measure(
     # to throw away, so it counts if it took about as long as the pilot let us expect.
     times = [first] if max(duration, 0.1) < first < 1.5 * expected else []
     spent = sum(times)
-    while len(times) < TRIALS and not (spent >= duration and _settled(times, on_gpu)):
+    most = max(TRIALS, duration / TRIAL_SECONDS)
+    while len(times) < most and not (spent >= duration and _settled(times, on_gpu)):
         quickest = min(first, *times) if times else 0.0
         # A stall may have used up the allowance; on a quick link, more trials outvote it.
         if quickest > allowance / 8 and spent + quickest > allowance:

@@ -36,16 +36,26 @@ _RENAMED = {
 
 def _store(kind: type[T], source: Any, **given: Any) -> T:
     names = [each.name for each in fields(kind) if each.name not in given]  # type: ignore[arg-type]
-    return kind(**{name: getattr(source, _RENAMED.get(name, name)) for name in names}, **given)
+    values = {name: _stored(getattr(source, _RENAMED.get(name, name))) for name in names}
+    return kind(**values, **given)
+
+
+def _stored(value: Any) -> Any:
+    """Findings and suspicions sit inside many other things."""
+    if isinstance(value, Finding):
+        return _store(schema.StoredFinding, value)
+    return _store(schema.StoredSuspicion, value) if isinstance(value, Suspicion) else value
 
 
 def _load(kind: type[T], stored: Any, **given: Any) -> T:
-    return kind(**{_RENAMED.get(name, name): value for name, value in vars(stored).items()} | given)
+    values = {_RENAMED.get(name, name): _loaded(value) for name, value in vars(stored).items()}
+    return kind(**values | given)
 
 
-def _store_suspicion(suspicion: Suspicion) -> schema.StoredSuspicion:
-    finding = _store(schema.StoredFinding, suspicion.finding) if suspicion.finding else None
-    return _store(schema.StoredSuspicion, suspicion, finding=finding)
+def _loaded(value: Any) -> Any:
+    if isinstance(value, schema.StoredFinding):
+        return _load(Finding, value)
+    return _load_suspicion(value) if isinstance(value, schema.StoredSuspicion) else value
 
 
 def _load_suspicion(stored: schema.StoredSuspicion) -> Suspicion:
@@ -55,25 +65,13 @@ def _load_suspicion(stored: schema.StoredSuspicion) -> Suspicion:
         state = State.MILD if settled else State.SUSPECTED
     else:
         state = State.CONFIRMED if settled else State.RECOVERING
-    finding = _load(Finding, stored.finding) if stored.finding else None
-    return _load(Suspicion, stored, end=end, state=state, finding=finding)
-
-
-def _store_acceptance(acceptance: Acceptance) -> schema.StoredAcceptance:
-    finding = _store(schema.StoredFinding, acceptance.finding)
-    hidden = tuple(_store(schema.StoredFinding, each) for each in acceptance.hidden)
-    return _store(schema.StoredAcceptance, acceptance, finding=finding, hidden=hidden)
+    return _load(Suspicion, stored, end=end, state=state)
 
 
 def _load_acceptance(stored: schema.StoredAcceptance) -> Acceptance:
-    return _load(
-        Acceptance,
-        stored,
-        finding=_load(Finding, stored.finding),
-        levels=tuple(map(Level._make, stored.levels)),
-        hidden=tuple(_load(Finding, each) for each in stored.hidden),
-        checks=tuple(state for each in stored.checks for state in _load_check_state(*each)),
-    )
+    levels, hidden = tuple(map(Level._make, stored.levels)), tuple(map(_loaded, stored.hidden))
+    checks = tuple(state for each in stored.checks for state in _load_check_state(*each))
+    return _load(Acceptance, stored, levels=levels, hidden=hidden, checks=checks)
 
 
 def _load_check_state(part: str, cause: str, saw: str) -> list[tuple[str, str, str]]:
@@ -95,17 +93,14 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
         state.classes[name] = schema.StoredClass(
             list(each.steps), list(members), _store(schema.StoredBaseline, each.own), each.compared
         )
-    state.cases = [_store_suspicion(each) for each in diagnosis.suspicions.values()]
+    state.cases = list(map(_stored, diagnosis.suspicions.values()))
     for fault in diagnosis.localization.located.values():
         parts = fault.part == "zone", len(fault.peers), fault.part == "switch"
-        sample = _store_suspicion(fault.suspicion)
+        sample = _stored(fault.suspicion)
         state.blames.append(schema.StoredFault(sample, *parts, fault.peers, fault.exposed))
-    for name, slow in diagnosis.fleet.faults.items():
-        state.fleet[name] = _store(
-            schema.StoredFleetFault, slow, sample=_store_suspicion(slow.sample)
-        )
+    state.fleet = {k: _store(schema.StoredFleetFault, v) for k, v in diagnosis.fleet.faults.items()}
     intermittent, state.congested_at = diagnosis.intermittent, diagnosis.persistence.congested_at
-    held = [(_store(schema.StoredFinding, each), last) for each, last in intermittent.held.items()]
+    held = [(_stored(each), last) for each, last in intermittent.held.items()]
     state.intermittent = schema.StoredIncidents(
         intermittent.sessions, [*intermittent.incidents], held
     )
@@ -116,12 +111,11 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
     state.contacts = [_store(schema.StoredContact, each) for each in agent.roster.contacts.values()]
     state.failed_checks = [_store(schema.StoredCheck, c) for c in agent.failed_checks.standing]
     state.shortfalls = [_store(schema.StoredShortfall, s) for s in agent.shortfalls.latest.values()]
-    state.findings = [_store(schema.StoredFinding, each) for each in agent.findings]
-    state.acceptances = [_store_acceptance(each) for each in diagnosis.acceptances.values()]
-    state.history = [
-        _store(schema.StoredEvent, each, finding=_store(schema.StoredFinding, each.finding))
-        for each in agent.published.history.events
-    ]
+    state.findings = list(map(_stored, agent.findings))
+    for accepted in diagnosis.acceptances.values():
+        hidden = tuple(map(_stored, accepted.hidden))
+        state.acceptances.append(_store(schema.StoredAcceptance, accepted, hidden=hidden))
+    state.history = [_store(schema.StoredEvent, each) for each in agent.published.history.events]
     return schema.FORMAT.dump_json(state)
 
 
@@ -141,12 +135,9 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
         # An earlier release kept only each series' level.
         levels = [member.level for member in each.members.values() if member.level]
         earlier = Baseline(median_high(levels), BLOCK) if levels else Baseline()
-        each.own, each.compared = (
-            _load(Baseline, stored.own) if stored.own else earlier,
-            stored.compared,
-        )
-    for name, slow in state.fleet.items():
-        diagnosis.fleet.faults[name] = _load(FleetFault, slow, sample=_load_suspicion(slow.sample))
+        each.own = _load(Baseline, stored.own) if stored.own else earlier
+        each.compared = stored.compared
+    diagnosis.fleet.faults = {name: _load(FleetFault, slow) for name, slow in state.fleet.items()}
     intermittent, diagnosis.persistence.congested_at = diagnosis.intermittent, state.congested_at
     intermittent.sessions = state.intermittent.sessions
     intermittent.incidents = [Incident(*each) for each in state.intermittent.incidents]
@@ -169,7 +160,7 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     agent.failed_checks.standing = [_load(FailedCheck, each) for each in state.failed_checks]
     agent.shortfalls.latest = {(s.device, s.op): _load(Shortfall, s) for s in state.shortfalls}
     diagnosis.acceptances = {a.finding.part: a for a in map(_load_acceptance, state.acceptances)}
-    events = [_load(Event, each, finding=_load(Finding, each.finding)) for each in state.history]
+    events = [_load(Event, each) for each in state.history]
     agent.published = Published(_load_findings(agent, state), events)
 
 

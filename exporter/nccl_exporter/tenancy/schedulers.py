@@ -15,6 +15,7 @@ KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 #: A line's flags are these for a socket that listens.
 _LISTENING = re.compile(rb"(?m)^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ (/.*)")
 #: slurmstepd's is NODE_JOB.STEP in slurmd's spool directory, with one more number in a het job.
+#: The name is all there is to go by: a fresh spool directory may hold nothing else.
 _STEP = re.compile(r".+_(\d+)\.\d+(\.\d+)?")
 
 
@@ -22,7 +23,7 @@ def _listening() -> list[Path]:
     return [Path(os.fsdecode(path)) for path in _LISTENING.findall(Path(SOCKETS).read_bytes())]
 
 
-def _may_exist(path: str | Path) -> bool:
+def _may_exist(path: str) -> bool:
     """Whether the file is there, or would be in a directory that this user may not enter."""
     try:
         os.lstat(path)
@@ -44,8 +45,7 @@ class SlurmSource(Source):
     """A job is here from its first step on, which starts before any of its tasks."""
 
     async def _read(self) -> list[Claim]:
-        steps = ((path, _STEP.fullmatch(path.name)) for path in _listening())
-        jobs = {step[1] for path, step in steps if step and _may_exist(path.parent / "cred_state")}
+        jobs = {step[1] for path in _listening() if (step := _STEP.fullmatch(path.name))}
         # A command that runs inside a job is no stranger to it.
         jobs.discard(os.environ.get("SLURM_JOB_ID", ""))
         return [Claim("slurm", f"Slurm job {job} runs here") for job in sorted(jobs)]

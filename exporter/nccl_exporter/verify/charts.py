@@ -6,8 +6,7 @@ from html import escape
 from statistics import median_high
 
 from nccl_exporter.matrix.grid import natural_key
-from nccl_exporter.matrix.heatmap import rounded
-from nccl_exporter.model.rates import LOW, SLOW, unit_for
+from nccl_exporter.model.rates import SHADES, rounded, shade, unit_for
 from nccl_exporter.system.printable import printable
 from nccl_exporter.verify.messages import NodeResult
 from nccl_exporter.verify.readings import MEASURES, is_latency
@@ -19,16 +18,13 @@ _FEW = 24
 #: Nodes in one block of a large map; and the blocks' cell size in pixels.
 _BLOCK, _CELL = 64, 8
 _BINS, _WIDEST = 40, 2.0
-#: The least share of the median for each shade, and the sign that stands for it without colour.
-_SHADES = ((LOW, "fine", ""), (SLOW, "low", "▾"), (0.0, "slow", "▾▾"))
-_LEGEND = (
-    '<p class="legend">Of the median: <span class="fine">90 % or more</span> '
-    '<span class="low">▾ 70 to 90 %</span> <span class="slow">▾▾ under 70 %</span> '
-    '<span class="none">not measured</span></p>'
-)
+#: What stands for each shade without colour.
+_SIGNS = {"fine": "", "low": "▾", "slow": "▾▾"}
+_KEYS = " ".join(f'<span class="{s}">{_SIGNS[s]} {text}</span>' for s, (_, text) in SHADES.items())
+_LEGEND = f'<p class="legend">Of the median: {_KEYS} <span class="none">not measured</span></p>'
 
 
-def _text(value: str) -> str:
+def html_text(value: str) -> str:
     return escape(printable(value))
 
 
@@ -42,17 +38,16 @@ class _Scale:
     def number(self, value: float) -> str:
         return rounded(value / self._per)
 
-    def shade(self, value: float) -> tuple[str, str]:
-        share = self.median / value if self._latency and value else value / self.median
-        return next((name, sign) for least, name, sign in _SHADES if share >= least)
+    def shade(self, value: float) -> str:
+        return shade(self.median / value if self._latency and value else value / self.median)
 
     def cell(self, value: float | None) -> str:
         if value is None:
             return '<td class="none">&ndash;</td>'
         if not value:
             return '<td class="down">failed</td>'
-        name, sign = self.shade(value)
-        return f'<td class="{name}">{sign}{self.number(value)}</td>'
+        name = self.shade(value)
+        return f'<td class="{name}">{_SIGNS[name]}{self.number(value)}</td>'
 
 
 def _scales(nodes: Nodes) -> Iterator[tuple[str, _Scale]]:
@@ -67,10 +62,10 @@ def _histogram(scale: _Scale, latency: bool) -> str:
     tallest, bars = max(counts.values()), []
     for index, count in counts.items():
         middle = (index + 0.5) / _BINS * _WIDEST * scale.median
-        shade = "fine" if latency else scale.shade(middle)[0]
+        name = "fine" if latency else scale.shade(middle)
         height = 4 + 24 * (count / tallest) ** 0.5
         place = f'x="{5 * index}" y="{28 - height:.0f}" width="4" height="{height:.0f}"'
-        bars.append(f'<rect class="{shade}" {place}><title>{count}</title></rect>')
+        bars.append(f'<rect class="{name}" {place}><title>{count}</title></rect>')
     axis = f'<path d="M0 28.5H{5 * _BINS}M{2.5 * _BINS} 28v4"/>'
     return f'<svg class="spread" width="{5 * _BINS}" height="32">{"".join(bars)}{axis}</svg>'
 
@@ -93,7 +88,7 @@ def spreads(nodes: Nodes) -> Iterator[str]:
         )
         numbers = "".join(f'<td class="number">{scale.number(each)}' for each in figures)
         yield f"<tr><td>{MEASURES[measure]}<td>{scale.unit}{numbers}"
-        yield f"<td>{_histogram(scale, is_latency(measure))}<td>{_text(where)}</tr>"
+        yield f"<td>{_histogram(scale, is_latency(measure))}<td>{html_text(where)}</tr>"
     yield "</table></div>"
 
 
@@ -118,9 +113,9 @@ def heat_maps(nodes: Nodes, statuses: Mapping[str, str]) -> Iterator[str]:
 def _numbers(
     title: str, rows: Mapping[str, Mapping[str, float]], columns: Sequence[str], scale: _Scale
 ) -> str:
-    head = "".join(f"<th>{_text(column or 'all')}</th>" for column in columns)
+    head = "".join(f"<th>{html_text(column or 'all')}</th>" for column in columns)
     body = "".join(
-        f"<tr><th>{_text(name)}</th>{''.join(scale.cell(row.get(c)) for c in columns)}</tr>\n"
+        f"<tr><th>{html_text(name)}</th>{''.join(scale.cell(row.get(c)) for c in columns)}</tr>\n"
         for name, row in rows.items()
     )
     table = f'<div class="scroll"><table class="map"><tr><th></th>{head}</tr>\n{body}</table></div>'
@@ -139,14 +134,14 @@ def _blocks(
         for x, name in enumerate(block):
             for y, device in enumerate(devices):
                 value = rows[name].get(device)
-                if (shade := scale.shade(value)[0] if value else "none") != "fine":
+                if (look := scale.shade(value) if value else "none") != "fine":
                     reading = scale.number(value) if value else "not measured"
                     place = f'x="{x * _CELL}" y="{y * _CELL}" width="{_CELL}" height="{_CELL}"'
-                    tip = f"<title>{_text(f'{name} {device}')}: {reading}</title>"
-                    cells.append(f'<rect class="{shade}" {place}>{tip}</rect>')
+                    tip = f"<title>{html_text(f'{name} {device}')}: {reading}</title>"
+                    cells.append(f'<rect class="{look}" {place}>{tip}</rect>')
         lines = "".join(f"M{x} 0V{height}" for x in range(0, width, _CELL))
         lines += "".join(f"M0 {y}H{width}" for y in range(0, height, _CELL))
-        yield f'<div class="block"><small>{_text(block[0])} to {_text(block[-1])}</small>'
+        yield f'<div class="block"><small>{html_text(block[0])} to {html_text(block[-1])}</small>'
         yield f'<svg viewBox="0 0 {width} {height}" width="{width}">'
         yield f'{"".join(cells)}<path d="{lines}"/></svg></div>'
 
@@ -157,9 +152,9 @@ def _worst(rows: Mapping[str, Mapping[str, float]], scale: _Scale) -> str:
         (value, f"{name} {device}".strip())
         for name, row in rows.items()
         for device, value in row.items()
-        if scale.shade(value)[0] != "fine"
+        if scale.shade(value) != "fine"
     )
-    named = ", ".join(f"{_text(where)} ({scale.number(value)})" for value, where in slow[:10])
+    named = ", ".join(f"{html_text(where)} ({scale.number(value)})" for value, where in slow[:10])
     more = f", and {len(slow) - 10} more" if len(slow) > 10 else ""
     lowest = f" Lowest: {named}{more}." if slow else ""
     return f'<p class="quiet">A column is a node. Median: {scale.number(scale.median)}.{lowest}</p>'

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from html import escape
 from importlib.resources import files
 
 from nccl_exporter.config.hostlist import fold, is_name
@@ -11,8 +10,8 @@ from nccl_exporter.diagnosis.failed_checks import identity
 from nccl_exporter.fleet import printing
 from nccl_exporter.matrix.grid import natural_key
 from nccl_exporter.model.causes import ACTIONS
-from nccl_exporter.system.printable import printable
 from nccl_exporter.verify import charts
+from nccl_exporter.verify.charts import html_text
 from nccl_exporter.verify.messages import NodeResult
 from nccl_exporter.verify.verdict import Verdict
 
@@ -20,15 +19,11 @@ from nccl_exporter.verify.verdict import Verdict
 _OPEN_NODES = 8
 
 
-def _text(value: str) -> str:
-    return escape(printable(value))
-
-
 def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     """The cells are plain text."""
-    heading = "".join(f"<th>{_text(cell)}</th>" for cell in head)
+    heading = "".join(f"<th>{html_text(cell)}</th>" for cell in head)
     body = "".join(
-        "<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>\n" for row in rows
+        "<tr>" + "".join(f"<td>{html_text(cell)}</td>" for cell in row) + "</tr>\n" for row in rows
     )
     return f'<div class="scroll"><table><tr>{heading}</tr>\n{body}</table></div>'
 
@@ -51,8 +46,8 @@ def _verdict(verdict: Verdict) -> Iterator[str]:
     counts = (
         f"{len(report.named('healthy'))} healthy, {len(degraded)} degraded, {len(unknown)} unknown."
     )
-    yield f'<header class="{kind}"><h1>{_text(headline)}</h1>'
-    yield f"<p>{counts} {_text(verdict.summary())}</p></header>"
+    yield f'<header class="{kind}"><h1>{html_text(headline)}</h1>'
+    yield f"<p>{counts} {html_text(verdict.summary())}</p></header>"
 
 
 def _findings(verdict: Verdict) -> Iterator[str]:
@@ -97,7 +92,7 @@ def _parts(verdict: Verdict, nodes: Mapping[str, NodeResult]) -> Iterator[str]:
             for nic in node.nics
         ]
         shown = " open" if name in degraded or len(having) <= _OPEN_NODES else ""
-        title = _text(f"{name}, in {zone}" if zone else name)
+        title = html_text(f"{name}, in {zone}" if zone else name)
         yield f"<details{shown}><summary>{title}</summary>"
         yield f"{_table(('part', 'model', 'found by'), rows)}</details>"
 
@@ -110,9 +105,9 @@ def render(verdict: Verdict, command: str) -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>nccl-exporter verify, {date}</title>",
-        f"<style>{files(__package__).joinpath('report.css').read_text()}</style>",
+        f"<style>{files(__package__).joinpath('report.css').readhtml_text()}</style>",
         *_verdict(verdict),
-        f'<p class="quiet">{date} · <code>{_text(command)}</code></p>',
+        f'<p class="quiet">{date} · <code>{html_text(command)}</code></p>',
         *_findings(verdict),
         *charts.spreads(nodes),
         *charts.heat_maps(nodes, {name: verdict.report.nodes[name].status for name in names}),
