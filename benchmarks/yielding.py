@@ -1,6 +1,7 @@
 """How soon daemons on real NCCL yield to a job, and whether a kernel was running as a rank ended.
 
-The baseline kills the ranks at the same moment. Needs root, and .venv-nccl.
+The baseline kills the ranks at the same moment. Before that, the daemons have to become healthy and
+name a slow NIC, with the default config. Needs root, and .venv-nccl.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.standin.defaults import REAL_SHAPES, default_fleet, tenant_on
+from tests.standin.fleet import RATES, Named
 from tests.support.tenants import gone, workers
 from tests.support.tools import wait_for
 
@@ -51,6 +53,17 @@ def trial(fleet, rng, kill):
     return seconds, len(marks)
 
 
+def name_a_slow_nic(fleet):
+    slow, hardware = Named("node-2", "nic", "slow", "gpu1"), fleet.hardware["node-2"]
+    with fleet.blaming_only(slow):
+        fleet.run_until(fleet.is_sound)
+        fleet.run_round()
+        hardware.set("nic_rate", RATES["nic_rate"] / 8, index=hardware.shape.nics_per_gpu)
+        fleet.run_until(lambda: fleet.findings() == {slow})
+        fleet.heal()
+        fleet.run_until(fleet.is_sound)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=8)
@@ -60,9 +73,9 @@ def main():
     for shape in REAL_SHAPES:
         with (
             tempfile.TemporaryDirectory() as folder,
-            default_fleet(Path(folder), shape, 2) as fleet,
+            default_fleet(Path(folder), shape, 3) as fleet,
         ):
-            fleet.run_until(fleet.is_sound)
+            name_a_slow_nic(fleet)
             for kill, count in (False, trials), (True, 2):
                 seconds, cut = zip(*(trial(fleet, rng, kill) for _ in range(count)), strict=True)
                 figures = count, f"{statistics.median(seconds):.2f}", f"{max(seconds):.2f}"

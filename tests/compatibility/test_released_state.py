@@ -98,7 +98,9 @@ def assert_serves_the_same(daemon, name):
     released = stored_series((STATES / name / "metrics.txt").read_text())
     names = {key[0] for key in released}
     assert {BANDWIDTH, EXPECTED, "nccl_finding"} <= names
-    now = {k: v for k, v in stored_series(daemon.get("/metrics")).items() if k[0] in names}
+    # A new kind of problem has a series too, at 0.
+    served = stored_series(daemon.get("/metrics")).items()
+    now = {key: value for key, value in served if key in released or (value and key[0] in names)}
     assert now == {key: same(value, key[0]) for key, value in released.items()}
 
 

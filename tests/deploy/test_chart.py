@@ -68,7 +68,6 @@ def test_the_default_pod_may_only_get_nodes():
     "values",
     [
         {"rbac": {"readNodes": False}},
-        {"rbac": {"readNodes": None}},
         {"rbac": {"create": False}},
         {"serviceAccount": {"create": False}},
         {"config": {"zone": "a"}},

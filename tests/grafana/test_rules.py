@@ -576,7 +576,8 @@ STORIES = {
     "a changed path": (
         finding(node="gpu-1", component="device", device="gpu3", reason="path_changed"),
         {
-            11: [
+            20: [],
+            26: [
                 Page(
                     "NcclPathChanged",
                     {**GPU_1, "component": "device", "device": "gpu3", "reason": "path_changed"},
@@ -584,7 +585,7 @@ STORIES = {
                     "Traffic of gpu-1 gpu3 takes another NIC than before,"
                     " or has lost GPUDirect or P2P.",
                 )
-            ]
+            ],
         },
     ),
     "a fallback on one node names it": (
@@ -597,7 +598,8 @@ STORIES = {
     ),
     "each problem pages with its meaning, and resolves": (
         [has_problem(f"has-{name}", name, "1x40 0x40") for name in PROBLEMS],
-        {20: [], 30: [problem(name, f"has-{name}") for name in PROBLEMS], 42: []},
+        # A busy source that fails has an alert of its own.
+        {20: [], 30: [problem(n, f"has-{n}") for n in PROBLEMS if n != "busy_source"], 42: []},
     ),
     "a problem pages once, not also for all that follows from it": (
         [

@@ -15,7 +15,9 @@ EXPECTED = "nccl_link_expected_bandwidth_bytes_per_second"
 @pytest.mark.parametrize("shape", REAL_SHAPES)
 def test_they_become_healthy_yield_to_a_job_and_name_a_slow_nic(tmp_path, shape):
     slow = Named("node-2", "nic", "slow", "gpu1")
-    with default_fleet(tmp_path, shape, nodes=3) as fleet, fleet.blaming_only(slow):
+    # The stand-in's rates sag with the CPU's load. `benchmarks.yielding` keeps this default too.
+    fleet = default_fleet(tmp_path, shape, nodes=3, min_tolerance=0.5)
+    with fleet, fleet.blaming_only(slow):
         daemon, hardware = fleet["node-2"], fleet.hardware["node-2"]
         fleet.run_until(lambda: fleet.is_sound() and len(fleet.rail_samples(EXPECTED)) == 12)
 

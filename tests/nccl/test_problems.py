@@ -14,12 +14,6 @@ def stop_fabric_manager(fleet):
     return ["node-2"]
 
 
-def name_no_interface(fleet):
-    for node in fleet.names:
-        fleet.reload(node, {"env": {"NCCL_SOCKET_IFNAME": "nowhere0"}})
-    return fleet.names
-
-
 def forbid_locked_memory(fleet):
     for node in fleet.hardware.values():
         node.set("nic_reg_errno", errno.ENOMEM)
@@ -28,7 +22,10 @@ def forbid_locked_memory(fleet):
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("problems")) as fleet:
+    """It is installed with a wrong interface."""
+    with Fleet(tmp_path_factory.mktemp("problems"), nodes=2, start=False) as fleet:
+        for node in fleet.names:
+            fleet.start(node, {"env": {"NCCL_SOCKET_IFNAME": "nowhere0"}})
         yield fleet
 
 
@@ -39,16 +36,23 @@ def repair(fleet):
     fleet.run_until(fleet.is_sound)
 
 
+def name_no_interface(fleet):
+    for node in fleet.names:
+        fleet.reload(node, {"env": {"NCCL_SOCKET_IFNAME": "nowhere0"}})
+    return fleet.names
+
+
 @pytest.mark.parametrize(
     ("problem", "cause"),
     [
-        ("fabric_manager", stop_fabric_manager),
         ("no_interface", name_no_interface),
+        ("fabric_manager", stop_fabric_manager),
         ("memory_lock", forbid_locked_memory),
     ],
 )
 def test_a_problem_is_named_and_no_hardware_is_blamed(fleet, problem, cause):
-    repair(fleet)
+    if cause is not name_no_interface:
+        repair(fleet)
     with fleet.blaming_only():
         nodes = cause(fleet)
         expected = {(node, problem) for node in nodes}
@@ -61,11 +65,3 @@ def test_a_problem_is_named_and_no_hardware_is_blamed(fleet, problem, cause):
             assert status["problems"][problem]
             assert status["status"] == "unknown"
         repair(fleet)
-
-
-def test_a_fleet_that_is_installed_with_a_wrong_interface(tmp_path):
-    config = {"env": {"NCCL_SOCKET_IFNAME": "nowhere0"}}
-    with Fleet(tmp_path, config=config) as fleet, fleet.blaming_only():
-        for _ in range(2):
-            fleet.run_round()
-        assert fleet.problems() == {(node, "no_interface") for node in fleet.names}

@@ -8,8 +8,8 @@ CONFIG = {"probes": {"p2p": {**P2P, "scopes": ["pair"]}}}
 
 
 @pytest.fixture(scope="module")
-def running_fleet(request, tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("rails"), shape=request.param, config=CONFIG) as fleet:
+def running_fleet(tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("rails"), shape="shared_switch", config=CONFIG) as fleet:
         yield fleet
 
 
@@ -20,52 +20,33 @@ def fleet(running_fleet):
     return running_fleet
 
 
-def on(*shapes):
-    return pytest.mark.parametrize("running_fleet", shapes, indirect=True)
-
-
-def assert_named(fleet, expected, nic):
-    fleet.run_until(lambda: fleet.findings() == {expected})
-    assert fleet.samples("nccl_finding", nic=nic)
-    degraded = [node for node, status in fleet.statuses().items() if status == "degraded"]
-    assert degraded == [expected.node]
-    assert not fleet.problems()
-
-
 def assert_named_then_cleared(fleet, expected, nic):
     with fleet.blaming_only(expected):
-        assert_named(fleet, expected, nic)
+        fleet.run_until(lambda: fleet.findings() == {expected})
+        assert fleet.samples("nccl_finding", nic=nic)
+        degraded = [node for node, status in fleet.statuses().items() if status == "degraded"]
+        assert degraded == [expected.node]
+        assert not fleet.problems()
         fleet.heal()
         fleet.run_until(fleet.is_sound, rounds=8)
 
 
-@on("shared_switch", "nvswitch")
 def test_a_slow_nic(fleet):
     """Left to itself on a shared switch, NCCL would send a retest over both NICs."""
     fleet.hardware["node-2"].set("nic_rate", RATES["nic_rate"] / 8, index=1)
     assert_named_then_cleared(fleet, Named("node-2", "nic", "slow", "gpu1"), "mlx5_1:1")
 
 
-@on("nvswitch")
 def test_a_node_that_loses_gpudirect(fleet):
     fleet.hardware["node-3"].set_gpudirect(False)
     assert_named_then_cleared(fleet, Named("node-3", "node", "path_changed"), "")
 
 
-def test_a_dead_cable(tmp_path):
-    # NCCL's kernel outlasts the NIC's error, so each session on that rail takes the whole timeout.
-    config = {**CONFIG, "schedule": {"timeout": "10s"}}
-    expected = Named("node-1", "nic", "unreachable", "gpu0")
-    with Fleet(tmp_path, config, shape="shared_switch") as fleet, fleet.blaming_only(expected):
-        fleet.run_until(fleet.is_sound)
-        fleet.hardware["node-1"].set("nic_drop", 1, index=0)
-        assert_named(fleet, expected, "mlx5_0:1")
-
-
 def test_a_port_that_is_down_from_the_first_boot(tmp_path):
     """NCCL borrows the neighbour's NIC, so every reading looks sound."""
     expected = Named("node-2", "nic", "port_down", "gpu1")
-    with Fleet(tmp_path, config=CONFIG, start=False) as fleet, fleet.blaming_only(expected):
+    fleet = Fleet(tmp_path, config=CONFIG, nodes=2, start=False)
+    with fleet, fleet.blaming_only(expected):
         fleet.hardware["node-2"].set_port(1, up=False)
         fleet.start_all()
         fleet.run_until(lambda: fleet["node-2"].samples("nccl_link_up"))

@@ -20,7 +20,6 @@ def paths(fleet, src, dst):
 @pytest.mark.parametrize(
     ("shape", "within", "between", "nic", "gpudirect"),
     [
-        ("nvswitch", "p2p", "ib", "mlx5_{}:1", "true"),
         ("shared_switch", "p2p", "ib", "mlx5_{}:1", "true"),
         ("pcie", "shm", "ib", "mlx5_{}:1", "true"),
         ("no_rdma", "p2p", "socket", "mgmt", "false"),

@@ -31,9 +31,9 @@ class Named(NamedTuple):
 
 
 class Fleet(StandinLab):
-    def __init__(self, tmp_path, config=None, env=FEW_CHANNELS, **options):
+    def __init__(self, tmp_path, config=None, env=FEW_CHANNELS, rates=RATES, **options):
         config = merge({**CONFIG, "env": env}, config or {})
-        super().__init__(tmp_path, rates=RATES, config=config, **options)
+        super().__init__(tmp_path, rates=rates, config=config, **options)
 
     def findings(self):
         samples = self.samples("nccl_finding")

@@ -15,7 +15,7 @@ from tests.support.nvml import GIB, uuid
 
 
 def long_sessions(mib):
-    """Sessions of minutes, back to back. A reading ends after so many messages, so it takes many."""
+    """Sessions of minutes, back to back. A reading may be short, so it takes many."""
     sizes = [f"{(mib << 10) + extra}KiB" for extra in range(32)]
     return {
         "schedule": {"interval": "1s", "timeout": "10m", "budget": 1},

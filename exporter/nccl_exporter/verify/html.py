@@ -105,7 +105,7 @@ def render(verdict: Verdict, command: str) -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>nccl-exporter verify, {date}</title>",
-        f"<style>{files(__package__).joinpath('report.css').readhtml_text()}</style>",
+        f"<style>{files(__package__).joinpath('report.css').read_text()}</style>",
         *_verdict(verdict),
         f'<p class="quiet">{date} · <code>{html_text(command)}</code></p>',
         *_findings(verdict),
