@@ -15,12 +15,10 @@ from typing import Any
 
 from nccl_exporter import __version__
 from nccl_exporter.bench.options import COMMANDS, Benchmark, Launch
-from nccl_exporter.bench.placement import Placement, place
-from nccl_exporter.config.schema import DEFAULT_SIZE, Config
+from nccl_exporter.bench.placement import Placement, inventory_for, place
+from nccl_exporter.config.schema import DEFAULT_SIZE
 from nccl_exporter.config.trace import summarize
 from nccl_exporter.errors import EXIT_USAGE, UsageError, UserError
-from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.sessions.environment import NO_PXN
 from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.workers import Worker, WorkerEvent, Workers
@@ -56,11 +54,7 @@ async def run_async(
 ) -> Report | None:
     """`run`, for code that already has an event loop, as a notebook does."""
     launch = launch or Launch()
-    inventory = Inventory("gloo")
-    if launch.backend != "gloo":
-        config = Config(backend=launch.backend, ranks_per_gpu=launch.ranks_per_gpu)
-        inventory = await read_inventory(config)
-    placement = place(launch, inventory, os.environ)
+    placement = place(launch, await inventory_for(launch), os.environ)
     _check_ranks(benchmark, placement)
     task = _task(benchmark, launch, placement)
     chosen = {k: v for k, v in os.environ.items() if k.startswith(("NCCL_", "GLOO_", "TORCH_"))}

@@ -10,7 +10,9 @@ import psutil
 
 from nccl_exporter.bench import launchers
 from nccl_exporter.bench.options import Launch
+from nccl_exporter.config.schema import Config
 from nccl_exporter.errors import UsageError
+from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.model.hardware import Backend, Device, Inventory
 from nccl_exporter.sessions.environment import make_job, shares_gpu
 from nccl_exporter.sessions.rendezvous import Rendezvous
@@ -85,6 +87,11 @@ def _hardware(device: Device, interface: str) -> dict[str, Any]:
     """Returns what a report says of a rank's device."""
     facts = {name: getattr(device, name) for name in ("uuid", "model", "pci_bus_id", "nics")}
     return {"device": device.name, **facts, "interface": interface}
+
+
+async def inventory_for(launch: Launch) -> Inventory:
+    config = Config(backend=launch.backend, ranks_per_gpu=launch.ranks_per_gpu)
+    return Inventory("gloo") if launch.backend == "gloo" else await read_inventory(config)
 
 
 def place(launch: Launch, inventory: Inventory, env: Mapping[str, str]) -> Placement:

@@ -6,7 +6,6 @@ from typing import Any
 
 import structlog
 
-from nccl_exporter.daemon.accepting import carry_out
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.peering import Peering
 from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner
@@ -16,6 +15,7 @@ from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.peers.questions import Accept
+from nccl_exporter.rounds.accepting import accept, undo
 from nccl_exporter.rounds.round import run_round
 from nccl_exporter.system.offload import Offload
 
@@ -23,6 +23,9 @@ _LOADING = 20.0
 _NEED_RESTART = ("node", "state_dir")
 
 log = structlog.get_logger()
+
+_ACCEPTED = "accepted", "Accepted {} as it is now. A further drop is a new finding."
+_UNDONE = "acceptance undone", "{} is no longer accepted, and is judged from its next reading."
 
 
 class Daemon:
@@ -169,9 +172,16 @@ class Daemon:
         )
 
     async def _accept_here(self, request: Accept) -> str:
-        done = await carry_out(self.node, request)
+        act = undo if request.undo else accept
+        part = act(self._agent, request.device, request.peer, request.reason).finding.part
+        what = self._agent.node if part.component == "node" else f"{self._agent.node} {part}"
+        event, done = _UNDONE if request.undo else _ACCEPTED
+        log.warning(event, part=str(part), note=request.reason)
+        await self.node.save()
         self.rounds.round_soon()
-        return done
+        problem = self.node.state.problem
+        unsaved = f" This will not survive a restart; the state file: {problem}." if problem else ""
+        return done.format(what) + unsaved
 
     async def reset(self) -> int:
         self.node.journal.equipment.changes.clear()

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from nccl_exporter.bench import launchers
 from nccl_exporter.bench.launchers import Launched
 from nccl_exporter.bench.options import Launch
-from nccl_exporter.bench.placement import choose_devices
+from nccl_exporter.bench.placement import choose_devices, inventory_for
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
-from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.hardware.slurm import is_placeholder
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.verify.all_reduce import PROBE
@@ -53,10 +52,7 @@ async def read_setup(options: Options, env: Mapping[str, str]) -> Setup:
     launched = launchers.read(launch, env)
     tasks = (launched.local_size if launched else None) or 1
     name = options.node_name or _node_name(launched, env)
-    inventory = Inventory("gloo")
-    if launch.backend != "gloo":
-        config = Config(backend=launch.backend, ranks_per_gpu=launch.ranks_per_gpu)
-        inventory = await read_inventory(config)
+    inventory = await inventory_for(launch)
     most = launch.nproc or (launch.ngpus and launch.ngpus * launch.ranks_per_gpu * tasks)
     alone = not launch.world_size and (not launched or launched.nnodes == 1)
     cpus = most or max(len(launch.interfaces), tasks, 1 + alone)
