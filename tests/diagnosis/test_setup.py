@@ -116,3 +116,23 @@ def test_a_node_whose_nccl_settings_differ_does_not_pair_and_says_so():
     cluster.run(4)
     assert problems(cluster) == {"node-1": {"settings_differ"}}
     assert (cluster.raised, cluster.nodes["node-1"].pairings) == ([], 0)
+
+
+def test_a_roll_out_leaves_the_nodes_healthy():
+    cluster = make(3)
+    cluster.run(4)
+    for node in cluster.nodes.values():
+        node.version = "2.30.0"
+        cluster.run(1)
+        assert {each.agent.status() for each in cluster.nodes.values()} == {"healthy"}
+
+
+def test_a_difference_is_no_problem_while_a_job_is_what_keeps_a_node_from_pairing():
+    cluster = make(4)
+    cluster.run(2)
+    cluster.nodes["node-1"].version = "2.30.0"
+    cluster.run(5)
+    assert problems(cluster) == {"node-1": {"settings_differ"}}
+    cluster.nodes["node-1"].free = False
+    cluster.run(1)
+    assert problems(cluster) == {}

@@ -50,17 +50,20 @@ class _PartnerSearch:
 
     async def run(self) -> None:
         agent = self.agent
-        await self._update_roster()
-        if not agent.probes["pair"]:
+        grace = agent.runtime.now() - max(_GRACE_ROUNDS * agent.config.schedule.interval, 10)
+        await self._update_roster(grace)
+        if not agent.probes["pair"] or await self._find_partner():
             return
-        if not await self._find_partner():
-            agent.skip("pair", self._obstacle() or "no_partner")
-            if differing := [(a, why) for a, why in self.answers.items() if why in _DIFFERENCES]:
-                agent.setup.problems["pair"] = "settings_differ", "{}: {}".format(*differing[0])
+        agent.skip("pair", self._obstacle() or "no_partner")
+        differing = [f"{a}: {why}" for a, why in self.answers.items() if why in _DIFFERENCES]
+        # Every roll-out brings a round or two of that.
+        if differing and not self._obstacle() and agent.pair_turn() <= max(grace, 0):
+            agent.setup.problems["pair"] = "settings_differ", differing[0]
+        elif agent.setup.problems.get("pair", ("",))[0] == "settings_differ":
+            del agent.setup.problems["pair"]
 
-    async def _update_roster(self) -> None:
+    async def _update_roster(self, grace: float) -> None:
         agent, roster, schedule = self.agent, self.agent.roster, self.agent.config.schedule
-        grace = agent.runtime.now() - max(_GRACE_ROUNDS * schedule.interval, 10)
         for address in roster.calls_owed(grace)[:_INTRODUCTIONS]:
             await self._call(address, None)
         roster.expire(grace, min(grace, agent.runtime.now() - schedule.stale_after))
