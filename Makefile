@@ -2,11 +2,12 @@ BIN := .venv/bin
 INSTALL := pip install --quiet --no-cache-dir --disable-pip-version-check
 PIP := $(BIN)/$(INSTALL) --constraint constraints.txt
 NCCL_BIN := .venv-nccl/bin
+BY_FILE := --dist loadgroup --no-loadscope-reorder
 
 # The tests start thousands of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-simulations test-system test-nccl test-kubernetes
+.PHONY: run test test-long test-system test-nccl test-kubernetes
 .PHONY: gpu-check gpu-wheels lint lab generate clean
 
 run: .venv/.run
@@ -15,19 +16,19 @@ run: .venv/.run
 # Needs no root, and installs only Python packages, into .venv.
 test: .venv/.dev
 	$(BIN)/pytest -n 4 --dist worksteal \
-		-m "not (simulation or system or gpu or standin or kubelets)" $(ARGS)
+		-m "not (long or system or gpu or standin or kubelets)" $(ARGS)
 
-test-simulations: .venv/.dev
-	$(BIN)/pytest -n auto --dist worksteal -m simulation $(ARGS)
+test-long: .venv/.dev
+	$(BIN)/pytest -n 3 --dist worksteal -m "long and not (system or gpu)" $(ARGS)
 
 # These three need root. `.ci/tools` lists the system packages that it is about to install.
 # GPU tests run last and alone, because the daemons of other tests would yield to their workers.
 test-system: .venv/.dev .tools/.installed
-	$(BIN)/pytest -n 4 --dist loadfile -m "system and not (gpu or standin)" $(ARGS)
+	$(BIN)/pytest -n 4 $(BY_FILE) -m "system and not (gpu or standin)" $(ARGS)
 	$(BIN)/pytest -m gpu
 
 test-nccl: .venv-nccl/.dev .tools/.installed
-	$(NCCL_BIN)/python -m tests.standin $(NCCL_BIN)/pytest -n 3 --dist loadgroup \
+	$(NCCL_BIN)/python -m tests.standin $(NCCL_BIN)/pytest -n 3 $(BY_FILE) \
 		-m "gpu or standin" $(ARGS)
 
 test-kubernetes: .venv-nccl/.dev .tools/.installed

@@ -2,6 +2,7 @@ import gc
 import glob
 import os
 import signal
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,14 +32,14 @@ gc.set_threshold(100_000)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "simulation: long runs of simulated clusters and machines")
+    config.addinivalue_line("markers", "long: needs no root, but is too long for `make test`")
     config.addinivalue_line("markers", "system: needs root or a system package")
     config.addinivalue_line("markers", "real_gpu: a GPU test that the stand-in cannot run")
     config.addinivalue_line("markers", "standin: makes its own stand-in nodes; all of tests/nccl")
     config.addinivalue_line("markers", "kubelets: runs real kubelets; all of tests/kubernetes")
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(ROOT / "tests/nccl"):
@@ -52,9 +53,17 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("real_gpu"):
             item.add_marker("gpu")
         if config.getoption("loadgroup", False):
-            # GPU tests share one node, where each one's workers would be another's tenants.
-            group = "gpu" if item.get_closest_marker("gpu") else item.path.stem
-            item.add_marker(pytest.mark.xdist_group(group))
+            item.add_marker(pytest.mark.xdist_group(group(item)))
+    yield
+    if config.getoption("loadgroup", False):
+        # Files of a few tests hold the long scenarios, which would leave the CPU idle at the end.
+        sizes = Counter(map(group, items))
+        items.sort(key=lambda item: 0 if group(item) == "gpu" else sizes[group(item)])
+
+
+def group(item):
+    """GPU tests share one node, where each one's workers would be another's tenants."""
+    return "gpu" if item.get_closest_marker("gpu") else f"{item.path.parent.name}-{item.path.stem}"
 
 
 def needs_real_gpu(item):

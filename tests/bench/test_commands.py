@@ -45,6 +45,7 @@ def test_all_reduce_sweep(ranks, tmp_path):
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.long
 def test_a_burn_in_typed_as_for_nccl_tests_says_when_and_where_it_ran(ranks):
     before = datetime.now(UTC).replace(microsecond=0)
     flags = ("-b", "64K", "-e", "200K", "-f", 2, "-n", 3, "-w", 1, "-d", "half")
@@ -62,6 +63,7 @@ def test_a_burn_in_typed_as_for_nccl_tests_says_when_and_where_it_ran(ranks):
         assert 0 < row["fastest_rank_seconds"] <= row["slowest_rank_seconds"] <= row["seconds"]
 
 
+@pytest.mark.long
 def test_broadcast_runs_from_every_root_with_fewer_repeats_for_more_bytes(ranks):
     done = bench("broadcast", "--size", "4K,64M", "--trials", 1, "--format", "csv", *ranks)
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
@@ -83,6 +85,7 @@ def test_matrix(ranks, tmp_path):
     assert all(label in (tmp_path / "m.svg").read_text() for label in labels)
 
 
+@pytest.mark.long
 def test_p2p_streams_both_ways_between_ranks_other_than_the_one_that_prints(ranks):
     stream = ("--src", 2, "--dst", 1, "--mode", "both-ways", "--count", 150, "--size", "8K")
     rows = report_of(bench("p2p", *stream, *ranks))["results"]
@@ -92,6 +95,7 @@ def test_p2p_streams_both_ways_between_ranks_other_than_the_one_that_prints(rank
     ]
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_progress_bar_with_the_rate_and_then_a_table():
     ours, theirs = pty.openpty()
     words = ("p2p", "--duration", "2s", "--size", "64K", "--unit", "Gbit/s")
@@ -131,6 +135,7 @@ def test_replay_counts_bytes_as_the_trace_defines_them(ranks, tmp_path):
     ],
     ids=["host-copy", "send to self", "ping-pong"],
 )
+@pytest.mark.long
 def test_python_api(backend, benchmark, nproc, rows):
     inventory_of(backend, nproc)
     launch = api.Launch(backend, nproc, ranks_per_gpu=nproc if backend == "nccl" else 1)

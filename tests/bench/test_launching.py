@@ -73,6 +73,7 @@ def test_by_hand_on_two_nodes_the_matrix_shows_the_slow_direction(tmp_path):
     assert max(report["matrix"][2][:2]) < 1.05 * true_rate(20) < report["matrix"][0][2]
 
 
+@pytest.mark.long
 def test_ranks_with_different_arguments_are_both_told():
     port = free_port()
     processes = [start(*SMALL, *by_hand(port, 0)), start(*SMALL, *by_hand(port, 1, size=3))]
@@ -81,6 +82,7 @@ def test_ranks_with_different_arguments_are_both_told():
         assert "--world-size is 2 on rank 0 and 3 on rank 1" in done.stderr
 
 
+@pytest.mark.long
 def test_nodes_with_different_numbers_of_ranks_are_both_told():
     meeting = ("--master-addr", "127.0.0.1", "--master-port", free_port(), "--nnodes", 2)
     processes = [start(*SMALL, *meeting, "--node-rank", i, "--nproc", 2 - i) for i in (0, 1)]
@@ -89,6 +91,7 @@ def test_nodes_with_different_numbers_of_ranks_are_both_told():
         assert "ranks in a process is 2 on rank 0 and 1 on rank 1" in done.stderr
 
 
+@pytest.mark.long
 def test_a_named_device_that_no_task_takes_is_an_error():
     env = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     tasks = [env | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
@@ -97,6 +100,7 @@ def test_a_named_device_that_no_task_takes_is_an_error():
         assert "--devices names 4 devices" in done.stderr
 
 
+@pytest.mark.long
 def test_a_rank_that_never_arrives_is_named():
     first = start(*SMALL, *by_hand(free_port(), 0), "--timeout", "1s")
     second = start(*SMALL, *by_hand(free_port(), 1), "--timeout", "1s")
@@ -111,6 +115,7 @@ def streaming(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+@pytest.mark.long
 def test_a_rank_that_dies_on_another_node_ends_the_run_even_if_it_was_idle():
     port = free_port()
     first = start(*ENDLESS, *by_hand(port, 0, size=3), "--nproc", 2)

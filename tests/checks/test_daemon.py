@@ -96,6 +96,7 @@ def test_each_signal_is_named_beside_a_tenant_and_cleared_after_healing(machine,
         assert daemon.total("nccl_probe_runs_total") == 0
 
 
+@pytest.mark.long
 def test_a_missing_gpu_outlasts_a_restart_with_a_slow_sysfs_until_a_reset(machine, tmp_path):
     with daemon_on(machine, tmp_path) as daemon:
         after_readings(machine)
@@ -163,6 +164,7 @@ def commands_of(processes):
                 yield command
 
 
+@pytest.mark.long
 def test_an_accepted_check_stays_quiet_until_it_gets_worse(machine, tmp_path):
     def accept(*flags):
         argv = [EXPORTER, "accept", "n1", f"--url={daemon.url}", *flags]

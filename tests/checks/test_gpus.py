@@ -67,6 +67,7 @@ def test_one_sample_of_load_on_a_link_that_then_idles_raises_nothing(dgx):
         ("gb200", (215, 0), 0, "nvlink_errors", "nvlink_errors"),
     ],
 )
+@pytest.mark.long
 def test_each_counters_threshold(watch, machine, field, allowed, reason, cause):
     node = watch(machine)
     others = {(162, link): 0 for link in range(18)}

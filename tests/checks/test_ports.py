@@ -141,6 +141,7 @@ def test_with_the_checks_off_only_a_used_port_that_is_down_counts(watch):
         ("aws-p6", "rdmap96s0", "hw_counters/retrans_timeout_events", 100, "transport_errors"),
     ],
 )
+@pytest.mark.long
 def test_each_counters_threshold(watch, machine, name, counter, allowed, cause):
     node = watch(machine)
     node.machine.add_errors(name, counter, 1000)

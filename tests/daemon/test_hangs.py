@@ -10,6 +10,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from nccl_exporter.config.schema import Config
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.settings import Settings
@@ -74,6 +76,7 @@ def test_a_write_that_is_only_slow_is_not_repeated(tmp_path, monkeypatch):
     assert 1 <= len(writes) <= 2
 
 
+@pytest.mark.long
 def test_a_disk_that_hangs_is_reported_and_caught_up_with(tmp_path):
     with Daemon(tmp_path, QUICK) as daemon:
         # After these two, no write is under way.

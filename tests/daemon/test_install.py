@@ -28,6 +28,7 @@ def as_git_url(source):
 
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.long
 def test_the_installed_daemon_measures(tmp_path, package):
     source, home = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT / "exporter", source / "exporter")

@@ -171,6 +171,7 @@ def test_the_config_check_reads_the_files_that_the_config_names(tmp_path):
     assert run("--config.check").returncode == 0
 
 
+@pytest.mark.long
 def test_check_measures_by_itself_when_no_daemon_runs(tmp_path):
     config, busy = tmp_path / "config.yaml", tmp_path / "busy"
     settings = {**QUICK, "state_dir": str(tmp_path), "busy": {"file": str(busy)}}
@@ -197,6 +198,7 @@ def test_check_measures_by_itself_when_no_daemon_runs(tmp_path):
     assert "link slow: n1 cpu0 receives" in done.stdout
 
 
+@pytest.mark.long
 def test_a_finding_names_a_change_before_it_and_a_reset_clears_it(tmp_path):
     floor = {"p2p": {**QUICK["probes"]["p2p"], "floor": {"node": "5TB/s"}}}
     with Daemon(tmp_path, QUICK) as daemon:

@@ -39,6 +39,7 @@ def both_workers(daemon):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.long
 def test_a_killed_or_stopped_worker_costs_one_session(tmp_path, backend):
     with Daemon(tmp_path, {**CONFIG, **backend}, env=ONE_GPU) as daemon:
 

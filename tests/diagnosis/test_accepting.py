@@ -55,6 +55,7 @@ def restart(cluster, name):
 
 @pytest.mark.parametrize("healthy_rounds", [0, 8])
 @pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.long
 def test_it_ends_the_finding_survives_a_restart_and_a_further_drop_is_new(name, healthy_rounds):
     fault = FAULTS[name]()
     cluster, agent = faulty(fault, healthy_rounds=healthy_rounds)
@@ -76,7 +77,7 @@ def test_it_ends_the_finding_survives_a_restart_and_a_further_drop_is_new(name, 
     stays_quiet(cluster, 5)
 
 
-@pytest.mark.simulation
+@pytest.mark.long
 def test_undoing_it_brings_the_finding_back_even_after_a_week():
     cluster, agent = faulty(fault := FAULTS["rail"](), nodes=4)
     accept(agent, "gpu1", "", "")
@@ -91,6 +92,7 @@ def test_undoing_it_brings_the_finding_back_even_after_a_week():
     assert kinds == ["raised", "accepted", "unaccepted", "raised"]
 
 
+@pytest.mark.long
 def test_it_outlasts_a_reset_of_every_node():
     cluster, agent = faulty(FAULTS["node"]())
     accept(agent, "", "", "")
@@ -99,6 +101,7 @@ def test_it_outlasts_a_reset_of_every_node():
     stays_quiet(cluster)
 
 
+@pytest.mark.long
 def test_it_covers_one_part_and_hides_no_fault_of_a_partner():
     device, rail = FAULTS["device"](), FAULTS["rail"]()
     cluster, agent = faulty(device, rail)
@@ -115,6 +118,7 @@ def test_it_covers_one_part_and_hides_no_fault_of_a_partner():
     assert len(published(cluster)) == 2
 
 
+@pytest.mark.long
 def test_one_rail_of_an_accepted_node_drops_further_and_is_accepted_too():
     cluster, agent = faulty(FAULTS["node"]())
     accept(agent, "", "", "")
@@ -125,6 +129,7 @@ def test_one_rail_of_an_accepted_node_drops_further_and_is_accepted_too():
     stays_quiet(cluster)
 
 
+@pytest.mark.long
 def test_an_accepted_uplink_excuses_nothing_inside_the_zone():
     cluster, _ = faulty(Fault("zone", zone="zone-0", factor=0.6), nodes=9, zone_size=3)
     for finding in published(cluster):

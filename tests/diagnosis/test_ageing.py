@@ -9,7 +9,7 @@ from nccl_exporter.state.translation import store
 from tests.simulation.ageing import Ageing
 
 
-@pytest.mark.simulation
+@pytest.mark.long
 def test_days_of_churn_leave_nothing_of_the_nodes_that_left():
     ageing = Ageing()
     for _ in range(4):

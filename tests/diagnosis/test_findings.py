@@ -29,8 +29,8 @@ def statuses(cluster):
     return {name: node.agent.status() for name, node in cluster.nodes.items()}
 
 
-@pytest.mark.parametrize("zone_size", [0, 3])
-@pytest.mark.parametrize("healthy_rounds", [0, 8])
+@pytest.mark.parametrize("zone_size", [0, pytest.param(3, marks=pytest.mark.long)])
+@pytest.mark.parametrize("healthy_rounds", [0, pytest.param(8, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_named_exactly_and_once_and_clears(name, healthy_rounds, zone_size):
     cluster, fault = Cluster(6, 4, zone_size, config=NO_LIMIT), FAULTS[name]()
@@ -50,7 +50,7 @@ def test_a_fault_is_named_exactly_and_once_and_clears(name, healthy_rounds, zone
     assert [raised for _, raised in cluster.raised] == [finding]
 
 
-@pytest.mark.simulation
+@pytest.mark.long
 def test_many_faults_at_once_are_named_within_three_rounds():
     cluster = Cluster(128, devices=4, zone_size=8)
     score = Score(cluster)
@@ -64,6 +64,7 @@ def test_many_faults_at_once_are_named_within_three_rounds():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("congestion_seen", "rounds"), [(False, 3), (True, 12)])
+@pytest.mark.long
 def test_a_slow_uplink_is_named_later_where_congestion_was_seen(congestion_seen, rounds, seed):
     cluster = Cluster(4, devices=2, zone_size=2, seed=seed, halved=0, config=NO_LIMIT)
     cluster.run(8)
@@ -101,6 +102,7 @@ def test_a_slow_reading_needs_three_more():
 
 
 @pytest.mark.parametrize("name", ["node", "rail", "device"])
+@pytest.mark.long
 def test_a_decay_does_not_become_the_new_normal(name):
     cluster, fault = Cluster(6, devices=4), FAULTS[name]()
     score = Score(cluster)
@@ -113,6 +115,7 @@ def test_a_decay_does_not_become_the_new_normal(name):
     assert score.false == []
 
 
+@pytest.mark.long
 def test_a_lasting_fault_stays_out_of_the_baseline():
     cluster = Cluster(4, devices=2)
     cluster.run(6)
@@ -188,6 +191,7 @@ def test_the_only_free_neighbour_is_found_as_a_witness():
     assert [(f.node, f.component) for f in cluster.findings()] == [("node-0", "node")]
 
 
+@pytest.mark.long
 def test_without_a_free_neighbour_the_links_say_where_to_look():
     cluster = busy_cluster_with_a_slow_node(mates=0)
     cluster.run(5)
@@ -223,6 +227,7 @@ def test_turning_peers_off_drops_the_findings_that_only_peers_could_clear():
 
 
 @pytest.mark.parametrize("name", ["node", "rail", "device"])
+@pytest.mark.long
 def test_with_a_15_s_start_a_fault_is_still_named_within_three_rounds(name):
     cluster = Cluster(12, devices=4, zone_size=4, start_up=15)
     score = Score(cluster)

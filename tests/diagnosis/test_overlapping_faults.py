@@ -6,7 +6,7 @@ from tests.simulation.cluster import INTERVAL
 from tests.simulation.faults import Fault
 from tests.simulation.worlds import HOUR, Fleet
 
-pytestmark = [pytest.mark.simulation, pytest.mark.parametrize("seed", range(2))]
+pytestmark = [pytest.mark.long, pytest.mark.parametrize("seed", range(2))]
 UPLINK = Fault("zone", zone="zone-0", factor=0.55)
 
 

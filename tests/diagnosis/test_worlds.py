@@ -9,7 +9,7 @@ from nccl_exporter.state.translation import restore, store
 from tests.simulation.faults import Fault
 from tests.simulation.worlds import DAY, WORLDS, Fleet
 
-pytestmark = pytest.mark.simulation
+pytestmark = pytest.mark.long
 QUICK = (
     *("switch", "fast_first_reading", "slower_driver", "slower_fleet_with_no_known_change"),
     *("lost_gpu", "slow_from_the_start", "small_mtu", "congestion", "missing_labels"),

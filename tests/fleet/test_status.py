@@ -49,6 +49,7 @@ def prometheus(fleet, tmp_path_factory):
         yield server
 
 
+@pytest.mark.long
 def test_an_exporter_answers_for_its_peers_and_starts_no_probe(fleet):
     def all_answered(report):
         told = ("another token", "a job has the node")

@@ -113,7 +113,7 @@ def cases(machine):
 @pytest.mark.timeout(3600 if EVERY_PART else 420)
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=() if n == "pcie-box" else pytest.mark.simulation) for n in FILES],
+    [pytest.param(n, marks=() if n == "pcie-box" else pytest.mark.long) for n in FILES],
 )
 def test_each_fault_is_one_finding_before_and_after_the_first_start(watch, tmp_path, name):
     sound, wrong = build(name, tmp_path), []

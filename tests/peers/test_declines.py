@@ -38,6 +38,7 @@ def other_torch(tmp_path):
         ("version_differs", other_torch),
     ],
 )
+@pytest.mark.long
 def test_both_sides_count_and_log_the_reason(tmp_path, reason, difference):
     token = "another-token-altogether" if reason == "bad_token" else TOKEN
     first, second = two_daemons(tmp_path, {}, difference(tmp_path), token)

@@ -28,6 +28,7 @@ def sessions(daemon):
     return daemon.total("nccl_probe_runs_total", scope="pair", result="success")
 
 
+@pytest.mark.long
 def test_a_node_is_measured_again_once_its_clone_is_off(tmp_path):
     (tmp_path / "token").write_text(TOKEN)
     port = free_port()

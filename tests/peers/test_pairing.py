@@ -24,6 +24,7 @@ def partners(cluster):
 
 @settings(max_examples=60)
 @given(st.integers(2, 5), st.integers(0, 1000), CHANCE, CHANCE, CHANCE, st.booleans())
+@pytest.mark.long
 def test_no_mishap_gives_a_node_two_sessions_or_leaves_it_stuck(
     nodes, seed, loss, lateness, repeats, together
 ):
@@ -54,6 +55,7 @@ def test_four_nodes_fill_their_matrix_within_six_rounds():
             assert {link.src_node for link in node.agent.results.links} == set(cluster.nodes)
 
 
+@pytest.mark.long
 def test_partner_sets_are_bounded_symmetric_stable_and_on_both_sides_of_the_zone():
     cluster = Cluster(192, devices=1, zone_size=16, truncated=0.2, halved=0)
     cluster.run(6)
@@ -70,6 +72,7 @@ def test_partner_sets_are_bounded_symmetric_stable_and_on_both_sides_of_the_zone
     assert sum(before[name] != now for name, now in partners(cluster).items()) <= 10
 
 
+@pytest.mark.long
 def test_a_node_that_leaves_expires_and_one_that_joins_gets_partners():
     cluster = Cluster(64, devices=1, halved=0)
     leaver, joiner = cluster.nodes["node-0"], cluster.nodes["node-1"]
@@ -93,6 +96,7 @@ def test_a_node_that_leaves_expires_and_one_that_joins_gets_partners():
         assert "node-0" not in {series.src_node for series in node.agent.results.values}
 
 
+@pytest.mark.long
 def test_the_few_free_nodes_find_each_other_in_bounded_messages_and_series():
     cluster = Cluster(400, devices=1, halved=0)
     rounds = list(pairing_rounds(cluster, 10, free=0.05))
@@ -145,7 +149,7 @@ def test_slow_starts_do_not_leave_the_whole_budget_to_node_sessions():
         assert {scope for _, scope, _ in node.agent.counters.runs - runs} == {"node", "pair"}
 
 
-@pytest.mark.simulation
+@pytest.mark.long
 def test_with_a_15_s_start_every_link_stays_fresh_and_nothing_is_starved():
     cluster = Cluster(20, devices=1, start_up=15)
     for _ in range(2):

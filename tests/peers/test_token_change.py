@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.daemon import Daemon
 from tests.support.tools import free_port, wait_for
 from tests.support.web import call, command
@@ -30,6 +32,7 @@ def refusals(*daemons):
     return sum(each.total("nccl_peer_declines_total", reason="bad_token") for each in daemons)
 
 
+@pytest.mark.long
 def test_no_call_is_refused_at_any_step(tmp_path):
     """In any order of reloads two nodes are at most one step apart, and here each calls in each
     such state."""

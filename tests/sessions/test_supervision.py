@@ -114,6 +114,7 @@ def test_cancelling_again_and_again_still_waits_for_the_workers(rig):
 @pytest.mark.parametrize(
     ("sig", "result"), [(signal.SIGKILL, "error"), (signal.SIGSTOP, "timeout")]
 )
+@pytest.mark.long
 def test_a_forkserver_that_is_killed_or_stopped_is_replaced(rig, sig, result):
     fault = Fault(rig.forkserver, lambda pids: psutil.Process(pids[0]).parent().send_signal(sig))
     settings = {**ENDLESS, "timeout": 4.0}

@@ -142,6 +142,7 @@ def test_pause_returns_with_everything_released(daemon_with, tmp_path):
         assert daemon.children() == []
 
 
+@pytest.mark.long
 def test_a_resume_that_overtakes_a_pause_leaves_the_node_watched_and_probing(daemon_with, tmp_path):
     nvml = FakeNvml(tmp_path)
     with daemon_with(nvml.env, **ENDLESS) as daemon, ThreadPoolExecutor() as pool:
@@ -155,6 +156,7 @@ def test_a_resume_that_overtakes_a_pause_leaves_the_node_watched_and_probing(dae
         wait_for(lambda: skips(daemon, "gpu_process"), "the tenant to be seen")
 
 
+@pytest.mark.long
 def test_torch_stays_loaded_for_the_next_round_until_a_tenant_comes(daemon_with, job):
     with daemon_with(schedule={"keep_warm": "1h"}) as daemon:
         daemon.post("/api/v1/probe")
@@ -180,6 +182,7 @@ def test_the_budget_caps_the_schedule_and_the_api(daemon_with):
         assert daemon.total("nccl_probe_device_seconds_total") > 0
 
 
+@pytest.mark.long
 def test_a_node_that_stays_busy_goes_from_old_results_to_unknown(daemon_with, job):
     probes = {"p2p": {**BASE["probes"]["p2p"], "floor": {"node": "1kB/s"}}}
     schedule = {"interval": "1s", "stale_after": "1h"}
@@ -199,6 +202,7 @@ def test_a_node_that_stays_busy_goes_from_old_results_to_unknown(daemon_with, jo
         assert not daemon.samples("nccl_finding")
 
 
+@pytest.mark.long
 def test_a_confirmed_finding_outlasts_its_results_on_a_busy_node(daemon_with, job):
     probes = {"p2p": {**BASE["probes"]["p2p"], "floor": {"node": "9000GB/s"}}}
     with daemon_with(probes=probes, schedule={"interval": "1s", "stale_after": "8s"}) as daemon:
@@ -240,6 +244,7 @@ def test_a_broken_driver_never_means_gloo_and_its_repair_is_noticed(daemon_with,
 
 
 @pytest.mark.parametrize("backend", ["nccl", "gloo"])
+@pytest.mark.long
 def test_nvml_that_stops_working_is_a_failed_source(daemon_with, tmp_path, backend):
     nvml = FakeNvml(tmp_path)
     nvml.set(0, processes={4242: GIB})
