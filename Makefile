@@ -14,6 +14,7 @@ run: .venv/.run
 	$(BIN)/nccl-exporter $(ARGS)
 
 # Needs no root, and installs only Python packages, into .venv.
+test test-long: export MPLCONFIGDIR := $(CURDIR)/.venv/matplotlib
 test: .venv/.dev
 	$(BIN)/pytest -n 4 --dist worksteal \
 		-m "not (long or system or gpu or standin or kubelets)" $(ARGS)

@@ -25,10 +25,13 @@ def by_hand(port, rank, size=2):
     return (*place, "--world-size", size, "--starting-rank", rank)
 
 
-def test_torchrun():
+def test_torchrun(tmp_path):
     torchrun = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--no-python"]
     meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    assert report_of(bench(*SMALL, prefix=[*torchrun, *meeting]))["ranks"] == 2
+    assert (
+        report_of(bench(*SMALL, prefix=[*torchrun, *meeting, f"--log-dir={tmp_path}"]))["ranks"]
+        == 2
+    )
 
 
 @pytest.mark.system
