@@ -24,9 +24,6 @@ _NEED_RESTART = ("node", "state_dir")
 
 log = structlog.get_logger()
 
-_ACCEPTED = "accepted", "Accepted {} as it is now. A further drop is a new finding."
-_UNDONE = "acceptance undone", "{} is no longer accepted, and is judged from its next reading."
-
 
 class Daemon:
     """Its methods are what the web port calls. `service.serve` runs it."""
@@ -175,13 +172,16 @@ class Daemon:
         act = undo if request.undo else accept
         part = act(self._agent, request.device, request.peer, request.reason).finding.part
         what = self._agent.node if part.component == "node" else f"{self._agent.node} {part}"
-        event, done = _UNDONE if request.undo else _ACCEPTED
+        event, done = "accepted", f"Accepted {what} as it is now. A further drop is a new finding."
+        if request.undo:
+            event, done = "acceptance undone", f"{what} is no longer accepted, and is judged "
+            done += "like any other from its next reading."
         log.warning(event, part=str(part), note=request.reason)
         await self.node.save()
         self.rounds.round_soon()
-        problem = self.node.state.problem
-        unsaved = f" This will not survive a restart; the state file: {problem}." if problem else ""
-        return done.format(what) + unsaved
+        if problem := self.node.state.problem:
+            done += f" This will not survive a restart; the state file: {problem}."
+        return done
 
     async def reset(self) -> int:
         self.node.journal.equipment.changes.clear()

@@ -193,7 +193,8 @@ class PathHistory:
         if self.on_sockets and rdma_port:
             evidence = f"{node} sends over TCP sockets although its RDMA port {rdma_port} is active"
             fallback = Finding(node, zone, "node", "transport_fallback", evidence=evidence)
-            found += [replace(fallback, cause="no_rdma")] * (self.lost_rdma() and not obstacle)
+            if self.lost_rdma() and not obstacle:
+                found.append(replace(fallback, cause="no_rdma"))
             rails = {
                 device: pair for device, pair in rails.items() if device not in self.on_sockets
             }

@@ -23,10 +23,11 @@ _bus = Offload(5.0)
 
 async def read_inventory(config: Config) -> Inventory:
     """Never raises: what keeps the node from probing is the inventory's `problem`."""
-    return replace(await _read_devices(config), nccl_env=read_env(config.env))
+    env = read_env(config.env)
+    return replace(await _read_devices(config, env), nccl_env=env)
 
 
-async def _read_devices(config: Config) -> Inventory:
+async def _read_devices(config: Config, env: dict[str, str]) -> Inventory:
     version = ""
     try:
         try:
@@ -37,13 +38,13 @@ async def _read_devices(config: Config) -> Inventory:
         version = hardware.driver_version
         if config.backend == "gloo":
             return _cpus(config, version)
-        return await _bus.run(lambda: _with_gpus(config, hardware))
+        return await _bus.run(lambda: _with_gpus(config, hardware, env))
     except TimeoutError:
         problem = f"a GPU on the PCI bus gives no answer in {_bus.seconds:g} s"
         return Inventory("nccl", (), version, problem=problem)
 
 
-def _with_gpus(config: Config, hardware: Hardware) -> Inventory:
+def _with_gpus(config: Config, hardware: Hardware, env: dict[str, str]) -> Inventory:
     sysfs, (version, gpus, denied) = config.health.sysfs, hardware
     listed = {pci.address(gpu.pci_bus_id): gpu for gpu in gpus}
     on_bus = {device.name: device for device in pci.gpus(sysfs)}
@@ -69,7 +70,6 @@ def _with_gpus(config: Config, hardware: Hardware) -> Inventory:
     if not chosen:
         problem = f"CUDA_VISIBLE_DEVICES={visible!r} names none of the {len(gpus)} GPUs"
         return replace(empty, problem=problem)
-    env = read_env(config.env)
     obstacle = rdma_turned_off(env)
     on_sockets = config.health.sockets_intended or config.ranks_per_gpu > 1
     on_sockets |= bool(obstacle) or not ports.port_directories(sysfs)

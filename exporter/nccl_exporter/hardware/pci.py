@@ -84,10 +84,10 @@ def in_virtual_machine(sysfs: str) -> bool:
 
 def bridges(device: Path) -> list[Path]:
     """The bridges above a device, nearest first."""
-    return _way_up(device)[1:]
+    return _with_bridges(device)[1:]
 
 
-def _way_up(device: Path) -> list[Path]:
+def _with_bridges(device: Path) -> list[Path]:
     real = Path(os.path.realpath(device))
     return [real, *takewhile(lambda path: ADDRESS.fullmatch(path.name), real.parents)]
 
@@ -98,7 +98,7 @@ def read_path(device: Path, virtual: bool) -> list[PcieLink]:
     `virtual` says that this is a virtual machine, whose bridges tell nothing of the real ones.
     """
     # A switch is two bridges, one on each of its links.
-    ends, path = _way_up(device), []
+    ends, path = _with_bridges(device), []
     for lower, upper in zip_longest(ends[::2], ends[1::2]):
         path.append(_read_link(lower, None if virtual else upper))
         if not path[-1].slot_known:
