@@ -1,9 +1,14 @@
-"""`verify` on three nodes, through real NCCL."""
+"""`verify` through real NCCL."""
+
+import json
 
 import pytest
 
+from tests.standin import sysfs
 from tests.standin.lab import StandinLab
+from tests.standin.node import Node
 from tests.support import verify
+from tests.support.tools import EXPORTER
 from tests.support.verify import RATES, named, statuses
 
 
@@ -22,3 +27,13 @@ def test_a_slow_nic_is_named_with_its_address_and_the_other_nodes_pass(lab):
     assert "mlx5_1:1, 0000:" in verdict["findings"][0]["evidence"]
     assert verdict["nodes"]["node-2"]["versions"]["NCCL"].startswith("2.")
     assert verdict["all_reduce"][0]["bus_bandwidth_bytes_per_second"] > 0
+
+
+def test_a_gpu_that_the_driver_never_started_fails_its_node(tmp_path):
+    node = Node(tmp_path, gpus=1)
+    sysfs.write_tree(node.sysfs, node.shape, gpus=2)
+    done = node.run([EXPORTER, "verify", "--size=128KiB", "--format=json"])
+    assert done.returncode == 1, done.stdout + done.stderr
+    verdict = json.loads(done.stdout)
+    assert named(verdict) == {("node-1", "device", "gpu_missing", "gpu1")}
+    assert verdict["findings"][0]["cause"] == "gpu_not_in_driver"
