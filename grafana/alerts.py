@@ -11,7 +11,7 @@ from grafana.culprits import SHARED_PART, renamed
 from grafana.promql import FINDING, JOB, copy_label, held
 from nccl_exporter.model.problems import PROBLEMS
 
-#: Longer than `HOLD`, so a link's finding that a retest soon pins on one end never pages.
+#: Longer than `HOLD`, so a finding that is soon over or renamed never pages.
 SETTLED = "10m"
 #: Over one default interval, so that the whole fleet has reported before any node pages.
 FLEET_REPORTED = "25m"

@@ -31,12 +31,6 @@ def copy_label(expr: str, label: str, *, to: str) -> str:
     return f'label_replace({expr}, "{to}", "$1", "{label}", "(.*)")'
 
 
-def swap_labels(expr: str, one: str, other: str) -> str:
-    """Exchanges the values of two labels. The result also has the scratch label `was`."""
-    kept = copy_label(expr, one, to="was")
-    return copy_label(copy_label(kept, other, to=one), "was", to=other)
-
-
 def constant(expr: str, value: float) -> str:
     return f"({expr}) * 0 {value:+}"
 

@@ -93,12 +93,12 @@ def test_empty_files_and_sections_mean_the_defaults(saved, text):
 @pytest.mark.parametrize("word", ["007", "no", "1.10", "1e3", "0x1F", "12:30", "2024-01-02", "="])
 def test_text_stays_as_it_was_typed(saved, word):
     config = load_config(saved(f"node: {word}\nzone: {word}\nenv:\n  X: {word}\n"))
-    assert (config.node, config.zone, config.env) == (word, word, {"X": word})
+    assert (config.node, config.leaf, config.env) == (word, word, {"X": word})
 
 
 def test_numbers_are_decimal_and_switches_take_yaml_words(saved):
     config = load_config(saved("cpu_ranks: 010\nbusy: {partial: yes}\nzone: 'null'"))
-    assert (config.cpu_ranks, config.busy.partial, config.zone) == (10, True, "null")
+    assert (config.cpu_ranks, config.busy.partial, config.leaf) == (10, True, "null")
 
 
 def test_own_keys_win_over_merged_ones(saved):

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from nccl_exporter.state.file import VERSION, StateFile
+from nccl_exporter.state.file import VERSION, StateFile, read_document
 from nccl_exporter.state.schema import FORMAT, StoredState
 from nccl_exporter.state.translation import restore, store
 from tests.daemon.test_serving import BANDWIDTH, QUICK, successes
@@ -57,7 +57,7 @@ def test_all_that_an_agent_knows_comes_back(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_document_of_each_format_opens_whole(version):
-    snapshot = FORMAT.validate_json((FIXTURES / f"{version}.json").read_bytes())
+    snapshot = read_document((FIXTURES / f"{version}.json").read_bytes())
     agent = Cluster(4, devices=3).nodes["node-1"].agent
     restore(agent, snapshot)
     agent.update_findings()

@@ -281,8 +281,8 @@ def test_a_failure_is_logged_and_tried_again_later_with_the_new_token(cluster, a
 def read_zone(reader, given="", label=None):
     """Returns the zone, and the warnings that were logged."""
     with capture_logs() as logs:
-        zone = asyncio.run(reader.read(given, label))
-    return zone, [entry for entry in logs if entry["log_level"] == "warning"]
+        zone = asyncio.run(reader.read([given] * bool(given), label))
+    return zone[:2], [entry for entry in logs if entry["log_level"] == "warning"]
 
 
 def test_the_zone_is_a_label_of_the_node(account):

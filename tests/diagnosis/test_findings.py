@@ -3,8 +3,6 @@
 import pytest
 
 from nccl_exporter.config.schema import Peers
-from nccl_exporter.diagnosis.baselines import Conditions
-from nccl_exporter.model.readings import Measurement, Series
 from nccl_exporter.rounds.pruning import drop_unmeasurable
 from tests.simulation.cluster import BETWEEN, Cluster
 from tests.simulation.faults import Fault
@@ -63,20 +61,22 @@ def test_many_faults_at_once_are_named_within_three_rounds():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("congestion_seen", "rounds"), [(False, 3), (True, 12)])
+@pytest.mark.parametrize(("congestion_seen", "rounds"), [(False, (1, 4)), (True, (5, 16))])
 @pytest.mark.long
 def test_a_slow_uplink_is_named_later_where_congestion_was_seen(congestion_seen, rounds, seed):
     cluster = Cluster(4, devices=2, zone_size=2, seed=seed, halved=0, config=NO_LIMIT)
     cluster.run(8)
-    if congestion_seen:
-        now = cluster.loop.now
-        cluster.nodes["node-0"].agent.diagnosis.persistence.note(now, {}, now)
-    cluster.run(4)
-    cluster.faults.append(Fault("zone", zone="zone-0", factor=0.5))
-    cluster.run(rounds - 2)
-    assert cluster.findings() == []
-    cluster.run(2)
-    assert {finding.component for finding in cluster.findings()} == {"zone"}
+    uplink = Fault("zone", zone="zone-0", factor=0.5)
+    for _ in range(2 * congestion_seen):
+        cluster.faults = [uplink]
+        cluster.run(1.3)
+        cluster.faults = []
+        cluster.run(3)
+    cluster.faults = [uplink]
+    cluster.run(rounds[0])
+    assert cluster.raised == []
+    cluster.run(rounds[1] - rounds[0])
+    assert {(each.component, each.zone) for each in cluster.findings()} == {("zone", "zone-0")}
 
 
 def test_with_two_nodes_the_finding_is_the_link_and_comes_from_its_destination():
@@ -155,7 +155,7 @@ def test_a_floor_catches_what_is_slow_everywhere():
     config = {"probes": {"p2p": {"kind": "p2p", "floor": {"pair": "60GB/s"}}}}
     cluster = Cluster(2, devices=1, config=config)
     cluster.run(2)
-    assert [(f.component, f.expected) for f in cluster.findings()] == [("link", 60e9)] * 2
+    assert [(f.component, f.expected) for f in cluster.findings()] == [("link", 60e9)]
 
 
 @pytest.mark.parametrize("state", ["up", "free"])
@@ -192,21 +192,19 @@ def test_the_only_free_neighbour_is_found_as_a_witness():
 
 
 @pytest.mark.long
-def test_without_a_free_neighbour_the_links_say_where_to_look():
+def test_without_a_free_neighbour_one_finding_says_that_it_cannot_tell():
     cluster = busy_cluster_with_a_slow_node(mates=0)
-    cluster.run(5)
-    assert {finding.component for finding in cluster.findings()} == {"link"}
-    hint = "look first at node-0 and its zone's uplink"
-    assert all(finding.evidence.endswith(hint) for finding in cluster.findings())
+    cluster.run(8)
+    ((_, finding),) = cluster.raised
+    assert finding.evidence.count("cannot tell whether node-0") == 1
+    assert "the uplink of zone-0" in finding.evidence
+    assert statuses(cluster)["node-0"] == "unknown"
 
 
 def test_a_collective_is_retested_with_the_p2p_probe_that_shows_its_paths():
-    probes = {"links": {"kind": "p2p"}, "sum": {"kind": "all_reduce"}}
-    cluster = Cluster(1, devices=2, halved=0, config={"probes": probes})
-    agent, plans = cluster.nodes["node-0"].agent, []
-    agent.runtime.session_ended = lambda plan, outcome: plans.append(plan)
-    series = Series("collective", "nccl", "node-0", "", "node-0", "", 64 << 20, "all_reduce")
-    agent.diagnosis.observe([Measurement(series, 1.0, "sum")], Conditions(floors={"sum": 1e9}), 0)
+    probes = {"links": {"kind": "p2p"}, "sum": {"kind": "all_reduce", "floor": {"node": "1TB/s"}}}
+    cluster, plans = Cluster(1, devices=2, halved=0, config={"probes": probes}), []
+    cluster.nodes["node-0"].session_ended = lambda plan, outcome: plans.append(plan)
     cluster.run()
     retests = [plan for plan in plans if plan.repeats > 1]
     assert {probe.name for probe in retests[0].probes} == {"links", "sum"}

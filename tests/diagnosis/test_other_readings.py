@@ -5,6 +5,7 @@ import pytest
 from nccl_exporter.diagnosis.baselines import Conditions
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.retest import Purpose
+from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.readings import Measurement, Path, Series
 
 DEVICES = [f"gpu{i}" for i in range(4)]
@@ -16,7 +17,9 @@ COPIES = [Series("host_copy", "nccl", "n", "", "n", d, 1 << 20, "host_to_device"
 
 class Session:
     def __init__(self):
-        self.diagnosis, self.now = Diagnosis("n", "", 900), 0
+        self.diagnosis, self.now = Diagnosis("n", 900), 0
+        self.diagnosis.place(Site("n", rails=4), {}, 0)
+        self.diagnosis.evidence.nodes = 1
 
     def __call__(self, values, times=1, conditions=None, **flags):
         for _ in range(times):
@@ -24,8 +27,10 @@ class Session:
             readings = [
                 Measurement(series, value, "p", **flags) for series, value in values.items()
             ]
-            self.expected = self.diagnosis.observe(readings, conditions or Conditions(), self.now)
-            self.diagnosis.update_findings(tuple(DEVICES), (), "", self.now)
+            diagnosis, now = self.diagnosis, self.now
+            self.expected, ways = diagnosis.compare(readings, conditions or Conditions(), "n", now)
+            diagnosis.record(str(now), diagnosis.site, ways, 0, now)
+            diagnosis.update_findings((), (), now)
         return [(f.component, f.reason, f.device) for f in self.diagnosis.findings]
 
 
@@ -54,9 +59,7 @@ def test_a_dip_too_mild_to_confirm_is_retested_as_soon_as_it_deepens(session):
     assert session({LINK: 89e9}, times=6) == []
     assert session.diagnosis.retests(session.now) == []
     assert session({LINK: 70e9}) == []
-    assert [retest.purpose for retest in session.diagnosis.retests(session.now)] == [
-        Purpose.CONFIRM
-    ]
+    assert [retest.purpose for retest in session.diagnosis.retests(session.now)] == [Purpose.SETTLE]
     assert session({LINK: 70e9}, times=3) == [("link", "slow", "gpu1")]
 
 
@@ -74,7 +77,7 @@ def test_a_pilot_is_judged_by_earlier_pilots_only_when_it_stands_in(session):
     assert session({pilot: 5e9}, times=5, pilot=True) == []
     assert session({pilot: 1e6}, times=4, pilot=True, stands_in=True) == [("link", "slow", "gpu1")]
     assert session.expected == {pilot: 20e9}
-    assert session({pilot: 20e9}, times=3, pilot=True) == []
+    assert session({LINK: 300e9}, times=3) == []
 
 
 def test_other_sets_of_devices_have_their_own_baselines(session):
@@ -138,5 +141,5 @@ def test_rails_with_and_without_gpudirect_are_not_compared(session):
     rails = [Series("bandwidth", "nccl", "peer", d, "n", d, 64 << 20) for d in DEVICES]
     paths = {rail.link: Path("ib", gpudirect=index < 2) for index, rail in enumerate(rails)}
     values = dict(zip(rails, [46e9, 46e9, 20e9, 20e9], strict=True))
-    session(values, times=9, conditions=Conditions(paths=paths))
-    assert session.diagnosis.suspicions == {}
+    assert session(values, times=9, conditions=Conditions(paths=paths)) == []
+    assert session.diagnosis.suspects == []

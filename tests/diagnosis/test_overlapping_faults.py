@@ -19,8 +19,9 @@ def congest(fleet, zones, rounds):
 def fleet_that_has_seen_congestion(seed):
     fleet = Fleet(12, seed, zone_size=4)
     fleet.run(3 * HOUR)
-    fleet.nodes["node-0"].agent.diagnosis.persistence.note(fleet.loop.now, {}, fleet.loop.now)
-    fleet.run(HOUR)
+    for zone in ("zone-1", "zone-2", "zone-0", "zone-1"):
+        congest(fleet, [zone], 1.3)
+        fleet.run(3)
     return fleet
 
 

@@ -15,9 +15,8 @@ def link(node, peer, reason="slow", device="gpu0", since=NOW):
     return Finding(node, "a", "link", reason, device, "", peer, device, since=since)
 
 
-def culprits(*findings, zones="aabc"):
-    nodes = {f"n{i}": NodeSummary("healthy", zone=zone) for i, zone in enumerate(zones, 1)}
-    return FleetReport(nodes, findings).culprits()
+def culprits(*findings):
+    return FleetReport({}, findings).culprits()
 
 
 @pytest.mark.parametrize(
@@ -35,29 +34,15 @@ def test_exit_status(nodes, not_asked, status):
     assert FleetReport(named, not_asked=not_asked).exit_status == status
 
 
-def test_a_shared_part_and_a_link_are_listed_once_after_the_nodes():
+def test_a_shared_part_is_listed_once_after_the_nodes_and_before_the_links():
     first = Finding("n2", "a", "switch", "slow", "gpu1", since=NOW - 9)
     again = Finding("n1", "a", "switch", "slow", "gpu1", since=NOW)
     elsewhere = Finding("n3", "b", "switch", "slow", "gpu1", since=NOW)
     nic = Finding("n4", "c", "nic", "slow", "gpu2")
     earlier = link("n2", "n1", since=NOW - 1)
-    found = culprits(link("n1", "n2"), earlier, again, first, elsewhere, nic)
+    found = culprits(earlier, again, first, elsewhere, nic)
     assert found == [nic, first, elsewhere, earlier]
     assert len(culprits(*(Finding(f"n{i}", z, "fleet", "slow") for i, z in enumerate("ab")))) == 1
-
-
-def test_two_zones_alone_share_one_uplink():
-    uplinks = [Finding("n1", "a", "zone", "slow"), Finding("n3", "b", "zone", "slow")]
-    assert culprits(*uplinks) == uplinks
-    assert culprits(*uplinks, zones="aabb") == uplinks[:1]
-
-
-def test_the_victim_of_a_named_part_is_left_out():
-    nic = Finding("n2", "a", "nic", "slow", "gpu0")
-    other_rail, corrupt = link("n1", "n2", device="gpu1"), link("n3", "n2", "corrupt")
-    assert culprits(link("n1", "n2"), nic, other_rail, corrupt) == [nic, other_rail, corrupt]
-    switch = Finding("n3", "b", "switch", "slow", "gpu0")
-    assert culprits(link("n1", "n3"), switch) == [switch]
 
 
 def test_each_format():

@@ -7,19 +7,20 @@ import socket
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.config.units import Address
-from nccl_exporter.diagnosis.peer_evidence import NormalReading, PeerEvidence
-from nccl_exporter.diagnosis.suspicion import LinkEnd
+from nccl_exporter.diagnosis.telling import Told
 from nccl_exporter.peers import signed_channel
 from nccl_exporter.peers.channel import ChannelError, Message
 from nccl_exporter.peers.discovery import Discovery
-from nccl_exporter.peers.evidence import from_wire, to_wire
 from nccl_exporter.peers.port import MAX_UNPROVEN, PeerPort
 from nccl_exporter.peers.questions import Rows, Survey
 from nccl_exporter.peers.signed_channel import GREETING, SignedChannel, decode
 from nccl_exporter.peers.survey import survey
+from tests.simulation.cluster import Cluster
+from tests.simulation.faults import Fault
 
 TOKEN = b"the token of this test"
 
@@ -136,15 +137,15 @@ def test_any_body_is_a_message_or_a_short_refusal(body):
 
 
 def test_evidence_crosses_the_wire_whole_between_clocks_that_differ():
-    end = LinkEnd("slow", "gpu0", True, 64, "")
-
-    def evidence(now):
-        normal = (NormalReading(end, now - 3, now - 1),)
-        return PeerEvidence(
-            own_faults=(end,), normal_readings=normal, software_since=now - 9, heard=now
-        )
-
-    assert from_wire(to_wire(evidence(50), 50), 7000) == evidence(7000)
+    cluster, wire = Cluster(4, devices=2), TypeAdapter(Told)
+    cluster.faults.append(Fault("nic", "node-1", "gpu1", factor=0.5))
+    cluster.run(4)
+    own = cluster.nodes["node-1"].agent.diagnosis.tell("node-2")
+    heard = wire.validate_json(wire.dump_json(own.shifted(-cluster.loop.now))).shifted(7000)
+    assert [each.session for each in heard.entries] == [each.session for each in own.entries] != []
+    ((named,), (told,)) = own.verdicts, heard.verdicts
+    assert 7000 - told.last == pytest.approx(cluster.loop.now - named.last)
+    assert told[:4] == named[:4]
 
 
 @pytest.mark.parametrize(("keep", "kept"), [(3600, True), (0, False)])

@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import replace
-from math import prod
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.model.checks import CheckReport
@@ -105,7 +104,7 @@ class SimulatedNode:
             return
         finally:
             channel.close()
-        if self.agent.diagnosis.suspicions or self.agent.diagnosis.localization.located:
+        if self.agent.diagnosis.suspects or self.agent.diagnosis.named:
             await self._drive()
         self._loaded &= self.driving or not self.agent.lock.free
 
@@ -158,7 +157,8 @@ class Cluster:
     """`together` starts all rounds at the same moment; otherwise each node has a phase of its own.
 
     `truncated` is the share of nodes whose member list holds only a quarter of the cluster, and
-    `unlabelled` the share that is not told its zone.
+    `unlabelled` the share that is not told its zone. `switches` gives those of a node's index,
+    the nearest first, in place of `zone_size`.
     """
 
     def __init__(
@@ -177,6 +177,7 @@ class Cluster:
         start_up=START_UP,
         latency=False,
         unlabelled=0.0,
+        switches=None,
     ):
         self.loop, self.rng, self.weather = Loop(), random.Random(seed), weather
         self.noise, self.halved, self.start_up = noise, halved, start_up
@@ -196,12 +197,13 @@ class Cluster:
         )
         # Addresses say nothing about zones.
         places = self.rng.sample(range(nodes), nodes)
-        self.nodes, self.zones = {}, {}
+        self.nodes, self.zones, self.switches = {}, {}, {}
+        switches = switches or (lambda index: (f"zone-{index // zone_size}",) if zone_size else ())
         for index, place in enumerate(places):
-            zone = f"zone-{index // zone_size}" if zone_size else ""
-            label = "" if unlabelled and self.rng.random() < unlabelled else zone
+            label = () if unlabelled and self.rng.random() < unlabelled else switches(index)
             own = base.model_copy(update={"node": f"node-{index}", "zone": label})
-            self.zones[own.node] = zone
+            self.switches[own.node] = switches(index)
+            self.zones[own.node] = "".join(switches(index)[:1])
             gpus = tuple(Device(f"gpu{i}", model=model(index)) for i in range(devices))
             self.nodes[own.node] = SimulatedNode(self, place, own, Inventory("nccl", gpus))
         self.by_address = {node.address: node for node in self.nodes.values()}
@@ -220,7 +222,7 @@ class Cluster:
         config = old.agent.config.model_copy(update={"node": f"node-{index}"})
         new = SimulatedNode(self, index, config, old.agent.inventory)
         self.nodes[new.name] = self.by_address[new.address] = new
-        self.zones[new.name] = config.zone
+        self.zones[new.name], self.switches[new.name] = self.zones[name], self.switches[name]
         everyone = Members(sorted(self.by_address))
         for node in self.nodes.values():
             node.agent.roster.members = everyone
@@ -267,7 +269,7 @@ class Cluster:
             of_links = KINDS[probe.kind].measures_links
             pairs = plan.links(probe) if of_links else replace(plan, only=()).links(_RAILS)
             links = [(plan.ranks[i], plan.ranks[j]) for i, j in pairs]
-            hit = [[f for f in faults if f.hits(src, dst, self.zones)] for src, dst in links]
+            hit = [[f for f in faults if f.hits(src, dst, self.switches)] for src, dst in links]
             factors = [[fault.factor for fault in behind] for behind in hit]
             dead = {src.device for (src, _), own in zip(links, factors, strict=True) if 0 in own}
             if dead:
@@ -276,8 +278,8 @@ class Cluster:
                     "timeout", suspect_links=True, stalled_devices=stalled, seconds=plan.timeout
                 )
             rates = [
-                None if None in own else base * self.wiring(*link) * prod(own)
-                for link, own in zip(links, factors, strict=True)
+                None if None in own else base * self.share(*link, behind)
+                for link, own, behind in zip(links, factors, hit, strict=True)
             ]
             seconds += (len(links) if of_links else 1) * plan.repeats * probe.duration
             if not of_links:
@@ -298,6 +300,13 @@ class Cluster:
         return Outcome(
             result, tuple(readings), names, seconds=seconds, init_seconds=self.start_up / 2
         )
+
+    def share(self, src, dst, faults):
+        """The slowest part of a way sets its speed. A part that is faster than usual adds."""
+        if not faults:
+            return self.wiring(src, dst)
+        factors = [fault.factor for fault in faults]
+        return min([self.wiring(src, dst), *(f for f in factors if f < 1)]) * max(1, *factors)
 
     def _collective(self, plan, probe, rates):
         """It runs at the pace of its slowest link, and each node reports it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(eq=False)
 class Fault:
-    """Multiplies the rate of some links. A factor of 0 is a dead link, and None corrupts data."""
+    """Holds some links to a share of the full rate. 0 is a dead link, and None corrupts data."""
 
     component: str
     node: str = ""
@@ -18,7 +18,7 @@ class Fault:
     #: Asked once for each session, with the time: whether the fault is there.
     present: object = None
 
-    def hits(self, src, dst, zones):
+    def hits(self, src, dst, switches):
         within = src.node == dst.node
         match self.component:
             case "node":
@@ -31,11 +31,11 @@ class Fault:
                 source = (self.peer, self.peer_device or self.device)
                 return dst == (self.node, self.device) and src == source
             case "switch":
-                ends = (zones[src.node], zones[dst.node])
+                ends = (*switches[src.node][:1], *switches[dst.node][:1]) or ("",)
                 return not within and src.device == self.device and self.zone in ends
             case "fleet":
                 return not self.node or self.node in (src.node, dst.node)
-        return (zones[src.node] == self.zone) != (zones[dst.node] == self.zone)
+        return (self.zone in switches[src.node]) != (self.zone in switches[dst.node])
 
     def is_touched_by(self, finding, zones):
         """Whether a finding is about the faulty part, perhaps as a larger or smaller one."""

@@ -3,10 +3,11 @@
 import time
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 from nccl_exporter.bench.options import Launch
 from nccl_exporter.model.checks import CheckReport
-from nccl_exporter.model.readings import Measurement, Series
+from nccl_exporter.model.readings import Endpoint, Measurement, Series
 from nccl_exporter.model.sessions import Digests, Outcome
 from nccl_exporter.verify.connection import MESSAGES, encode
 from nccl_exporter.verify.coordinator import Coordinator
@@ -22,7 +23,7 @@ START_UP = 10.0
 class SimulatedMachine:
     def __init__(self, job, name):
         self._job, self.inventory = job, job.cluster.nodes[name].agent.inventory
-        config = make_config(Options(Launch()), name, job.cluster.zones[name], self.inventory)
+        config = make_config(Options(Launch()), name, job.cluster.switches[name], self.inventory)
         probes = {name: probe for name, probe in config.probes.items() if name != "host_copy"}
         self.config = config.model_copy(update={"probes": probes})
         self.digests, self.checks, self.problem = Digests(), CheckReport(), ""
@@ -128,6 +129,14 @@ class SimulatedJob:
 
     def _all_reduce(self, plan, nodes):
         (probe,), factor = plan.probes, self.group_factor(nodes)
+        ring = [
+            (Endpoint(a, d), Endpoint(b, d))
+            for a, b in pairwise(nodes + nodes[:1])
+            for d in plan.devices_of(a)
+        ]
+        links = [f for f in self.cluster.faults if f.component == "link" and f.factor]
+        crossed = [f.factor for f in links if any(f.hits(*ends, {}) for ends in ring)]
+        factor = factor and min([factor, *crossed])
         if factor == 0:
             return Outcome("timeout", error="the probes did not finish", seconds=plan.timeout)
         rate = factor and factor * BETWEEN * len(plan.ranks) / len(nodes)

@@ -17,8 +17,6 @@ from tests.simulation.trials import Score, random_faults
 
 HOUR, DAY = 3600 / INTERVAL, 86400 / INTERVAL
 PROBES = {"probes": {"p2p": {"kind": "p2p"}, "all_reduce": {"kind": "all_reduce"}}}
-#: How long a zone's finding stands before its alert fires. Any other counts as a page at once.
-ZONE_ALERT = 3600
 WORLDS = {}
 
 
@@ -36,9 +34,8 @@ class Fleet(Cluster):
     """A cluster that keeps a record of its findings."""
 
     def __init__(self, nodes, seed, zone_size=0, devices=4, start_up=15, **more):
-        super().__init__(
-            nodes, devices, zone_size, seed, config=PROBES, start_up=start_up, latency=True, **more
-        )
+        more = {"config": PROBES, "start_up": start_up, "latency": True} | more
+        super().__init__(nodes, devices, zone_size, seed, **more)
         self.on_findings, self._standing, self._ended = self._note, {}, []
 
     def _note(self, _):
@@ -55,10 +52,7 @@ class Fleet(Cluster):
 
     def false_pages(self, *faults):
         return [
-            each
-            for each, since, until in self.raises()
-            if not any(fault.is_named_by(each) for fault in faults)
-            if each.component != "zone" or until - since > ZONE_ALERT
+            each for each, _, _ in self.raises() if not any(f.is_named_by(each) for f in faults)
         ]
 
     def verdict(self, *faults):
@@ -376,3 +370,84 @@ def small_mtu(seed):
     met, result = fleet.verdict(Fault("node", "node-1"))
     causes = [finding.cause for finding in fleet.findings()]
     return met and causes == ["mtu"], f"{result}; cause: {', '.join(causes) or 'none'}"
+
+
+@world
+def congestion_without_zones(seed):
+    """The default config. A NIC slows down after half a day."""
+    fleet = Fleet(32, seed, zone_size=8, unlabelled=1)
+    fleet.congest()
+    fleet.run(DAY / 2)
+    faults = fleet.inject(*fleet.some_nics(1, factor=0.6))
+    fleet.run(DAY / 2)
+    return fleet.verdict(*faults)
+
+
+@world
+def unequal_without_zones(seed):
+    """Links between leaves reach 70 % by design."""
+    fleet = Fleet(
+        random.Random(seed).choice([8, 16, 32]), seed, zone_size=4 << seed % 2, unlabelled=1
+    )
+    fleet.wiring = lambda src, dst: 1 if fleet.zones[src.node] == fleet.zones[dst.node] else 0.7
+    fleet.run(DAY)
+    return fleet.verdict()
+
+
+@world
+def wandering_cloud(seed):
+    """Each node's network wanders by up to 20 % from hour to hour. One then halves."""
+    fleet = Fleet(16, seed, devices=2)
+
+    def speed(node):
+        return random.Random(f"{seed} {node} {fleet.loop.now // 3600}").uniform(0.8, 1)
+
+    fleet.wiring = lambda src, dst: (
+        1 if src.node == dst.node else min(speed(src.node), speed(dst.node))
+    )
+    fleet.run(2.5 * DAY)
+    faults = fleet.inject(Fault("node", "node-3", factor=0.45))
+    fleet.run(DAY / 2)
+    return fleet.verdict(*faults)
+
+
+@world
+def nic_behind_a_named_switch(seed):
+    fleet = Fleet(24, seed, zone_size=8)
+    fleet.run(6)
+    faults = fleet.inject(Fault("switch", device="gpu2", zone="zone-1", factor=0.5))
+    fleet.run(12)
+    faults += fleet.inject(Fault("nic", "node-9", "gpu2", factor=0.3))
+    fleet.run(12)
+    met, result = fleet.verdict(*faults)
+    return met and fleet.nodes["node-9"].agent.status() == "degraded", result
+
+
+@world
+def slightly_slow_nic(seed):
+    fleet = Fleet(8, seed)
+    fleet.run(8)
+    faults = fleet.inject(*fleet.some_nics(2, factor=0.87))
+    fleet.run(2 * DAY)
+    raised = [sum(f.is_named_by(each) for each, _, _ in fleet.raises()) for f in faults]
+    return max(raised) <= 1 and not fleet.false_pages(*faults), f"raised {raised}"
+
+
+@world
+def slow_uplink_without_zones(seed):
+    """Many slow links with no known part in common."""
+    fleet = Fleet(32, seed, zone_size=8, unlabelled=1)
+    fleet.run(8 * HOUR)
+    fleet.inject(Fault("zone", zone="zone-1", factor=0.6))
+    fleet.run(8 * HOUR)
+    return fleet.verdict(Fault("fleet"))
+
+
+@world
+def slow_pod(seed):
+    """The uplink of a second tier's switch, which its leaves must not be blamed for."""
+    fleet = Fleet(36, seed, switches=lambda i: (f"leaf-{i // 4}", f"pod-{i // 12}"))
+    fleet.run(4 * HOUR)
+    faults = fleet.inject(Fault("zone", zone="pod-1", factor=0.6))
+    fleet.run(4 * HOUR)
+    return fleet.verdict(*faults)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nccl_exporter.hardware.slurm import leaf_of
+from nccl_exporter.hardware.slurm import switches_of
 from tests.support.lab import Lab
 from tests.support.slurm import Slurm
 from tests.support.tools import EXPORTER, wait_for
@@ -33,7 +33,11 @@ BlockName=b1 BlockIndex=0 Nodes=gpu-[001-018] BlockSize=18
     ],
 )
 def test_a_nodes_leaf_is_found_in_scontrols_listing(topology, node, leaf):
-    assert leaf_of(node, topology) == leaf
+    assert "".join(switches_of(node, topology)[:1]) == leaf
+
+
+def test_the_switches_above_the_leaf_follow_it():
+    assert switches_of("gpu-009", TREE) == ("rail0-a", "core")
 
 
 def zone(daemon):

@@ -33,13 +33,13 @@ def setup_of(env, **launch):
 
 def test_under_srun_the_name_the_zone_and_the_master_are_slurms():
     setup = setup_of(SRUN)
-    assert (setup.config.node, setup.config.zone, setup.place.host) == ("gpu-08", "leaf3", "gpu-07")
+    assert (setup.config.node, setup.config.leaf, setup.place.host) == ("gpu-08", "leaf3", "gpu-07")
     assert (setup.place.hello.leads, len(setup.inventory.devices)) == (False, 4)
 
 
 def test_without_a_topology_there_is_no_zone():
     flat = {"SLURM_TOPOLOGY_ADDR": "gpu-08.example.org", "SLURM_TOPOLOGY_ADDR_PATTERN": "node"}
-    assert setup_of(SRUN | flat).config.zone == ""
+    assert setup_of(SRUN | flat).config.leaf == ""
 
 
 def test_nodes_that_count_ranks_make_a_whole_job():

@@ -130,7 +130,7 @@ def test_a_failed_check_gives_the_cause():
     assert finding.measured < 0.6 * finding.expected
 
 
-REQUESTS = [messages.Prepare, messages.Measure, messages.Compare, messages.Judge, messages.Update]
+REQUESTS = [messages.Prepare, messages.Measure, messages.Compare, messages.Judge]
 
 
 @pytest.mark.parametrize("moment", [*REQUESTS, messages.Finish])

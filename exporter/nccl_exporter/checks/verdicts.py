@@ -75,6 +75,13 @@ class Verdicts:
                 history.update(CHECKS[key[0]], signal or GOOD, now, interval)
                 self._histories[key] = history
 
+    def set_aside(self) -> None:
+        """Ends each fault that stands only until its signal has stayed good for long enough."""
+        for history in self._histories.values():
+            history.raised.clear()
+            if history.latest.verdict == "good":
+                history.fault = None
+
     def keys(self, wanted: Callable[[Check], bool]) -> list[Key]:
         return [key for key in self._histories if wanted(CHECKS[key[0]])]
 

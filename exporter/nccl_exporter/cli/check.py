@@ -17,6 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("table", "json"), default="table")
     duration = flags.parsed_by(parse_duration)
     parser.add_argument("--timeout", type=duration, default="10m", help="how long to wait (10m)")
+    parser.add_argument(
+        "--repaired", action="store_true", help="first set aside the old evidence against this node"
+    )
     flags.add_config(parser)
     flags.add_client(parser)
 
@@ -24,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     client, timeout = Client(args), args.timeout or None
     try:
-        status = client.request("POST", "/api/v1/probe", timeout)
+        status = client.request("POST", "/api/v1/probe" + "?repaired=1" * args.repaired, timeout)
     except NoDaemon:
         # Measuring this machine says nothing about another one.
         if client.url.hostname not in ("localhost", "127.0.0.1", "::1"):
@@ -32,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         config = flags.config_file(args)
         by = f"by {config}" if config else "with the default settings"
         print(f"No exporter is running, so this node is measured alone, {by}.", file=sys.stderr)
-        status = asyncio.run(_measure_alone(config, bool(args.config_file), timeout))
+        status = asyncio.run(_measure_alone(config, bool(args.config_file), timeout, args.repaired))
     whole = status["measured"] and not status["unverified"]
     if status["status"] == "healthy" and (status["failed"] or not whole):
         status["status"] = "unknown"
@@ -42,11 +45,13 @@ def run(args: argparse.Namespace) -> int:
     return 0 if status["status"] == "healthy" else EXIT_NOTHING_MEASURED
 
 
-async def _measure_alone(config: str | None, store: bool, timeout: float | None) -> dict[str, Any]:
+async def _measure_alone(
+    config: str | None, store: bool, timeout: float | None, repaired: bool
+) -> dict[str, Any]:
     """Only a config that was asked for has its state written, which root would else come to own."""
     from nccl_exporter.daemon.settings import load_settings
     from nccl_exporter.daemon.standalone import measure
     from nccl_exporter.system.logs import configure_logging
 
     configure_logging("warning", "logfmt")
-    return (await measure(load_settings(config), timeout, store=store)).status
+    return (await measure(load_settings(config), timeout, store=store, repaired=repaired)).status

@@ -20,7 +20,7 @@ from pydantic import (
 from nccl_exporter.config import units
 from nccl_exporter.config.peer_list import PEER_PORT as PEER_PORT
 from nccl_exporter.config.peer_list import check_entry, check_peer, check_total, expand_entries
-from nccl_exporter.model.hardware import Backend
+from nccl_exporter.model.hardware import MOST_TIERS, Backend
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.sessions import Probe, Scope
 
@@ -62,6 +62,26 @@ def _printable(value: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_printable)]
+
+
+def _as_list(value: object) -> object:
+    return [value] * bool(value) if isinstance(value, str) else value
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("names a switch twice; each tier's switch needs a name of its own")
+    return names
+
+
+#: A node's switches, the nearest first. One name alone may stand without a list.
+Switches = Annotated[
+    tuple[Annotated[Text, Field(min_length=1, max_length=253)], ...],
+    Field(max_length=MOST_TIERS),
+    BeforeValidator(_as_list),
+    AfterValidator(_distinct),
+    PlainSerializer(lambda names: list(names) if len(names) > 1 else "".join(names)),
+]
 Name = Annotated[str, Field(min_length=1, max_length=253), AfterValidator(_printable)]
 File = Annotated[
     str, Field(min_length=1), AfterValidator(_printable), AfterValidator(os.path.expanduser)
@@ -196,7 +216,7 @@ class Kubernetes(Section):
 
 class Config(Section):
     node: Name = Field(default_factory=lambda: os.environ.get("NODE_NAME") or socket.gethostname())
-    zone: Text = Field("", max_length=253)
+    zone: Switches = ()
     backend: Literal["auto", "nccl", "gloo"] = "auto"
     cpu_ranks: int = Field(4, ge=1, le=64)
     ranks_per_gpu: int = Field(1, ge=1, le=16)
@@ -232,6 +252,11 @@ class Config(Section):
                     "so they would yield the same series; give them different sizes or scopes"
                 )
         return probes
+
+    @property
+    def leaf(self) -> str:
+        """The nearest switch, which is the value of the label `zone`."""
+        return self.zone[0] if self.zone else ""
 
     def probes_for(self, backend: Backend, scope: Scope) -> tuple[Probe, ...]:
         """Returns the probes that run in a session of this backend and scope."""

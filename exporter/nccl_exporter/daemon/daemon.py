@@ -94,7 +94,9 @@ class Daemon:
     async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]:
         return await self.peering.fleet(nodes)
 
-    async def probe(self, verbose: bool, operator: bool) -> dict[str, Any]:
+    async def probe(self, verbose: bool, operator: bool, repaired: bool) -> dict[str, Any]:
+        if repaired:
+            self.node.repaired()
         # Even a routine round renews the retests that may spend the reserve.
         if not (operator or self._agent.budget.above_reserve(self.node.clock.now())):
             return {**self.status(), **RoundResult(False, False, "paced")._asdict()}

@@ -15,7 +15,7 @@ from nccl_exporter.daemon.node_checks import NodeChecks
 from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware.inventory import read_inventory
-from nccl_exporter.hardware.zone import ZoneReader
+from nccl_exporter.hardware.zone import Zone, ZoneReader
 from nccl_exporter.model.checks import CheckMemory
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.status import DaemonStatus, NodeStatus
@@ -53,7 +53,7 @@ class LocalNode:
         self._document = self._taken = b""
         self.clock = Clock(stored.steady, stored.wall)
         self.journal = Journal(config.node, self.clock, stored.equipment)
-        self._zones = ZoneReader(config.node, stored.zone)
+        self._zones = ZoneReader(config.node, Zone(*stored.zone, stored.above_zone))
         self.gate = Gate(self.changed, on_free)
         self.gate.paused = stored.paused
         unread = Inventory("gloo" if config.backend == "gloo" else "nccl")
@@ -72,7 +72,7 @@ class LocalNode:
     async def set_devices(self, settings: Settings) -> bool:
         """Puts settings and devices into use. Says whether what a session measures has changed."""
         zone = await self._zones.read(settings.given_zone, settings.config.kubernetes.zone_label)
-        settings = settings.in_zone(zone.name)
+        settings = settings.in_zone(zone.switches)
         runtime, config = self.runtime, settings.config
         before, known = runtime.settings.config, runtime.inventory
         # While paused, nothing may open the driver.
@@ -133,7 +133,7 @@ class LocalNode:
         self._unsaved.clear()
         head = StoredState(self.clock.now(), time.time(), self.gate.paused, self.journal.equipment)
         head.checks = StoredChecks(**vars(self.checks.memory))
-        head.zone = self._zones.zone
+        head.zone, head.above_zone = self._zones.zone[:2], self._zones.zone.above
         self._document = store(self.agent, head)
         try:
             await self._disk.run(self._write)
@@ -148,6 +148,12 @@ class LocalNode:
         self._taken = self._document
         self.state.save(self._taken)
 
+    def repaired(self) -> None:
+        """Sets aside the evidence so far, so that good readings and checks end any finding."""
+        self.agent.diagnosis.repaired(self.clock.now())
+        self.checks.set_aside()
+        self.agent.update_findings()
+
     def stuck(self) -> int:
         return len(self.runtime.forkserver.stuck()) + len(self.gate.watcher.stuck())
 
@@ -155,7 +161,7 @@ class LocalNode:
         facts = self.journal.equipment.facts
         daemon = DaemonStatus(
             clock_offset=self.clock.offset,
-            zone_source=self._zones.zone.source if self.agent.config.zone else "",
+            zone_source=self._zones.zone.source if self.agent.config.leaf else "",
             torch_version=facts.get("torch", ""),
             nccl_version=facts.get("NCCL", ""),
             busy=self.gate.busy,

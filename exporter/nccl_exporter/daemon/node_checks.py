@@ -97,6 +97,10 @@ class NodeChecks:
         await self.read_sysfs()
         self.restart()
 
+    def set_aside(self) -> None:
+        self._checker.verdicts.set_aside()
+        self._publish("sysfs", self._troubles.get("sysfs", ""))
+
     def _publish(self, source: str, trouble: str) -> None:
         if trouble and trouble != self._troubles.get(source):
             log.warning("some checks are unknown", source=source, cause=trouble)

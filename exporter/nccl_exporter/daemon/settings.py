@@ -30,7 +30,7 @@ class Settings:
     #: A digest of each trace's steps, by its path.
     traces: dict[str, str]
     #: The file's own `zone`, which `config` no longer shows once another was found.
-    given_zone: str = ""
+    given_zone: tuple[str, ...] = ()
 
     @property
     def token(self) -> bytes | None:
@@ -52,7 +52,7 @@ class Settings:
             _digest([*tuning, ("", backend, *self.config.interfaces)]),
         )
 
-    def in_zone(self, zone: str) -> "Settings":
+    def in_zone(self, zone: tuple[str, ...]) -> "Settings":
         return replace(self, config=self.config.model_copy(update={"zone": zone}))
 
     def text(self) -> str:

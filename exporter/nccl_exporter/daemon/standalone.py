@@ -27,6 +27,7 @@ async def measure(
     store: bool,
     verbose: bool = False,
     probe: bool = True,
+    repaired: bool = False,
 ) -> Standalone:
     """With `verbose` the outcomes hold the workers' whole output, and nothing is retested."""
     node = LocalNode(settings)
@@ -38,6 +39,8 @@ async def measure(
         # A session with no probe would leave the tenancy unread.
         await node.runtime.look()
         await node.checks.read_nvml_once()
+        if repaired:
+            node.repaired()
         if probe:
             await node_session(node.agent)
         if probe and not verbose:

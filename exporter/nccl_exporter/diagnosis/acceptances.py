@@ -8,11 +8,13 @@ undone. What has no level, such as a port that is down, is hidden while it stays
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median
-from typing import NamedTuple
+from math import exp
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
-from nccl_exporter.diagnosis.suspicion import Suspicion
+from nccl_exporter.diagnosis.log import Reading, Symptom
 from nccl_exporter.model.findings import Finding, Part
 from nccl_exporter.model.history import Event
 from nccl_exporter.model.readings import Series
@@ -33,27 +35,28 @@ class Level(NamedTuple):
     dst_device: str
     op: str
     size: int
-    value: float
-    #: How it compared with the usual, from 0 to 1.
-    share: float
+    value: Annotated[float, Field(ge=1e-12, le=1e18)]
+    #: How it compared with the usual.
+    share: Annotated[float, Field(gt=0, le=1)]
 
     @classmethod
     def of(
-        cls, node: str, suspicion: Suspicion, any_peer: bool, earlier: Iterable["Level"]
-    ) -> "Level":
-        """The suspicion may have been held against one of the `earlier` levels."""
-        end, latency = suspicion.end, suspicion.end.reason == "high_latency"
-
-        def ends(there: tuple[str, str]) -> tuple[str, str, str, str]:
-            return (*there, node, end.device) if end.inbound else (node, end.device, *there)
-
-        own = ends((suspicion.peer, suspicion.peer_device))
-        series = Series("latency" if latency else "bandwidth", "", *own, op=end.op)
-        value = median(suspicion.readings or [suspicion.measured or 0.0])
-        expected = suspicion.expected or value
-        share = min(value / expected, expected / value)
-        share *= min((each.share for each in earlier if each.covers(series)), default=1.0)
-        return cls(latency, *(ends(("", "")) if any_peer else own), end.op, end.size, value, share)
+        cls, reading: Reading, nodes: tuple[str, str], earlier: Sequence["Level"]
+    ) -> list["Level"]:
+        """Returns the levels of a slow reading, which may have been held against `earlier` ones."""
+        symptom = reading.symptom or Symptom("slow")
+        first, second = (nodes[0], reading.first_device), (nodes[1], reading.second_device)
+        ways = {"first": [(*second, *first)], "second": [(*first, *second)]}
+        ways["both"] = ways["first"] + ways["second"]
+        slow, levels = symptom.reason == "slow", []
+        for ends in ways["first" if reading.traffic == "host_copy" else symptom.receiver]:
+            series = Series("bandwidth" if slow else "latency", "", *ends, op=symptom.op)
+            before = min((each.share for each in earlier if each.covers(series)), default=1.0)
+            figures = symptom.measured or 1.0, min(1.0, exp(-reading.loss) * before)
+            levels.append(cls(not slow, *ends, symptom.op, symptom.size, *figures))
+            # A slower link may also have a higher latency, of which there is no reading.
+            levels += [cls(True, *ends, symptom.op, -1, *figures)] * slow
+        return levels
 
     def concerns(self, node: str, peer: str) -> bool:
         """Whether a session of `node` with `peer`, which may be the same, goes through it."""
@@ -68,7 +71,9 @@ class Level(NamedTuple):
             return True
         between = series.src_node != series.dst_node
         ends = (self[1:3], series[2:4]), (self[3:5], series[4:6])
-        return self.op == series.op and all(a == b or (between and not a[0]) for a, b in ends)
+        # A host copy has no source.
+        same = self.op == series.op or (series.quantity == "host_copy" and "host" in self.op)
+        return same and all(a == b or (between and not a[0]) for a, b in ends)
 
 
 @dataclass(frozen=True, slots=True)

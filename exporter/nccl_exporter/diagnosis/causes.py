@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.failed_checks import FailedCheck, identity
-from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import rail
 from nccl_exporter.model.causes import UNKNOWN, action_for
 from nccl_exporter.model.checks import CheckReport
-from nccl_exporter.model.findings import SHARED, Finding
+from nccl_exporter.model.findings import MOST, SHARED, Finding
 
 #: A part that stops working is renamed, by the first of these. Any other reason that joins a
 #: finding leaves its labels alone, since new labels would be a second alert.
@@ -149,10 +148,11 @@ def _joined(part: _FailingPart, before: Sequence[Finding]) -> Finding:
 
 def _identified(finding: Finding, report: CheckReport) -> Finding:
     """Adds its NICs' or its GPU's identity to the evidence, after the part's name."""
-    if finding.component == "nic":
-        cards = {each.partition(":")[0] for each in re.split("[+,]", finding.nic)}
+    if finding.component == "nic" or (finding.component == "node" and finding.action):
+        ports = re.split("[+,]", finding.nic) if finding.device else [n.name for n in report.nics]
+        cards = {each.partition(":")[0] for each in ports}
         nics = [nic for nic in report.nics if nic.name.partition(":")[0] in cards]
-        name = rail(finding.device)
+        name = rail(finding.device or "0")
         known = "; ".join(f"{nic.name}, {identity(nic)}".rstrip(", ") for nic in nics)
     elif finding.component == "device":
         name, gpu = finding.device, finding.device.partition(".")[0]
@@ -173,7 +173,7 @@ def complete(found: Sequence[Finding], before: Sequence[Finding], now: float) ->
             finding,
             since=starts.get(finding) or _start(finding, ended, now),
             cause=finding.cause or UNKNOWN,
-            action=action_for(finding),
+            action=(not finding.cause and finding.action) or action_for(finding),
         )
         for finding in found
     ]
@@ -181,9 +181,7 @@ def complete(found: Sequence[Finding], before: Sequence[Finding], now: float) ->
 
 def _start(finding: Finding, ended: Iterable[Finding], now: float) -> float:
     """A finding that takes the place of others on the same part is as old as the oldest."""
-    start = min((each.since for each in ended if _overlap(each, finding)), default=now)
-    # Of a link's two directions only the older one pages, so they must not tie.
-    return start - 0.01 if finding.peer_device > finding.device else start
+    return min((each.since for each in ended if _overlap(each, finding)), default=now)
 
 
 def _overlap(a: Finding, b: Finding) -> bool:

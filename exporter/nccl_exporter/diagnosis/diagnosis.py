@@ -1,99 +1,112 @@
-"""Turns a node's readings, its checks and its partners' evidence into findings and retests."""
+"""One node's diagnosis: it logs sessions, hears partners, and publishes what `locate` names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from math import exp, inf
 
-from nccl_exporter.diagnosis import inter_node_retests, intra_node, retest
+from nccl_exporter.diagnosis import readings, retest
 from nccl_exporter.diagnosis.acceptances import Acceptance, Level
 from nccl_exporter.diagnosis.baselines import Baselines, Conditions, Votes
+from nccl_exporter.diagnosis.chance import Evidence
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
-from nccl_exporter.diagnosis.fleet import Fleet
-from nccl_exporter.diagnosis.intermittent import Intermittent
-from nccl_exporter.diagnosis.link_findings import LinkFindings
+from nccl_exporter.diagnosis.history import Figures
+from nccl_exporter.diagnosis.locate import Suspect, locate, verdict_of
+from nccl_exporter.diagnosis.log import FAILED, Entry, Reading, Session
+from nccl_exporter.diagnosis.naming import finding_of, join_links, receiver
 from nccl_exporter.diagnosis.overlap import smallest
 from nccl_exporter.diagnosis.paths import PathHistory
-from nccl_exporter.diagnosis.peer_evidence import ClassReading, PeerEvidence
-from nccl_exporter.diagnosis.shared_slowness import SharedSlowness
-from nccl_exporter.diagnosis.suspicion import (
-    CLEARING,
-    GOOD,
-    LinkEnd,
-    Suspicion,
-)
-from nccl_exporter.diagnosis.tracking import SuspicionTracker
+from nccl_exporter.diagnosis.rivals import LEAD
+from nccl_exporter.diagnosis.telling import MOST_VERDICTS, Told
+from nccl_exporter.diagnosis.verdicts import Verdict
+from nccl_exporter.diagnosis.ways import Site, WayPart, tiers_apart, way
 from nccl_exporter.model.findings import REASONS, Finding, Part
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Judged, Measurement, Series
 from nccl_exporter.model.sessions import Software
 
 _UNUSED_BASELINE = 90 * 86400
-_ASKED = 4
+#: The latest sessions that are told: this node's own, and others'.
+_TOLD = 10, 10
+#: The latest sessions whose slow ways are judged: with peers, and within the node.
+_JUDGED = 8, 3
+#: Rounds for which hearsay is passed on.
+_RUMOUR_ROUNDS = 4
+_NOTHING = Told()
 
 
-class Diagnosis(SuspicionTracker):
-    def __init__(self, node: str, zone: str, interval: float, min_tolerance: float = 0.1) -> None:
-        super().__init__(node, zone, interval)
-        self.baselines = Baselines(min_tolerance)
-        self.paths, self.fleet = PathHistory(), Fleet(node)
-        #: The node's devices, and its software, as of the last `update_findings`.
+class Diagnosis:
+    def __init__(self, node: str, interval: float, min_tolerance: float = 0.1) -> None:
+        self.node, self.site, self.software = node, Site(node), Software()
+        self.evidence = Evidence.of(node, interval)
+        self.baselines, self.paths = Baselines(min_tolerance), PathHistory()
+        #: The peers that this node works with, and what each has last said of itself.
+        self.peers: dict[str, Site] = {}
+        self.heard: dict[str, tuple[Told, float]] = {}
         self.devices: tuple[str, ...] = ()
-        self.software = Software()
+        self.suspects: list[Suspect] = []
+        #: What each verdict was last published as.
+        self.named: dict[WayPart, tuple[Verdict, tuple[Finding, ...]]] = {}
         #: All that was found; and of that, what is neither accepted nor explained by the rest.
         self.found: tuple[Finding, ...] = ()
         self.findings: tuple[Finding, ...] = ()
+        #: The figures of the readings that have ended findings since these were last published.
+        self.recovered: dict[Part, Figures] = {}
         self.acceptances: dict[Part, Acceptance] = {}
         #: While it is a list, every judged reading is added to it.
         self.judged: list[Judged] | None = None
         #: The NIC that each device last used, for the label of a finding.
         self.nics: dict[str, str] = {}
+        #: While it is a list, pair sessions go there, for `verify` to judge them all together.
+        self.outbox: list[Entry] | None = None
+        #: When an operator last asked for a round.
+        self._asked_at = -inf
+        self._checked: list[Verdict] = []
+        self._located: object = None
 
-    def _rerouted(self) -> bool:
-        explains = (REASONS[each.reason].explains for each in smallest(self.found))
-        return bool(self.localization.checked) or any("unreachable" in each for each in explains)
-
-    def broken_devices(self) -> set[str]:
-        """The devices that can talk to no other, whose rails therefore cannot be measured."""
-        return {
-            f.device for f in self.found if (f.component, f.reason) == ("device", "unreachable")
+    def place(self, site: Site, zones: Mapping[str, str], now: float) -> None:
+        """Takes this node's place and its peers' zones. No reading could clear an old zone's part."""
+        if site != self.site and site.rails:
+            self.drop(
+                (part for part in self.evidence.verdicts.own if not part.belongs_to(site)), now
+            )
+        self.site, known = site, self.peers
+        self.peers = {
+            name: known[name]
+            if name in known and "".join(known[name].switches[:1]) == zone
+            else Site(name, (zone,) * bool(zone), site.rails)
+            for name, zone in zones.items()
         }
 
-    def congested(self, now: float) -> bool:
-        """Whether the zone's uplink is slow, and has not been for long enough to be a finding."""
-        lately = now - 2 * self.persistence.interval
-        slow = [f.suspicion for f in self.localization.located.values() if f.part == "zone"]
-        return any(not each.finding and each.settled and each.last_bad > lately for each in slow)
+    def suspected_peers(self) -> set[str]:
+        parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))
+        return {node for part in parts for node in part.ends}
 
     def begin_requested_round(self, now: float) -> None:
-        """It counts as a round of its own, however soon after the last one it comes."""
-        self.persistence.requested_until = now + self.persistence.interval / 4
-        for each in self._followed():
-            each.round_at = 0.0
+        self._asked_at = now
 
-    def add_evidence(self, peer: str, theirs: PeerEvidence) -> None:
-        # From now on these classes are judged by a lower level, at which the peer is normal.
-        if lowered := theirs.depths.items() - self.localization.evidence_from(peer).depths.items():
-            self.drop(lambda s: s.peer == peer and s.wide and s.class_name in dict(lowered))
-        if new := set(theirs.accepted) - set(self.localization.evidence_from(peer).accepted):
-            ends = {end for each in new for end in (each[1:3], each[3:5])}
-            self.drop(
-                lambda s: s.peer == peer and bool(s.measured) and (peer, s.peer_device) in ends
-            )
-        self.localization.evidence[peer] = theirs
-        self.persistence.note(theirs.congested_at, theirs.slow_zones, theirs.heard)
-        if faulty := [*theirs.intermittent, *(end.device for end in theirs.own_faults)]:
-            self.intermittent.forget(peer, faulty)
-        if theirs.devices:
-            present = {"", *theirs.devices}
-            self.drop(
-                lambda s: s.peer == peer and bool(s.end.device) and s.peer_device not in present
-            )
+    def pause(self, peer: str, now: float) -> float:
+        """Returns a session's `pause`. A requested round counts as a round of its own."""
+        interval = self.evidence.interval
+        if now > self._asked_at + interval / 4:
+            return 0.0
+        last = self.evidence.log.of(self.node, peer == self.node)[-1:]
+        return self.evidence.dip if last and last[0].time > self._asked_at else 2 * interval
+
+    def told_by(self, peer: str) -> Told:
+        return self.heard.get(peer, (_NOTHING,))[0]
+
+    def tiers_to(self, peer: Site) -> int | None:
+        """In a cluster that has no zones, all links are compared with each other."""
+        zoned = len({site.switches[:1] for site in (self.site, peer, *self.peers.values())} - {()})
+        return tiers_apart(*sorted((self.site, peer))) if zoned > 1 else 0
 
     def _accepted_with(self, peer: str) -> list[Level]:
         """Returns this node's accepted levels that a session with `peer` goes through."""
+        inside = peer == self.node or self.tiers_to(self.peers.get(peer, Site(peer))) == 0
         return [
             level
             for each in self.acceptances.values()
-            if not (each.uplink and self.localization.inside(peer))
+            if not (each.uplink and inside)
             for level in each.levels
             if level.concerns(self.node, peer)
         ]
@@ -101,220 +114,281 @@ class Diagnosis(SuspicionTracker):
     def is_accepted(self, finding: Finding) -> bool:
         return any(each.hides(finding) for each in self.acceptances.values())
 
-    def evidence(self, listener: str) -> PeerEvidence:
-        localization, broken = self.localization, sorted(self.broken_devices())
-        dead = [LinkEnd("unreachable", device, way) for device in broken for way in (True, False)]
+    def impaired(self) -> bool:
+        """Whether something in this node would slow a collective with another node."""
+        parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))
+        rerouted = any("unreachable" in REASONS[each.reason].explains for each in self.found)
+        return rerouted or bool(self._checked) or any(part.within for part in parts)
 
-        def located(*parts: str) -> tuple[LinkEnd, ...]:
-            return tuple(end for end, fault in localization.located.items() if fault.part in parts)
-
-        return PeerEvidence(
-            levels=self.baselines.levels(),
-            proven=tuple(name for name, each in self.baselines.classes.items() if each.proven),
-            own_faults=(*dead, *located("own", "switch")),
-            zone_faults=tuple(
-                end for end, f in localization.located.items() if localization.is_own_uplink(f)
-            ),
-            switch_faults=located("switch"),
-            normal_readings=tuple(localization.normal_readings(listener, self.suspicions.values())),
-            bad_ends=tuple(localization.bad_ends(listener, self._by_end())),
-            impaired=bool(self._within()) or self._rerouted(),
-            other_zones=localization.other_zones(),
-            devices=self.devices,
-            recent=self.fleet.recent,
-            depths={name: fault.depth for name, fault in self.fleet.faults.items()},
-            agreed=tuple(name for name, fault in self.fleet.faults.items() if fault.agreed),
-            software=self.software.name,
-            software_since=self.software.changed_at,
-            episodes=self.intermittent.episodes(self._episode),
-            intermittent=self.intermittent.rails(),
-            congested_at=self.persistence.congested_at,
-            slow_zones=self.persistence.slow_zones,
-            accepted=tuple(self._accepted_with(listener)),
+    def tell(self, listener: str, with_log: bool = True) -> Told:
+        verdicts = self.evidence.verdicts
+        named = [*self._checked, *verdicts.own.values()][:MOST_VERDICTS]
+        leading = (s for s in self.suspects if s.weight >= LEAD and s.deep and not s.outdone)
+        own = [*named, *(verdict_of(each.run)._replace(state="suspected") for each in leading)]
+        rumours = [each for each in own if not each.part.within and not each.part.peer]
+        return Told(
+            self.baselines.levels(),
+            tuple(name for name, each in self.baselines.classes.items() if each.proven),
+            self.devices,
+            self.impaired(),
+            tuple(self._accepted_with(listener)) if self.acceptances else (),
+            self.evidence.log.latest(*_TOLD) if with_log else (),
+            tuple(named),
+            (*rumours, *verdicts.rumours.values())[:MOST_VERDICTS],
         )
 
-    def observe(
-        self, readings: Sequence[Measurement], conditions: Conditions, now: float, peer: str = ""
-    ) -> dict[Series, float]:
-        """Takes one session's readings, and returns what each series was expected to read."""
-        localization, expected = self.localization, {}
-        partner = localization.evidence_from(peer)
+    def hear(self, peer: str, told: Told, now: float) -> None:
+        log, verdicts = self.evidence.log, self.evidence.verdicts
+        newly_accepted = set(told.accepted) - set(self.told_by(peer).accepted)
+        for part in [part for part in verdicts.own if part.peer and peer in part.ends]:
+            device = part.device if part.owner == peer else part.peer_device
+            if newly_accepted or (told.devices and device not in ("", *told.devices)):
+                self.set_aside(part, now)
+        self.heard[peer] = replace(told, entries=(), verdicts=(), rumours=()), now
+        for entry in told.entries:
+            if entry.time <= now and self.node not in entry.session.nodes:
+                log.add(entry)
+        verdicts.hear(
+            peer, (v for v in told.verdicts if not v.part.in_node or v.part.owner == peer), now
+        )
+        if told.rumours or verdicts.rumours:
+            others = (each for each in told.rumours if self.node not in each.part.ends)
+            verdicts.hear_rumours(others, now - _RUMOUR_ROUNDS * self.evidence.interval)
+
+    def compare(
+        self, measured: Sequence[Measurement], conditions: Conditions, peer: str, now: float
+    ) -> tuple[dict[Series, float], list[Reading]]:
+        """Returns what each series was expected to read, and a reading for each way."""
+        partner = self.told_by(peer)
+        accepted = self._accepted_with(peer) if self.acceptances else []
         votes = Votes(
-            [theirs.levels for theirs in localization.evidence.values()],
+            [told.levels for told, _ in self.heard.values()],
             {name: partner.levels[name] for name in partner.proven if name in partner.levels},
-            self.fleet.depths(partner),
-            [*self._accepted_with(peer or self.node), *map(Level._make, partner.accepted)],
+            [*accepted, *partner.accepted],
         )
-        self.intermittent.count_session()
-        compared, shares = self.baselines.compare(readings, conditions, votes, now)
-        zone = localization.peers.get(peer, localization.zone)
-        for name, share in shares.items():
-            self.fleet.note(name, ClassReading(peer or self.node, zone, now, share))
-        suspected = {each.end.reason for each in self._followed()}
-        for each in compared:
-            reading, series = each.reading, each.reading.series
-            unpublished = reading.pilot and not reading.stands_in
-            if each.expected and not unpublished:
-                expected[series] = each.expected
-            comparisons = [GOOD] * len(each.comparisons) if unpublished else each.comparisons
-            if self.judged is not None and not unpublished and series.backend != HOST:
-                passed = not (comparisons[-1].bad and comparisons[-1].severe)
-                self.judged.append(Judged(series, reading.value or 0.0, each.expected, passed))
-            reason = "high_latency" if series.quantity == "latency" else "slow"
-            # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
-            if series.backend != HOST and (reason in suspected or comparisons != [GOOD]):
-                normal = each.clearly_normal or unpublished
-                normal &= reason in suspected or (len(comparisons) >= CLEARING and reason == "slow")
-                # Where the CPU sets the speed, readings come and go with its other work.
-                steady = series.quantity in ("bandwidth", "host_copy") and not conditions.loopback
-                facts = each.class_name, steady, each.accepted
-                self._add(reason, reading, comparisons, normal, now, *facts)
-        self._observe_delivery([each for each in readings if each.series.backend != HOST], now)
-        return expected
+        compared = self.baselines.compare(measured, conditions, votes, now)
+        compared = [each for each in compared if each.reading.stands_in or not each.reading.pilot]
+        expected = {each.reading.series: each.expected for each in compared if each.expected}
+        # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
+        if measured and measured[0].series.backend == HOST:
+            return expected, []
+        for each in compared if self.judged is not None else ():
+            passed = not each.under_floor and each.loss <= 1.25 * each.tolerance()
+            judged = Judged(each.reading.series, each.reading.value or 0.0, each.expected, passed)
+            self.judged.append(judged)  # type: ignore[union-attr]
+        ways = readings.from_compared(compared)
+        wrong: dict[readings.Key, list[Measurement]] = {}
+        for reading in measured:
+            if reading.value is None:
+                wrong.setdefault(readings.key_of(reading.series), []).append(reading)
+        for key, own in wrong.items():
+            ways[key] = readings.corrupt([each.series for each in own], own[0].probe)
+        impaired = peer != self.node and (partner.impaired or self.impaired())
+        return expected, list(readings.without_victims(ways.values(), impaired))
 
-    def _explained(self, suspicion: Suspicion) -> bool:
-        if suspicion.peer != self.node and self.localization.explained(suspicion):
-            return True
-        return not suspicion.end.device and self._collective_explained(suspicion)
+    def record(
+        self, name: str, peer: Site, new: Iterable[Reading], pause: float, now: float
+    ) -> None:
+        """Logs a session. Its retries have its `name`, and each way keeps its worst reading."""
+        log, ways = self.evidence.log, dict[readings.Key, Reading]()
+        if before := log.entries.get(name):
+            pause = max(pause, before.session.pause)
+        every = [*(before.session.readings if before else ()), *new]
+        traced = any(each.repeats and each.loss == FAILED for each in every)
+        for each in (each for each in every if each.repeats or not traced):
+            known = ways.get(each[:3])
+            worse = known and known.loss > each.loss
+            ways[each[:3]] = known if known and worse else each
+        if ways:
+            first, second = sorted((self.site, peer))
+            entry = Entry(now, Session(name, (first, second), (*ways.values(),), pause))
+            if self.outbox is None or first == second:
+                log.add(entry, replace=True)
+            else:
+                self.outbox.append(entry)
 
-    def _collective_explained(self, collective: Suspicion) -> bool:
-        """Whether a smaller part is the cause.
+    def failing_rails(self, peer: str) -> set[str]:
+        """The rails that failed in the latest failed session of this node or the peer."""
+        log = self.evidence.log
+        entries = sorted([*log.of(self.node, False), *log.of(peer, False)], key=lambda e: e.time)
+        for _, session in reversed(entries):
+            failed = {r.first_device for r in session.readings if r.loss == FAILED}
+            if 0 < len(failed) < len(session.readings):
+                return failed
+        return set()
 
-        An unconfirmed suspicion explains no finding, and slowness explains no wrong data.
-        """
-        peer, corrupt = collective.peer, collective.end.reason == "corrupt"
-        causes = [
-            other.end
-            for other in self.suspicions.values()
-            if other.peer in (self.node, peer) and (other.end.device or other.peer != peer)
-            if other.confirmed or not collective.finding
-        ]
-        if peer != self.node:
-            theirs = self.localization.evidence_from(peer)
-            located = (*self.localization.located, *theirs.own_faults, *theirs.zone_faults)
-            causes += [end for end in located if end.device]
-            if (theirs.impaired or self._rerouted()) and not collective.finding and not corrupt:
-                return True
-        return any(not corrupt or end.reason == "corrupt" for end in causes)
+    def set_aside(self, part: WayPart, now: float) -> None:
+        """Ends a part's verdict, and lets none of its readings so far count against it."""
+        self.evidence.log.set_aside[part] = now
+        self.evidence.log.revision += 1
+        if part in self.evidence.verdicts.own:
+            self.evidence.verdicts.end(part, now)
+
+    def repaired(self, now: float) -> None:
+        """Sets aside this node's readings. Good new ones then end any finding, intermittent too."""
+        self.evidence.log.forget_own(now)
+        own = self.evidence.verdicts.own
+        own |= {part: verdict._replace(rate=0.0) for part, verdict in own.items()}
 
     def update_findings(
-        self,
-        devices: tuple[str, ...],
-        failed: Sequence[FailedCheck],
-        path_findings: Sequence[Finding],
-        now: float,
+        self, failed: Sequence[FailedCheck], path_findings: Sequence[Finding], now: float
     ) -> None:
-        self.devices, count = devices, len(devices)
-        self.localization.checked = {d for c in failed if "pair" in c.scopes for d in c.devices}
-        localization, zone = self.localization, self.localization.zone
-        localization.slow_zones = self.persistence.slow_now(now)
-        localization.drop_refuted()
-        self.drop(self._explained)
-        if broken := {("unreachable", device) for device in self.broken_devices()}:
-            self.drop(lambda each: each.peer != self.node and each.end[:2] in broken)
-            localization.located = {
-                k: f for k, f in localization.located.items() if k[:2] not in broken
-            }
-        if [end for end, links in self._by_end().items() if localization.locate(end, links, now)]:
-            self.drop(self._explained)
-        uplink = [
-            f.suspicion for f in localization.located.values() if localization.is_own_uplink(f)
-        ]
-        if slow := [each.last_bad for each in uplink if each.wide and each.settled]:
-            self.persistence.note(None, {zone: max(slow)}, now)
-        shared = SharedSlowness(
-            self.fleet, localization, self.persistence, self.baselines, self.software, now
+        log, verdicts = self.evidence.log, self.evidence.verdicts
+        self._note_checks(
+            {d for check in failed if "pair" in check.scopes for d in check.devices}, now
         )
-        if named := shared.update(self._followed()):
-            self.drop(lambda each: each.class_name in named)
-            for end, fault in list(localization.located.items()):
-                part = fault.suspicion.finding
-                if fault.suspicion.class_name in named and not (part and part.device):
-                    del localization.located[end]
-
-        def ready(each: Suspicion) -> bool:
-            return self.persistence.lasts(each, now) and not shared.may_be_shared(each)
-
-        between = self._between()
-        disputed = self._disputed() | self._rolling_out() if between else set()
-        found = [
-            *self.fleet.findings(self.software.change),
-            *self.intermittent.findings(zone, count, localization.evidence, self._episode),
-            *path_findings,
-            *intra_node.findings(self.node, zone, count, self._within(), ready),
-            *LinkFindings(localization, self.persistence, between, disputed, count, now).all(),
-        ]
+        if (state := (log.revision, verdicts.revision, self.evidence.nodes)) != self._located:
+            latest = [
+                *log.of(self.node, False)[-_JUDGED[0] :],
+                *log.of(self.node, True)[-_JUDGED[1] :],
+            ]
+            self.suspects = locate(
+                self.evidence, latest, [self.site, *self.peers.values()], self.site, now
+            )
+            self._settle_designs(now)
+            self._located = log.revision, verdicts.revision, state[2]
+        self._name_verdicts()
+        named = join_links([finding for _, findings in self.named.values() for finding in findings])
         self.found = tuple(
             replace(f, nic=self.nics.get(f.device, "")) if f.component == "nic" and not f.nic else f
-            for f in found
+            for f in (*path_findings, *named)
         )
         self.findings = smallest(each for each in self.found if not self.is_accepted(each))
 
+    def _note_checks(self, devices: Collection[str], now: float) -> None:
+        """A failed check is a reading whose way is one part, so it needs no witness."""
+        kind = "node" if self.site.rails == 1 else "nic"
+        parts = [WayPart(kind, "rails", self.node, d * (kind == "nic")) for d in sorted(devices)]  # type: ignore[arg-type]
+        if parts != [each.part for each in self._checked]:
+            reading = Reading("rails", "", "", 0.0, 0.0, 1.0)
+            sites = self.site, self.site
+            self._checked = [
+                Verdict(part, "check", reading, sites, None, now, now) for part in parts
+            ]
+            self.evidence.verdicts.hear(self.node, self._checked, now)
+
+    def _settle_designs(self, now: float) -> None:
+        """A link that is as slow as it was built is judged by its own level from now on."""
+        for verdict, until in list(self.evidence.verdicts.ended.values()):
+            if verdict.state == "design" and until == now:
+
+                def passes(series: Series, part: WayPart = verdict.part) -> bool:
+                    ends = (
+                        self.peers.get(n, self.site) for n in (series.src_node, series.dst_node)
+                    )
+                    if series.quantity == "collective":
+                        return {*part.ends} == {series.src_node, series.dst_node}
+                    return part in way(*sorted(ends), *readings.key_of(series))
+
+                self.baselines.settle(passes)
+                self.set_aside(verdict.part, now)
+
+    def _name_verdicts(self) -> None:
+        own = self.evidence.verdicts.own
+        for part in self.named.keys() - own.keys():
+            verdict, findings = self.named.pop(part)
+            latest = next(self.evidence.log.sights(part), None)
+            if latest and verdict.symptom.reason == "slow" and not latest.reading.symptom:
+                figures = exp(latest.reading.speed), exp(latest.reading.speed + latest.reading.loss)
+                self.recovered |= {each.part.as_probed: figures for each in findings}
+        for part, verdict in own.items():
+            before = self.named.get(part, (None,))[0]
+            if verdict != before and self.site.rails:
+                told = self.evidence.verdicts.told.get(part, (None,))[0]
+                # A link keeps the direction that it was first published with.
+                if part.peer and (first := before or told) and receiver(first) != receiver(verdict):
+                    symptom = verdict.symptom._replace(receiver=first.symptom.receiver)
+                    own[part] = verdict = verdict._replace(
+                        reading=verdict.reading._replace(symptom=symptom)
+                    )
+                finding = finding_of(verdict, self.site, self.software.change)
+                self.named[part] = verdict, (finding,) if finding else ()
+
     def retests(self, now: float) -> list[retest.RetestRequest]:
         """What to measure or ask next, the most urgent first."""
-        localization, last_round = self.localization, now - self.persistence.round
-        if not (self.suspicions or localization.located):
+        if not (self.suspects or self.named):
             return []
-        requests = [*intra_node.retests(self._within(), last_round)]
-        requests += inter_node_retests.retests(localization, self._by_end(), last_round)
-        # Other nodes can tell whether a class is slow on this node alone.
-        unsure = [s.since for s in self._within() if s.confirmed and s.wide and not s.finding]
-        if unsure and localization.peers:
-            asked = tuple(localization.peers)[:_ASKED]
-            requests.append(retest.RetestRequest(retest.Purpose.ASK, asked, max(unsure)))
+        silent_longest = sorted(self.peers, key=lambda peer: self.heard.get(peer, (0, -inf))[1])
+        known = self.site, {peer: self.peers[peer] for peer in silent_longest}, now
+        requests = [
+            r for each in self.suspects for r in retest.for_suspect(self.evidence, each, *known)
+        ]
+        for verdict, findings in self.named.values():
+            requests += retest.for_verdict(self.evidence, verdict, *known) if findings else ()
         return retest.merge(requests)
 
-    def _disputed(self) -> set[str]:
-        return self.baselines.disputed(each.levels for each in self.localization.evidence.values())
+    def cuda_doubts(self) -> set[str]:
+        parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))
+        return {part.device for part in parts if part.traffic == "cuda"}
 
-    def _rolling_out(self) -> set[str]:
-        """The classes that other software than this node's has slowed down on some peers."""
-        heard = self.localization.evidence.values()
-        return {name for e in heard if e.software != self.software.name for name in e.depths}
-
-    def outdated_votes(self, now: float) -> list[str]:
-        """The peers to ask for their levels, where a first few readings may have misled a vote."""
-        localization, last_round = self.localization, now - self.persistence.round
-        heard = {peer: localization.evidence_from(peer).heard for peer in localization.peers}
-        old = sorted((time, peer) for peer, time in heard.items() if time < last_round)
-        return [peer for _, peer in old[:_ASKED]] if old and self._disputed() else []
+    def broken_devices(self) -> set[str]:
+        """The devices that can talk to no other, whose rails therefore cannot be measured."""
+        return {
+            f.device for f in self.found if (f.component, f.reason) == ("device", "unreachable")
+        }
 
     def dead_devices(self, peer: str) -> set[str]:
         """Devices that would probably fail a whole session with `peer`, which may be this node."""
+        standing = self.evidence.verdicts.all_standing()
+        dead = {v.part for v in standing if v.reading.loss == FAILED and not v.rate}
         if peer == self.node:
-            return {
-                max(f.device, f.peer_device)
-                for f in smallest(self.found)
-                if f.reason == "unreachable" and (f.component == "device" or f.peer_node == peer)
+            return {max(p.device, p.peer_device) for p in dead if p.within and p.owner == peer} - {
+                ""
             }
-        localization = self.localization
-        ends = [s.end for s in self._between() if s.peer == peer or not s.own_normal_at]
-        ends += [end for end in localization.located if localization.fault_for(end, peer)]
-        ends += localization.evidence_from(peer).own_faults
-        return {end.device for end in ends if end.reason == "unreachable"}
+        dead |= {
+            s.part
+            for s in self.suspects
+            if s.run.sights[-1].reading.loss == FAILED and not s.outdone
+        }
+        dead |= {
+            v.part
+            for v in self.evidence.verdicts.rumours.values()
+            if v.reading.loss == FAILED and not v.rate
+        }
+        ends = sorted((self.site, self.peers.get(peer, Site(peer))))
+        return {d for d in self.devices if dead and dead.intersection(way(*ends, "rails", d, d))}
 
     def undecided(self) -> bool:
         """Whether something is bad, and this node may yet turn out to be the cause."""
-        own = [f.suspicion for f in self.localization.located.values() if f.part == "own"]
-        waiting = any(each.confirmed and not each.finding for each in (*own, *self._within()))
-        return waiting or any(link.finding and not link.own_normal_at for link in self._between())
+        return any(
+            s.part.in_node and s.deep and not s.outdone and s.weight > 1.5 * LEAD
+            for s in self.suspects
+        )
 
-    def forget_peer(self, peer: str) -> None:
-        self.drop(lambda suspicion: suspicion.peer == peer)
-        self.localization.evidence.pop(peer, None)
+    def congested(self, now: float) -> bool:
+        """Whether the zone's uplink is slow, and has not been for long enough to be a finding."""
+        for switch in self.site.switches:
+            for run in self.evidence.runs(WayPart("uplink", "rails", switch)):
+                pairs = [set(sight.session.nodes) for sight in run.sights]
+                fresh = run.sights[-1].time > now - 2 * self.evidence.interval
+                if fresh and not set.intersection(*pairs) and run.part not in self.named:
+                    return True
+        return False
+
+    def drop(self, parts: Iterable[WayPart], now: float) -> None:
+        for part in list(parts):
+            self.set_aside(part, now)
+
+    def forget_peer(self, peer: str, now: float) -> None:
+        verdicts = self.evidence.verdicts
+        self.drop(
+            (p for p in (*verdicts.own, *(s.part for s in self.suspects)) if peer in p.ends), now
+        )
+        verdicts.hear(peer, (), now)
+        self.heard.pop(peer, None)
         self.baselines.forget(peer)
-        self.intermittent.forget(peer)
 
     def forget_old(self, now: float) -> None:
-        self.localization.forget_old(now)
+        log = self.evidence.log
+        oldest = min((each[0].time for w in (True, False) if (each := log.of("", w))), default=now)
+        log.set_aside = {part: time for part, time in log.set_aside.items() if time >= oldest}
         self.baselines.prune(now - _UNUSED_BASELINE)
 
     def reset(self) -> int:
         """Forgets the baselines and all that rests on them. Returns how many there were."""
         count = sum(len(each.members) for each in self.baselines.classes.values())
-        self.baselines = Baselines(self.baselines.min_tolerance)
-        self.suspicions.clear()
-        self.localization = replace(self.localization, located={}, normal={}, evidence={})
-        self.paths, self.fleet = PathHistory(), Fleet(self.node)
-        self.intermittent = Intermittent(self.node)
+        self.baselines, self.paths = Baselines(self.baselines.min_tolerance), PathHistory()
+        self.evidence = Evidence.of(self.node, self.evidence.interval)
+        self.suspects, self.named = [], {}
+        self.heard, self._checked, self._located = {}, [], None
         return count

@@ -118,9 +118,9 @@ class FailedChecks:
         self, probes: Mapping[Scope, Sequence[Probe]], usable: set[str], peers: tuple[str, ...]
     ) -> Iterator[RetestRequest]:
         """Asks for one session through each part whose check has failed or cleared."""
-        for (check, scope), since in self._unprobed.items():
+        for check, scope in self._unprobed:
             names = frozenset(probe.name for probe in probes[scope])
             partners = peers if scope == "pair" else ()
             devices = frozenset(check.devices[:1])
             if names and devices <= usable and (partners or scope == "node"):
-                yield RetestRequest(Purpose.CONFIRM, partners, since, devices, names)
+                yield RetestRequest(Purpose.SETTLE, partners, devices, names)

@@ -9,10 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.model.checks import CheckReport, GpuInfo, Nic, PcieLink
-from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.findings import MOST, Finding
 from nccl_exporter.model.rates import unit_for
 from nccl_exporter.model.readings import Measurement
 

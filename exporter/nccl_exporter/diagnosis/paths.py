@@ -6,10 +6,9 @@ A node judges only its own half of a path, so a borrowed NIC is reported where i
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from nccl_exporter.diagnosis.intra_node import MOST
 from nccl_exporter.diagnosis.sentences import rail
 from nccl_exporter.diagnosis.wiring import Wiring
-from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.findings import MOST, Finding
 from nccl_exporter.model.readings import Link, Path
 
 _RANK = {"p2p": 3, "shm": 2, "ib": 1, "roce": 1, "efa": 1, "net": 1, "socket": 0}

@@ -28,6 +28,6 @@ def examine(
     report.fact("GPUs", ", ".join(gpu.name for gpu in checked.gpus) or "none")
     failed.update(checked, [device.name for device in inventory.devices], {}, now=0)
     named = {(each["component"], each["device"], each["nic"]) for each in standing}
-    for finding, *_ in join(config.node, config.zone, (), failed.standing, checked, ()):
+    for finding, *_ in join(config.node, config.leaf, (), failed.standing, checked, ()):
         if (finding.component, finding.device, finding.nic) not in named:
             report.problem(f"{finding.reason}: {finding.evidence}. {ACTIONS[action_for(finding)]}")

@@ -41,7 +41,7 @@ class FleetReport:
 
     def culprits(self) -> list[Finding]:
         """Returns each fault once, with those that name a node first."""
-        return culprits(self.findings, {name: node.zone for name, node in self.nodes.items()})
+        return culprits(self.findings)
 
     def among(self, wanted: Collection[str], why_missing: str) -> "FleetReport":
         """Returns the part about these nodes, in which a name that no node has is unknown."""

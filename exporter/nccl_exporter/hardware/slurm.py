@@ -1,4 +1,4 @@
-"""Reads a node's leaf switch, or its block, from Slurm's topology."""
+"""Reads a node's switches, or its block, from Slurm's topology."""
 
 import asyncio
 import os
@@ -12,15 +12,15 @@ from nccl_exporter.errors import UserError
 TIMEOUT = 10.0
 #: Packages, a build from source, and a configless slurmd keep it in these places.
 _CONFIGS = ("/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf")
-_LEAF = re.compile(r"^(?:SwitchName=(\S+) Level=0|BlockName=(\S+)) .*?\bNodes=(\S+)", re.MULTILINE)
+_LINE = re.compile(r"^(?:SwitchName=(\S+) Level=(\d+)|BlockName=(\S+)) .*?\bNodes=(\S+)", re.M)
 
 
-async def read_leaf(node: str) -> str:
-    """Returns "" where there is no Slurm or no topology. Raises UserError if Slurm is silent."""
+async def read_switches(node: str) -> tuple[str, ...]:
+    """Returns none where there is no Slurm or no topology. Raises UserError if Slurm is silent."""
     configs = [os.environ["SLURM_CONF"]] if "SLURM_CONF" in os.environ else _CONFIGS
     # With no config, scontrol would search DNS for a controller.
     if not (any(map(os.path.exists, configs)) and shutil.which("scontrol")):
-        return ""
+        return ()
     # The way to ask for one node differs between releases, and slurmctld sends all in any case.
     command = ["scontrol", "show", "topology"]
     try:
@@ -42,20 +42,18 @@ async def read_leaf(node: str) -> str:
     if process.returncode or b"slurm_load_topo" in errors:
         raise UserError(f"scontrol: {errors.decode(errors='replace').strip()[-200:]}")
     try:
-        return leaf_of(node, output.decode(errors="replace"))
+        return switches_of(node, output.decode(errors="replace"))
     except ValueError as error:
         raise UserError(f"scontrol: {error}") from None
 
 
-def leaf_of(node: str, topology: str) -> str:
-    """A node may have a leaf switch for each rail; the first by name stands for them all."""
-    names = {node, node.partition(".")[0]}
-    leaves = (
-        switch or block
-        for switch, block, nodes in _LEAF.findall(topology)
-        if names.intersection(expand(nodes)) and not is_placeholder(switch or block)
-    )
-    return min(leaves, default="")
+def switches_of(node: str, topology: str) -> tuple[str, ...]:
+    """Returns one for each level, the leaf first. Of several, the first by name stands for all."""
+    names, levels = {node, node.partition(".")[0]}, dict[int, list[str]]()
+    for switch, level, block, nodes in _LINE.findall(topology):
+        if names.intersection(expand(nodes)) and not is_placeholder(switch or block):
+            levels.setdefault(int(level or 0), []).append(switch or block)
+    return tuple(min(levels[level]) for level in sorted(levels)) if 0 in levels else ()
 
 
 def is_placeholder(switch: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -12,6 +12,7 @@ import structlog
 from nccl_exporter.errors import UserError
 from nccl_exporter.hardware import slurm
 from nccl_exporter.hardware.kubernetes_api import SERVICE_ACCOUNT, call
+from nccl_exporter.model.hardware import MOST_TIERS
 
 #: The first that a Node has counts. A platform's own labels are there from boot, so they come
 #: before those of an add-on that may not have reached every node.
@@ -35,8 +36,18 @@ CLIQUE = "nvidia.com/gpu.clique"
 #: These labels' values repeat across a cluster, so the zone's name starts with the wider ones.
 _WITHIN = {
     "ib.coreweave.cloud/leafgroup": ("ib.coreweave.cloud/fabric", "ib.coreweave.cloud/superpod"),
+    "ib.coreweave.cloud/superpod": ("ib.coreweave.cloud/fabric",),
     "ib/torset": ("agentpool",),
 }
+#: The labels that name one platform's tiers, the nearest first.
+_TIERS = (
+    ("cloud.google.com/gce-topology-subblock", "cloud.google.com/gce-topology-block"),
+    tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (4, 3, 2, 1)),
+    ("oci.oraclecloud.com/rdma.local_block_id", "oci.oraclecloud.com/rdma.network_block_id"),
+    ("ib.coreweave.cloud/leafgroup", "ib.coreweave.cloud/superpod"),
+    tuple(f"fabric.topograph.run/tier-{tier}" for tier in range(MOST_TIERS)),
+    tuple(f"network.topology.nvidia.com/{tier}" for tier in ("leaf", "spine", "core")),
+)
 _PLACEHOLDERS = ("no-imds-data", "00000000-0000-0000-0000-000000000000")
 #: Seconds between searches. While there is no zone, the pause doubles from the first to the second.
 SOON, SELDOM = 60.0, 3600.0
@@ -48,6 +59,17 @@ class Zone(NamedTuple):
     name: str = ""
     #: "config", "label NAME" or "slurm". It is empty where there is no zone.
     source: str = ""
+    #: The switches of the higher tiers, the nearest first.
+    above: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, switches: Sequence[str], source: str) -> "Zone":
+        names = tuple(dict.fromkeys(switches))[:MOST_TIERS]
+        return cls(names[0], source, names[1:]) if names else cls()
+
+    @property
+    def switches(self) -> tuple[str, ...]:
+        return (self.name, *self.above) if self.name else ()
 
 
 class ZoneReader:
@@ -56,20 +78,20 @@ class ZoneReader:
     def __init__(
         self,
         node: str,
-        zone: tuple[str, str] = ("", ""),
+        zone: Zone | None = None,
         account: Path = SERVICE_ACCOUNT,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.zone = Zone(*zone)
+        self.zone = zone or Zone()
         self._node, self._account, self._clock = node, account, clock
         self._logged = Zone()
         self._missing: str | None = None
         self._due, self._pause = clock(), SOON
 
-    async def read(self, given: str = "", label: str | None = None) -> Zone:
+    async def read(self, given: Sequence[str] = (), label: str | None = None) -> Zone:
         """Takes the config's `zone` and `kubernetes.zone_label`. Never raises."""
         if given and not label:
-            self.zone = Zone(given, "config")
+            self.zone = Zone.of(given, "config")
         elif self.zone.source == "config":
             self.zone = Zone()
         if given or label:
@@ -87,27 +109,31 @@ class ZoneReader:
         node = await call(self._account, "GET", f"/api/v1/nodes/{quote(self._node, safe='')}")
         return dict(node.get("metadata", {}).get("labels", {}))
 
-    async def _read_label(self, label: str, given: str) -> None:
+    async def _read_label(self, label: str, given: Sequence[str]) -> None:
         """A node without the label has no zone, and still probes."""
         try:
             labels = await self._labels()
         except UserError as error:
             log.warning("cannot read the zone label", cause=f"kubernetes.zone_label: {error}")
             if given and not self.zone.name:
-                self.zone = Zone(given, "config")
+                self.zone = Zone.of(given, "config")
             return
         if label not in labels and label != self._missing:
             log.warning("the node lacks the zone label", node=self._node, label=label)
         self._missing = None if label in labels else label
-        self.zone = Zone(labels[label], f"label {label}") if labels.get(label) else Zone()
+        self.zone = (
+            Zone(labels[label], f"label {label}", _above(labels, label))
+            if labels.get(label)
+            else Zone()
+        )
 
     async def _search(self) -> None:
         in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and (self._account / "token").exists()
         try:
             labels = await self._labels() if in_pod else {}
             zone = _from_labels(labels, LABELS)
-            if not zone and (leaf := await slurm.read_leaf(self._node)):
-                zone = Zone(leaf, "slurm")
+            if not zone and (switches := await slurm.read_switches(self._node)):
+                zone = Zone.of(switches, "slurm")
             self.zone = zone or _from_labels(labels, [CLIQUE]) or Zone()
         except UserError as error:
             # Nobody asked for this search, so its failure is no warning.
@@ -118,7 +144,17 @@ class ZoneReader:
 
 def _from_labels(labels: Mapping[str, str], wanted: Iterable[str]) -> Zone | None:
     for label in wanted:
-        if labels.get(label) and not labels[label].startswith(_PLACEHOLDERS):
-            parts = (labels.get(name) for name in (*_WITHIN.get(label, ()), label))
-            return Zone("/".join(filter(None, parts)), f"label {label}")
+        if name := _name(labels, label):
+            return Zone.of((name, *_above(labels, label)), f"label {label}")
     return None
+
+
+def _name(labels: Mapping[str, str], label: str) -> str:
+    if not labels.get(label) or labels[label].startswith(_PLACEHOLDERS):
+        return ""
+    return "/".join(filter(None, (labels.get(name) for name in (*_WITHIN.get(label, ()), label))))
+
+
+def _above(labels: Mapping[str, str], label: str) -> tuple[str, ...]:
+    wider = (each for tiers in _TIERS if label in tiers for each in tiers[tiers.index(label) + 1 :])
+    return tuple(filter(None, (_name(labels, each) for each in wider)))

@@ -8,14 +8,14 @@ from nccl_exporter.model.sessions import Scope
 Component = Literal["device", "nic", "node", "link", "switch", "zone", "fleet"]
 #: The parts that many nodes share. Draining a node mends none of them.
 SHARED: tuple[Component, ...] = ("switch", "zone", "fleet")
+#: The share of a node's rails or devices that makes the node itself the culprit.
+MOST = 0.75
 Status = Literal["healthy", "degraded", "unknown"]
 
 
 class Reason(NamedTuple):
     """What the rest of the program knows of one value of a finding's `reason`."""
 
-    #: For one that readings show: the bad readings in a row that confirm it.
-    readings: int = 0
     #: For one that readings show: what an end does, as `diagnosis.sentences` fills it in.
     symptom: str = ""
     #: The reasons that it accounts for on the same part, which are then not published.
@@ -25,12 +25,11 @@ class Reason(NamedTuple):
 
 
 _SYMPTOMS = ("slow", "high_latency", "unreachable")
-#: A slow reading may be noise, so it needs three more. A failure or wrong data needs one more.
 REASONS = {
-    "slow": Reason(4, "{rate}, expected {expected}", explains=("high_latency",)),
-    "high_latency": Reason(4, "has a latency of {measured} with {other}, expected {expected}"),
-    "unreachable": Reason(2, "cannot complete a transfer with {other}"),
-    "corrupt": Reason(2, "{verb} wrong data {towards} {other}{during}"),
+    "slow": Reason("{rate}, expected {expected}", explains=("high_latency",)),
+    "high_latency": Reason("has a latency of {measured} with {other}, expected {expected}"),
+    "unreachable": Reason("cannot complete a transfer with {other}"),
+    "corrupt": Reason("{verb} wrong data {towards} {other}{during}"),
     "port_down": Reason(),
     "path_changed": Reason(explains=_SYMPTOMS),
     "transport_fallback": Reason(),

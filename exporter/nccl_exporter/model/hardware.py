@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 Backend = Literal["nccl", "gloo", "host"]
 #: Transfers between two nodes' host memory, which gloo carries and which touch no device.
 HOST: Backend = "host"
+#: The most switches that a node may name above it.
+MOST_TIERS = 4
 #: How far a NIC is from a GPU, nearest first.
 NIC_DISTANCES = ("switch", "host_bridge", "same_socket", "other_socket")
 

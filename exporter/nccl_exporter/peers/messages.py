@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from nccl_exporter.diagnosis.telling import Told
+from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.declines import Decline
 from nccl_exporter.model.sessions import Result
-from nccl_exporter.peers.evidence import Evidence
-from nccl_exporter.peers.fields import Name, Names, PortNumber, Seconds
+from nccl_exporter.peers.fields import Age, Name, Names, PortNumber, Seconds
 
 #: A link's five labels; then its transport, its two NICs, and whether it uses GPUDirect.
 LinkPath = tuple[tuple[str, str, str, str, str], tuple[str, str, str, bool]]
@@ -69,7 +70,7 @@ class Reply:
     devices: Names = ()
     #: Addresses of nodes in the caller's zone.
     referrals: Annotated[tuple[Name, ...], Field(max_length=8)] = ()
-    evidence: Evidence | None = None
+    evidence: Told | None = None
     #: Addresses of nodes that lately asked for a session, and so were free.
     free: Annotated[tuple[Name, ...], Field(max_length=8)] = ()
     type: Literal["reply"] = "reply"
@@ -109,7 +110,10 @@ class Meet:
 class SessionReport:
     result: Result
     suspect_links: bool
-    evidence: Evidence
+    site: Site
+    evidence: Told = field(default_factory=Told)
+    #: See `diagnosis.log.Session`.
+    pause: Age = 0.0
     paths: tuple[LinkPath, ...] = ()
     hardware: dict[Name, Annotated[str, Field(max_length=1000)]] = field(default_factory=dict)
     #: The free devices, if a tenant has the others.
@@ -127,7 +131,7 @@ class SessionReport:
 
 @dataclass(frozen=True, slots=True)
 class PeerUpdate:
-    evidence: Evidence
+    evidence: Told
     type: Literal["update"] = "update"
 
 

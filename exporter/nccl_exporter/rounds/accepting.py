@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import islice
 
 from nccl_exporter.diagnosis.acceptances import (
     LEVELLED,
@@ -11,7 +12,8 @@ from nccl_exporter.diagnosis.acceptances import (
     choose,
     lies_in,
 )
-from nccl_exporter.diagnosis.suspicion import State, Suspicion
+from nccl_exporter.diagnosis.log import FAILED, Reading
+from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.errors import UsageError
 from nccl_exporter.model.findings import Finding, Part
 from nccl_exporter.model.history import Event
@@ -38,7 +40,7 @@ def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
         for f in each.probed
     }
     parts = {part, *(each.part for each in probed)}
-    levels, uplink = _take_levels(agent, parts, others)
+    levels, uplink = _take_levels(agent, {each.as_probed for each in parts} - others)
     # Those that another finding accounted for would show as soon as that one is hidden.
     behind = [
         each
@@ -95,23 +97,49 @@ def _flags(finding: Finding) -> str:
     return " ".join(filter(None, flags)) or "no flag"
 
 
-def _take_levels(agent: Agent, parts: set[Part], others: set[Part]) -> tuple[list[Level], bool]:
-    """Turns the parts' suspicions into levels. Also says whether these are an uplink's."""
-    diagnosis, node = agent.diagnosis, agent.node
-    located = diagnosis.localization.located
-
-    def belongs(each: Suspicion, peer: str) -> bool:
-        if not each.measured or each.state is State.SUSPECTED:
-            return False
-        inside = any(lies_in(p, node, each.end.device, peer, each.peer_device) for p in parts)
-        return inside and not (each.finding and each.finding.part.as_probed in others)
-
-    ends = {end: fault for end, fault in located.items() if belongs(fault.suspicion, "")}
-    links = [each for each in diagnosis.suspicions.values() if belongs(each, each.peer)]
-    for end in ends:
-        del located[end]
-    diagnosis.drop(links.__contains__)
+def _take_levels(agent: Agent, parts: set[Part]) -> tuple[list[Level], bool]:
+    """Turns the verdicts on these parts into levels. Also says whether they are an uplink's."""
+    diagnosis, node, levels = agent.diagnosis, agent.node, []
     earlier = [level for each in diagnosis.acceptances.values() for level in each.levels]
-    levels = [Level.of(node, fault.suspicion, True, earlier) for fault in ends.values()]
-    levels += [Level.of(node, each, False, earlier) for each in links]
-    return levels, {fault.part for fault in ends.values()} == {"zone"}
+    chosen = [
+        verdict
+        for verdict, findings in diagnosis.named.values()
+        if verdict.state == "steady" and verdict.reading.loss < FAILED
+        for f in findings
+        if f.part.as_probed in parts
+        or (
+            f.names_node
+            and any(lies_in(p, node, f.device, f.peer_node, f.peer_device) for p in parts)
+        )
+        if f.component != "fleet"
+    ]
+    for verdict in chosen:
+        for reading, nodes in _slow_readings(agent, verdict):
+            own = nodes if verdict.part.peer else tuple(each * (each == node) for each in nodes)
+            levels += Level.of(reading, (own[0], own[1]), earlier)
+    diagnosis.drop((each.part for each in chosen), agent.runtime.now())
+    return levels, {each.part.kind for each in chosen} == {"uplink"}
+
+
+def _slow_readings(agent: Agent, verdict: Verdict) -> list[tuple[Reading, tuple[str, str]]]:
+    """Returns the median of the latest few on each of this node's ways through a part."""
+    sights = (
+        s
+        for s in agent.diagnosis.evidence.log.sights(verdict.part)
+        if agent.node in s.session.nodes
+    )
+    ways: dict[object, list[tuple[Reading, tuple[str, str]]]] = {}
+    for _, session, view in islice((s for s in sights if s.time >= verdict.since), 5):
+        for reading in (session.readings[index] for index in view.indices):
+            if reading.symptom and reading.loss < FAILED:
+                ways.setdefault(reading[:3], []).append((reading, session.nodes))
+    typical = [sorted(own, key=lambda each: each[0].speed)[len(own) // 2] for own in ways.values()]
+    if typical:
+        return typical
+    # The log no longer has them, so one reading stands for all rails.
+    rails = agent.devices if verdict.part.traffic == "rails" and not verdict.part.device else ()
+    readings = [verdict.reading._replace(first_device=d, second_device=d) for d in rails]
+    return [
+        (each, (verdict.sites[0].node, verdict.sites[1].node))
+        for each in readings or [verdict.reading]
+    ]

@@ -10,11 +10,12 @@ from nccl_exporter.diagnosis.failed_checks import FailedChecks, lacking_a_port
 from nccl_exporter.diagnosis.nameplate import Shortfalls
 from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.diagnosis.setup import Setup
+from nccl_exporter.diagnosis.telling import Told
+from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
 from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.sessions import Digests, Probe, Scope
-from nccl_exporter.peers.evidence import Evidence, from_wire, to_wire
 from nccl_exporter.peers.messages import PeerInfo
 from nccl_exporter.peers.roster import Roster
 from nccl_exporter.rounds.budget import Budget
@@ -25,8 +26,6 @@ from nccl_exporter.rounds.runtime import Access, Runtime
 from nccl_exporter.rounds.session_lock import SessionLock
 from nccl_exporter.rounds.turns import Turns
 
-_SESSIONS_A_ROUND = 10
-
 
 class Agent:
     def __init__(self, runtime: Runtime, config: Config, inventory: Inventory, rng: Random) -> None:
@@ -36,11 +35,11 @@ class Agent:
         self.counters = Counters()
         self.results = Results(self.node)
         self.budget = Budget(config.schedule.budget, runtime.now())
-        self.diagnosis = Diagnosis(self.node, config.zone, config.schedule.interval)
+        self.diagnosis = Diagnosis(self.node, config.schedule.interval)
         self.failed_checks = FailedChecks()
         self.shortfalls = Shortfalls(self.node)
         self.published = Published()
-        self.roster = Roster(config.zone, config.peers.max_partners, rng, self._forget_peer)
+        self.roster = Roster(config.leaf, config.peers.max_partners, rng, self._forget_peer)
         self.turns = Turns()
         self.setup = Setup("")
         self.configure(config, inventory, Digests())
@@ -55,14 +54,13 @@ class Agent:
             "pair": config.probes_for(inventory.backend, "pair"),
         }
         self.budget.set_share(config.schedule.budget, self.runtime.now())
-        self.roster.zone, self.roster.most = config.zone, config.peers.max_partners
-        self.diagnosis.localization.move_to(config.zone)
-        self.diagnosis.persistence.interval = config.schedule.interval
+        self.roster.zone, self.roster.most = config.leaf, config.peers.max_partners
+        self.diagnosis.evidence.interval = config.schedule.interval
         self.diagnosis.baselines.min_tolerance = config.health.min_tolerance
 
     @property
     def info(self) -> PeerInfo:
-        return PeerInfo(self.node, self.config.zone, self.boot, self.port)
+        return PeerInfo(self.node, self.config.leaf, self.boot, self.port)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -116,7 +114,7 @@ class Agent:
         now = self.runtime.now()
         if self.budget.left(now) >= self.budget.session_seconds:
             return False
-        wanted = [r.peers for r in self.diagnosis.retests(now) if r.purpose is Purpose.WITNESS]
+        wanted = [r.peers for r in self.diagnosis.retests(now) if r.purpose is Purpose.SETTLE]
         return bool(wanted) and not any(caller in peers for peers in wanted)
 
     async def wait(self, sessions: float) -> None:
@@ -127,30 +125,29 @@ class Agent:
         self.counters.skips[scope, reason] += 1
         self.runtime.changed()
 
-    def evidence_for(self, peer: str) -> Evidence:
-        return to_wire(self.diagnosis.evidence(peer), self.runtime.now())
+    def evidence_for(self, peer: str, with_log: bool = True) -> Told:
+        return self.diagnosis.tell(peer, with_log).shifted(-self.runtime.now())
 
-    def add_evidence(self, peer: str, evidence: Evidence) -> None:
-        self.diagnosis.add_evidence(peer, from_wire(evidence, self.runtime.now()))
+    def add_evidence(self, peer: str, evidence: Told) -> None:
+        self.diagnosis.hear(peer, evidence.shifted(self.runtime.now()), self.runtime.now())
 
     def update_peers(self) -> None:
-        diagnosis, peers = self.diagnosis, self.roster.zones()
-        # With a short interval, witnesses need more time than a few rounds.
-        sessions = _SESSIONS_A_ROUND * self.budget.session_seconds
-        diagnosis.localization.interval = max(self.config.schedule.interval, sessions)
-        # Before the first lookup, nobody knows that there is no third node.
-        diagnosis.localization.set_peers(peers, len(peers) > 1 or self.roster.known() != 1)
+        software, known = self.runtime.software, self.roster.known()
+        changed = software.name * bool(software.changed_at)
+        site = Site(self.node, self.config.zone, len(self.devices), changed)
+        self.diagnosis.place(site, self.roster.zones(), self.runtime.now())
+        self.diagnosis.software, self.diagnosis.devices = software, self.devices
+        self.diagnosis.evidence.nodes = known + 1 if known or not self.config.peers.enabled else 0
 
     def update_findings(self) -> None:
         diagnosis, runtime = self.diagnosis, self.runtime
         self.update_peers()
-        diagnosis.software = runtime.software
         report, now, failed = runtime.checks(), runtime.now(), self.failed_checks
-        zone, before, users = self.config.zone, self.findings, diagnosis.paths.users()
+        zone, before, users = self.config.leaf, self.findings, diagnosis.paths.users()
         failed.update(report, self.devices, users, now)
         down, obstacle = lacking_a_port(report, users), self.inventory.rdma_obstacle
         detours = diagnosis.paths.findings(self.node, zone, down, self._rdma_port(), obstacle)
-        diagnosis.update_findings(self.devices, failed.standing, detours, now)
+        diagnosis.update_findings(failed.standing, detours, now)
         short = self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
         probed = [*diagnosis.findings, *(f for f in short if not diagnosis.is_accepted(f))]
         states = {state for each in diagnosis.acceptances.values() for state in each.checks}
@@ -159,7 +156,7 @@ class Agent:
         self.published.update(joined, diagnosis.recovered, now)
         parts = {each.part.as_probed for each in self.findings}
         diagnosis.recovered = {k: v for k, v in diagnosis.recovered.items() if k in parts}
-        self.roster.suspects = {each.peer for each in diagnosis.suspicions.values()}
+        self.roster.suspects = diagnosis.suspected_peers()
         runtime.changed()
 
     def _rdma_port(self) -> str:
@@ -222,5 +219,5 @@ class Agent:
 
     def _forget_peer(self, peer: str) -> None:
         self.results.forget_peer(peer)
-        self.diagnosis.forget_peer(peer)
+        self.diagnosis.forget_peer(peer, self.runtime.now())
         self.runtime.changed()

@@ -5,7 +5,6 @@ from itertools import product
 
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
 from nccl_exporter.diagnosis.sentences import listed, rail
-from nccl_exporter.diagnosis.suspicion import State
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.rates import LOW
 from nccl_exporter.model.skips import explain
@@ -33,10 +32,14 @@ async def finish_check(agent: Agent, began: float) -> None:
 
 async def _measure_with(agent: Agent, peers: Iterable[str]) -> None:
     """Runs the pair probes with one of them whose own rails are not known to be bad."""
-    evidence = agent.diagnosis.localization.evidence_from
-    sound = tuple(peer for peer in sorted(peers) if not evidence(peer).own_faults)
+    faulty = {
+        each.part.owner
+        for each in agent.diagnosis.evidence.verdicts.all_standing()
+        if each.part.in_node
+    }
+    sound = tuple(peer for peer in sorted(peers) if peer not in faulty)
     probes = frozenset(probe.name for probe in agent.probes["pair"])
-    retests, request = Retests(agent), RetestRequest(Purpose.RECHECK, sound, 0, probes=probes)
+    retests, request = Retests(agent), RetestRequest(Purpose.RECHECK, sound, probes=probes)
     before = len(agent.diagnosis.judged or ())
     for _ in range(_WAITS):
         if not sound or agent.over_budget("pair", urgent=True):
@@ -106,6 +109,8 @@ def unverified(agent: Agent) -> list[str]:
         open_points.append(f"no good reading with a peer on {which}")
     if (access := agent.runtime.access()).devices and access.reason:
         open_points.append(f"some devices were not free, since {explain(access.reason)}")
-    if any(each.state is State.SUSPECTED for each in agent.diagnosis.suspicions.values()):
+    if not rails and any(
+        each.part.in_node and each.deep and not each.outdone for each in agent.diagnosis.suspects
+    ):
         open_points.append("a bad reading has yet to be retested")
     return open_points

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from nccl_exporter.diagnosis.retest import RetestRequest
+from nccl_exporter.diagnosis.telling import Told
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Endpoint
-from nccl_exporter.model.sessions import BROKEN, Outcome, Plan, Probe
-from nccl_exporter.peers.evidence import Evidence
+from nccl_exporter.model.sessions import BROKEN, RETESTS, Outcome, Plan, Probe
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.recording import make_report, record_session
 
@@ -18,7 +18,7 @@ async def node_session(
     probes = tuple(p for p in agent.probes["node"] if not retest or p.name in retest.probes)
     if not probes:
         return
-    claim = object()
+    claim, first = object(), agent.new_id()
     while not agent.lock.take(claim):
         await agent.wait(0.1)
     try:
@@ -28,21 +28,23 @@ async def node_session(
             return
         dead = agent.diagnosis.dead_devices(agent.node)
         devices = [device for device in access.devices if device not in dead]
-        if retest and retest.apart:
+        if retest and retest.apart and retest.devices:
             # A single suspect needs a sound device to talk to.
             pair = [*retest.devices, *(d for d in devices if d not in retest.devices)][:2]
             devices = [device for device in access.devices if device in pair]
-        outcome = await _run(agent, devices, probes, retest.repeats if retest else 1, bool(retest))
+        outcome = await _run(agent, first, devices, probes, RETESTS if retest else 1, bool(retest))
         while outcome and outcome.failed_devices:
             devices = [device for device in devices if device not in outcome.failed_devices]
-            outcome = await _run(agent, devices, probes, 1, extra=True)
+            outcome = await _run(agent, first, devices, probes, 1, extra=True)
         if outcome and outcome.result in BROKEN and len(devices) > 2:
-            await _retry_in_pairs(agent, devices, probes)
+            await _retry_in_pairs(agent, first, devices, probes)
     finally:
         agent.lock.release(claim)
 
 
-async def _retry_in_pairs(agent: Agent, devices: list[str], probes: tuple[Probe, ...]) -> None:
+async def _retry_in_pairs(
+    agent: Agent, first: str, devices: list[str], probes: tuple[Probe, ...]
+) -> None:
     """Tries neighbours, and each device of a pair that fails with its other neighbour too."""
     p2p = tuple(probe for probe in probes if KINDS[probe.kind].measures_links)
     ring = [{devices[i], devices[(i + 1) % len(devices)]} for i in range(len(devices))]
@@ -50,7 +52,7 @@ async def _retry_in_pairs(agent: Agent, devices: list[str], probes: tuple[Probe,
     for index in [*range(0, len(ring), 2), *range(1, len(ring), 2)]:
         if index % 2 == 0 or ring[index] & failed:
             pair = [device for device in devices if device in ring[index]]
-            outcome = await _run(agent, pair, p2p, 1, extra=True)
+            outcome = await _run(agent, first, pair, p2p, 1, extra=True)
             if not outcome or outcome.result == "preempted":
                 return
             if outcome.result != "success":
@@ -58,7 +60,12 @@ async def _retry_in_pairs(agent: Agent, devices: list[str], probes: tuple[Probe,
 
 
 async def _run(
-    agent: Agent, devices: Sequence[str], probes: tuple[Probe, ...], repeats: int, extra: bool
+    agent: Agent,
+    first: str,
+    devices: Sequence[str],
+    probes: tuple[Probe, ...],
+    repeats: int,
+    extra: bool,
 ) -> Outcome | None:
     """Returns None if no workers were started."""
     runtime = agent.runtime
@@ -86,6 +93,10 @@ async def _run(
     if not extra and outcome.result != "preempted":
         agent.turns.note_node_session(runtime.now(), failed=outcome.result != "success")
     record_session(
-        agent, plan, outcome, {agent.node: make_report(agent, plan, outcome, Evidence(), not extra)}
+        agent,
+        plan,
+        outcome,
+        {agent.node: make_report(agent, plan, outcome, Told(), not extra)},
+        first,
     )
     return None if problem else outcome

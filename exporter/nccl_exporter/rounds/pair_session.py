@@ -65,6 +65,8 @@ class PairSession:
     backend: Backend
     leading: bool
     parts_done: int = 0
+    #: The name of its first part.
+    first: str = ""
     #: The rails that held up the last part.
     stalled: Collection[str] = ()
 
@@ -131,7 +133,7 @@ class PairSession:
         """Runs one part, alike on both sides. Raises ChannelError if it cannot begin or end."""
         agent, channel, peer = self.agent, self.channel, self.peer
         contact = agent.roster.work_with(peer, self.address, agent.runtime.now())
-        plan = await self._agree(start)
+        plan, self.first = await self._agree(start), self.first or start.session
         outcome = await agent.runtime.run(plan, channel)
         if not start.extra:
             contact.turn = agent.runtime.now()
@@ -144,14 +146,14 @@ class PairSession:
         try:
             reports[peer.node] = await expect(channel, SessionReport)
         except ChannelError:
-            record_session(agent, plan, outcome, reports)
+            record_session(agent, plan, outcome, reports, self.first)
             raise
         watched = agent.diagnosis.paths.users().keys()
-        record_session(agent, plan, outcome, reports)
+        record_session(agent, plan, outcome, reports, self.first)
         if agent.diagnosis.paths.users().keys() - watched:
             # The checks have yet to read a port that this session has shown to matter.
             await agent.runtime.look()
-        channel.send(PeerUpdate(agent.evidence_for(peer.node)))
+        channel.send(PeerUpdate(agent.evidence_for(peer.node, with_log=False)))
         agent.add_evidence(peer.node, (await expect(channel, PeerUpdate)).evidence)
         agent.update_findings()
         self.parts_done += 1

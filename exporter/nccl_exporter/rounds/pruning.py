@@ -1,7 +1,7 @@
-"""Drops the results and suspicions that no session of the present config could renew or clear."""
+"""Drops the results and verdicts that no session of the present config could renew or clear."""
 
 from nccl_exporter.config.schema import HOST_PROBE
-from nccl_exporter.diagnosis.suspicion import Suspicion
+from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.readings import Link, Series
@@ -11,14 +11,12 @@ from nccl_exporter.rounds.agent import Agent
 
 
 def drop_unmeasurable(agent: Agent) -> None:
-    results, diagnosis, localization = agent.results, agent.diagnosis, agent.diagnosis.localization
+    results, diagnosis, now = agent.results, agent.diagnosis, agent.runtime.now()
+    verdicts = diagnosis.evidence.verdicts.own
     if not agent.config.peers.enabled:
         agent.roster.clear()
         agent.setup.problems.pop("pair", None)
-        localization.located.clear()
-        diagnosis.intermittent.held = {
-            f: n for f, n in diagnosis.intermittent.held.items() if f.component == "device"
-        }
+        diagnosis.drop((part for part in verdicts if not part.within), now)
         diagnosis.paths.forget_rails()
         agent.shortfalls.drop(lambda shortfall: not shortfall.op)
     if not agent.devices:
@@ -46,21 +44,21 @@ def drop_unmeasurable(agent: Agent) -> None:
         probed = any(KINDS[p.kind].measures_links for p in probes(link.src_node).values())
         return link.backend == HOST or (reachable(link) and probed)
 
-    def clearable(each: Suspicion) -> bool:
-        probe = probes(each.peer).get(each.probe)
-        if probe is None or each.end.device not in devices:
+    def clearable(each: Verdict) -> bool:
+        part, symptom = each.part, each.symptom
+        probe = probes(agent.node if part.within else "").get(symptom.probe)
+        own = (
+            device for node, device in (part[2:4], part[4:6]) if node == agent.node or part.shared
+        )
+        if probe is None or not devices.issuperset(own):
             return False
-        inner = each.peer == agent.node and not each.end.op
-        sized = each.end.size in (0, *probe.sizes) or each.pilot
-        return sized and not (inner and each.peer_device not in devices)
+        floor = getattr(agent.config.probes[probe.name].floor, "node" if part.within else "pair")
+        lowered = symptom.under_floor and (floor or 0) < (symptom.measured or 0)
+        return symptom.size in (0, *probe.sizes) and not lowered
 
     results.values = {s: latest for s, latest in results.values.items() if renewable(s, latest)}
     results.links = {link: state for link, state in results.links.items() if measured(link)}
-    diagnosis.drop(lambda suspicion: not clearable(suspicion))
+    diagnosis.drop((part for part, verdict in verdicts.items() if not clearable(verdict)), now)
     agent.shortfalls.drop(lambda s: s.device not in devices or s.probe not in probes(s.peers[0]))
-    localization.located = {k: f for k, f in localization.located.items() if clearable(f.suspicion)}
-    diagnosis.fleet.faults = {
-        k: f for k, f in diagnosis.fleet.faults.items() if clearable(f.sample)
-    }
     names = {HOST_PROBE.name, *agent.config.probes}
     agent.counters.succeeded = {k: t for k, t in agent.counters.succeeded.items() if k[0] in names}

@@ -52,8 +52,8 @@ def judge_nameplates(
         and (each.stands_in or not each.pilot)
         and _has_nameplate(each.series, agent.node)
     }
-    localization = agent.diagnosis.localization
-    evidence = [localization.evidence_from(peer) for peer in localization.evidence]
+    heard = [told.levels for told, _ in agent.diagnosis.heard.values() if told.levels]
+    heard = heard or [given for given in [agent.diagnosis.baselines.given] if given]
     sizes = {probe.name: probe.sizes for probe in plan.probes}
     for reading in best.values():
         series, name = reading.series, conditions.class_of(reading)
@@ -68,10 +68,10 @@ def judge_nameplates(
             reach = min(nameplate, most_per_transfer(outcome.channels))
         # An operator's own floor takes the place of the nameplate's.
         reach *= not conditions.floors.get(reading.probe)
-        votes = [theirs.levels[name] for theirs in evidence if name in theirs.levels]
+        votes = [levels[name] for levels in heard if name in levels]
         size = max(sizes[reading.probe]) if reading.pilot else series.size
         rated = Rated(reading, size, nameplate, reach, expected.get(series, 0), votes)
-        agent.shortfalls.observe(rated, len(agent.roster.contacts), bool(evidence))
+        agent.shortfalls.observe(rated, len(agent.roster.contacts), bool(heard))
 
 
 def _has_nameplate(series: Series, node: str) -> bool:

@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from nccl_exporter.diagnosis.baselines import Conditions
+from nccl_exporter.diagnosis.telling import Told
 from nccl_exporter.diagnosis.wiring import wiring
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.model.status import Latest
-from nccl_exporter.peers.evidence import Evidence
 from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.rounds.agent import Agent
-from nccl_exporter.rounds.failures import attribute_failure
+from nccl_exporter.rounds.failures import failed_ways
 from nccl_exporter.rounds.rating import judge_nameplates, link_nameplates, own_nameplates
 
 
 def make_report(
-    agent: Agent, plan: Plan, outcome: Outcome, evidence: Evidence, routine: bool
+    agent: Agent, plan: Plan, outcome: Outcome, evidence: Told, routine: bool
 ) -> SessionReport:
     """This node's side of a session, for the partner and for `record_session`."""
     nics = {
@@ -49,15 +49,19 @@ def make_report(
         outcome.stalled_devices,
     )
     nameplates = own_nameplates(agent, nics)
-    return SessionReport(
-        outcome.result, outcome.suspect_links, evidence, *facts, nameplates=nameplates
-    )
+    agent.update_peers()
+    pause = agent.diagnosis.pause(plan.peer_of(agent.node), agent.runtime.now())
+    head = outcome.result, outcome.suspect_links, agent.diagnosis.site, evidence, pause
+    return SessionReport(*head, *facts, nameplates=nameplates)
 
 
 def record_session(
-    agent: Agent, plan: Plan, outcome: Outcome, reports: dict[str, SessionReport]
+    agent: Agent, plan: Plan, outcome: Outcome, reports: dict[str, SessionReport], first: str
 ) -> None:
-    """`reports` has one for each node, and lacks the partner's if it was not heard from."""
+    """`reports` has one for each node, and lacks the partner's if it was not heard from.
+
+    `first` names the session that this one retries, or this one.
+    """
     now = agent.runtime.now()
     if any(report.result == "preempted" for report in reports.values()):
         outcome = replace(outcome, result="preempted", measurements=(), completed=())
@@ -65,7 +69,7 @@ def record_session(
     agent.update_peers()
     agent.runtime.session_ended(plan, outcome)
     if outcome.result != "preempted":
-        _learn(agent, plan, outcome, reports, now)
+        _learn(agent, plan, outcome, reports, first)
     agent.update_findings()
 
 
@@ -80,13 +84,10 @@ def _pay(agent: Agent, plan: Plan, outcome: Outcome, now: float) -> None:
 
 
 def _learn(
-    agent: Agent, plan: Plan, outcome: Outcome, reports: dict[str, SessionReport], now: float
+    agent: Agent, plan: Plan, outcome: Outcome, reports: dict[str, SessionReport], first: str
 ) -> None:
-    peer, devices, diagnosis = (
-        plan.peer_of(agent.node),
-        plan.devices_of(agent.node),
-        agent.diagnosis,
-    )
+    peer, devices = plan.peer_of(agent.node), plan.devices_of(agent.node)
+    diagnosis, now = agent.diagnosis, agent.runtime.now()
     links = {
         Link(*plan.ranks[src], *plan.ranks[dst], plan.backend): probe.name
         for probe in reversed(plan.probes)
@@ -97,17 +98,20 @@ def _learn(
     if peer in reports:
         theirs = {Link(*link[:4], plan.backend): Path(*path) for link, path in reports[peer].paths}
         if peer != agent.node:
+            diagnosis.peers[peer] = reports[peer].site
             agent.add_evidence(peer, reports[peer].evidence)
             paths = _join_halves(paths, theirs, agent.node)
         conditions = _conditions(agent, plan, paths, reports)
-        expected = diagnosis.observe(outcome.measurements, conditions, now, peer)
+        expected, ways = diagnosis.compare(outcome.measurements, conditions, peer, now)
         judge_nameplates(agent, plan, outcome, reports, conditions, expected)
         if agent.config.ranks_per_gpu == 1:
             offered = wiring(agent.inventory, agent.runtime.checks())
             diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, offered)
         if plan.backend != HOST:
             agent.failed_checks.note_session(plan.scope, devices)
-            attribute_failure(agent, plan, outcome, reports.values(), links)
+            ways += failed_ways(agent, plan, outcome, reports.values(), links)
+            pause = max(report.pause for report in reports.values())
+            diagnosis.record(first, reports[peer].site, ways, pause, now)
 
     names, present = {probe.name for probe in plan.probes}, {"", *devices}
 
@@ -124,17 +128,13 @@ def _learn(
 def _conditions(
     agent: Agent, plan: Plan, paths: dict[Link, Path], reports: dict[str, SessionReport]
 ) -> Conditions:
-    config, localization, peer = (
-        agent.config,
-        agent.diagnosis.localization,
-        plan.peer_of(agent.node),
-    )
+    config, peer = agent.config, reports[plan.peer_of(agent.node)].site
     floors = {name: getattr(probe.floor, plan.scope) or 0 for name, probe in config.probes.items()}
     return Conditions(
         hardware={rank: reports[rank.node].hardware.get(rank.device, "") for rank in plan.ranks},
         paths=paths,
         distances=agent.inventory.distances,
-        crosses_zones=localization.outside(peer) or (False if localization.inside(peer) else None),
+        tiers=agent.diagnosis.tiers_to(peer),
         beside_tenant="/".join(sorted({",".join(r.partial) for r in reports.values()})),
         loopback=any(path.dst_nic == "lo" for path in paths.values()),
         floors={} if plan.backend == HOST else floors,

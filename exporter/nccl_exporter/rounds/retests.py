@@ -5,26 +5,22 @@ from itertools import chain
 
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest, merge
 from nccl_exporter.model.kinds import KINDS
+from nccl_exporter.model.sessions import RETESTS
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.calls import call
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.pair_session import SessionRequest
 
-#: How often one request is tried in a round.
-_TRIES = {
-    Purpose.CONFIRM: 5,
-    Purpose.WITNESS: 6,
-    Purpose.ASK: 8,
-    Purpose.LASTING: 4,
-    Purpose.SPARE_WITNESS: 1,
-    Purpose.RECHECK: 1,
-}
-#: Standing findings that are measured again in a round, the oldest first.
-_RECHECKS = 4
+#: How often a round tries one request, and all of one purpose.
+_TRIES = {Purpose.SETTLE: 6, Purpose.ASK: 3, Purpose.RECHECK: 1}
+_IN_ALL = {Purpose.SETTLE: 16, Purpose.ASK: 8, Purpose.RECHECK: 4}
+#: The peers that are asked at one time.
+_ASKED = 6
 
 
 def _key(request: RetestRequest) -> tuple[object, ...]:
-    return request.purpose, request.since, request.peers if len(request.peers) == 1 else ()
+    one_peer = len(request.peers) < 2 or request.purpose is Purpose.ASK
+    return request.purpose, request.devices, request.peers[:1] if one_peer else None
 
 
 def _may_recheck(agent: Agent, now: float) -> bool:
@@ -35,7 +31,7 @@ def _may_recheck(agent: Agent, now: float) -> bool:
     after_routine = (
         now - max(agent.turns.node, agent.pair_turn()) < agent.config.schedule.interval / 2
     )
-    most = _RECHECKS if agent.budget.above_reserve(now, 2) else after_routine
+    most = _IN_ALL[Purpose.RECHECK] if agent.budget.above_reserve(now, 2) else after_routine
     return agent.turns.tries[Purpose.RECHECK] < most
 
 
@@ -49,7 +45,12 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
         if request.purpose is Purpose.RECHECK and not (rechecks and _may_recheck(agent, now)):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
-        if possible and agent.turns.tries[_key(request)] < _TRIES[request.purpose]:
+        tries, purpose = agent.turns.tries, request.purpose
+        if (
+            possible
+            and tries[_key(request)] < _TRIES[purpose]
+            and tries[purpose] < _IN_ALL[purpose]
+        ):
             return request
     return None
 
@@ -57,11 +58,10 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
 async def run_retests(agent: Agent, alone: bool = False, rechecks: bool = True) -> None:
     retests = Retests(agent)
     while request := next_retest(agent, alone, rechecks):
-        dip = agent.diagnosis.persistence.dip * (request.purpose is Purpose.LASTING)
         # The reading comes at the session's end. Other requests may come up in the meantime.
-        early = request.sighted + dip - agent.budget.session_seconds / 2 - agent.runtime.now()
-        if dip and early > 0:
-            await agent.runtime.sleep(min(early + 0.01, dip / 10))
+        early = request.due - agent.budget.session_seconds - agent.runtime.now()
+        if early > 0:
+            await agent.runtime.sleep(min(early + 0.01, agent.diagnosis.evidence.dip))
         elif agent.lock.free:
             await retests.run(request)
         else:
@@ -80,23 +80,22 @@ class Retests:
     async def run(self, request: RetestRequest) -> None:
         agent, probes = self.agent, self.agent.config.probes
         agent.turns.tries.update([_key(request), request.purpose])
-        if not request.devices:
-            # A collective's class goes by the paths, which only the probes of links show.
-            links = {name for name, probe in probes.items() if KINDS[probe.kind].measures_links}
+        # A collective's class goes by the paths, which only the probes of links show. And a
+        # link is only shown to be well at all its sizes.
+        links = {name for name, probe in probes.items() if KINDS[probe.kind].measures_links}
+        if not request.devices or request.probes & links:
             request = request._replace(probes=request.probes | links)
         if not request.peers:
             await node_session(agent, request, urgent=True)
         elif not await (self._ask if request.purpose is Purpose.ASK else self.measure)(request):
             agent.turns.tries[_key(request)] = _TRIES[request.purpose]
-            if request.purpose is Purpose.WITNESS:
-                agent.diagnosis.localization.no_witness_at = agent.runtime.now()
 
     async def _ask(self, request: RetestRequest) -> bool:
         """Asks the peers for their evidence. Returns whether it is worth asking again."""
         agent, answers = self.agent, []
         # A peer needs a session or two with its own witness before it has anything to say.
         await agent.wait(2)
-        for peer in request.peers:
+        for peer in request.peers[:_ASKED]:
             contact = agent.roster.contacts.get(peer)
             if contact and contact.address and self.questions_left:
                 self.questions_left -= 1
@@ -110,9 +109,9 @@ class Retests:
         if request.apart:
             devices = tuple(device for device in free if device in (request.devices or free))
         else:
-            dead = agent.diagnosis.dead_devices(request.peers[0]) if len(request.peers) == 1 else ()
+            dead = agent.diagnosis.dead_devices(request.peers[0] if len(request.peers) == 1 else "")
             devices = tuple(device for device in free if device not in dead)
-        wanted = SessionRequest(backend, devices, True, request.probes, request.repeats)
+        wanted = SessionRequest(backend, devices, True, request.probes, RETESTS)
         contacts = [known[peer] for peer in request.peers if peer in known]
         agent.rng.shuffle(contacts)
         contacts.sort(key=lambda contact: contact.silent)
@@ -130,18 +129,15 @@ class Retests:
         if occupied:
             if self.waits_left:
                 self.waits_left -= 1
-                agent.turns.tries[_key(request)] -= 1
+                agent.turns.tries.subtract([_key(request), request.purpose])
             await agent.wait(agent.rng.uniform(0.5, 1.5))
         return occupied
 
     def _other_witnesses(self, request: RetestRequest) -> Iterable[str]:
         """When every partner is busy, any free peer on the same side of the zone's border does."""
         roster = self.agent.roster
-        anyone = request.purpose is Purpose.LASTING and len(request.peers) > 1
-        if not (anyone or request.purpose is Purpose.WITNESS) or roster.small:
+        if not (request.anyone or request.any_neighbour) or roster.small:
             return []
-        zones = {roster.contacts[peer].zone for peer in request.peers if peer in roster.contacts}
         known = {contact.address for contact in roster.contacts.values()}
-        inside = bool(roster.zone) and zones == {roster.zone}
-        pool = roster.mates() if inside else roster.tipped(roster.strangers())
+        pool = roster.tipped(roster.strangers()) if request.anyone else roster.mates()
         return (address for address in pool if address not in known)

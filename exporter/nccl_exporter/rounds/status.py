@@ -34,7 +34,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
     ]
     return NodeStatus(
         node=agent.node,
-        zone=agent.config.zone,
+        zone=agent.config.leaf,
         inventory=agent.inventory,
         daemon=daemon,
         status=agent.status(),

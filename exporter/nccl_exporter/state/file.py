@@ -9,15 +9,21 @@ from pathlib import Path
 import structlog
 from pydantic import ValidationError
 
-from nccl_exporter.state.schema import FORMAT, StoredState
+from nccl_exporter.state import format_1
+from nccl_exporter.state.schema import FORMAT, VERSION, StoredState
 
-VERSION = 1
 #: A row is kept for each node name, so that a renamed node's old row goes in the end.
 _KEPT_NAMES = 8
 _MAGIC = b"SQLite format 3\0"
 _SCHEMA = "CREATE TABLE IF NOT EXISTS state (node TEXT PRIMARY KEY, saved REAL, document BLOB)"
 
 log = structlog.get_logger()
+
+
+def read_document(document: bytes) -> StoredState:
+    """A file keeps the rows of earlier node names as they are, so each says its own format."""
+    state = FORMAT.validate_json(document)
+    return state if state.format == VERSION else format_1.upgrade(document)
 
 
 class StateFile:
@@ -56,7 +62,7 @@ class StateFile:
             if not sound or not db.execute("PRAGMA table_info(state)").fetchone():
                 raise sqlite3.DatabaseError("it fails SQLite's check, or is not ours")
             row = db.execute("SELECT document FROM state WHERE node = ?", [self._node]).fetchone()
-        return FORMAT.validate_json(zlib.decompress(row[0])) if row else None
+        return read_document(zlib.decompress(row[0])) if row else None
 
     def save(self, document: bytes) -> None:
         """Replaces this node's document in one transaction. It blocks, so run it in a thread."""

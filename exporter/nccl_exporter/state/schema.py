@@ -1,12 +1,14 @@
-"""State format 1: what outlives a restart, as one JSON document.
+"""State format 2: what outlives a restart, as one JSON document.
 
 These classes use nothing else of the package, so no change elsewhere can alter the format. A new
-field needs a default. Any other change needs a new `state.file.VERSION`, and a migration.
+field needs a default. Any other change needs a new `VERSION`, and a migration.
 """
 
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
+
+VERSION = 2
 
 SeriesKey = tuple[str, str, str, str, str, str, int, str, str, int, str]
 LinkKey = tuple[str, str, str, str, str]
@@ -35,7 +37,6 @@ class StoredBaseline:
     level: float
     count: int
     block: list[float]
-    steps: list[float]
     last: float
     seen: float
     lowest: float = 0.0
@@ -70,30 +71,37 @@ class StoredFinding:
     times_raised: int = 1
 
 
+#: The fields of `diagnosis.ways.Site` and `WayPart`, and of `diagnosis.log.Symptom` and `Reading`.
+StoredSite = tuple[str, tuple[str, ...], int, str]
+StoredPart = tuple[str, str, str, str, str, str]
+StoredSymptom = tuple[str, str, float | None, float | None, str, str, int, bool, bool, str]
+StoredReading = tuple[str, str, str, float, float, float, int, StoredSymptom | None]
+
+
 @dataclass
-class StoredSuspicion:
-    lane: tuple[str, str, bool, int, str]
-    peer: str
-    peer_device: str
-    probe: str
+class StoredSession:
+    time: float
+    name: str
+    sites: tuple[StoredSite, StoredSite]
+    readings: tuple[StoredReading, ...]
+    pause: float
+
+
+@dataclass
+class StoredVerdict:
+    part: StoredPart
+    state: str
+    reading: StoredReading
+    sites: tuple[StoredSite, StoredSite]
+    after: float | None
     since: float
-    pilot: bool
-    last_bad: float
-    run: list[bool]
-    good_run: int
-    confirmed_at: float | None
-    measured: float | None
-    expected: float | None
-    cleared_at: float | None
-    vouched_at: float | None
-    finding: StoredFinding | None
-    class_name: str = ""
-    bad_times: list[float] = field(default_factory=list)
-    rounds: int = 0
-    round_at: float = 0.0
-    wide: bool = False
-    cause: str = ""
-    readings: list[float] = field(default_factory=list)
+    last: float
+    partners: tuple[str, ...] = ()
+    slow_ways: int = 1
+    rivals: tuple[StoredPart, ...] = ()
+    fabric: bool = False
+    episodes: int = 0
+    rate: float = 0.0
 
 
 @dataclass
@@ -112,31 +120,6 @@ class StoredEvent:
     kind: str
     finding: StoredFinding
     note: str
-
-
-@dataclass
-class StoredFault:
-    case: StoredSuspicion
-    zone: bool
-    witnesses: int
-    switch: bool = False
-    peers: tuple[str, ...] = ()
-    exposed: bool = False
-
-
-@dataclass
-class StoredFleetFault:
-    sample: StoredSuspicion
-    depth: float
-    agreed: bool
-    good_run: int
-
-
-@dataclass
-class StoredIncidents:
-    sessions: int = 0
-    incidents: list[tuple[int, float, str, str, str, bool, bool]] = field(default_factory=list)
-    held: list[tuple[StoredFinding, int]] = field(default_factory=list)
 
 
 @dataclass
@@ -217,17 +200,21 @@ class StoredState:
     equipment: StoredEquipment = field(default_factory=StoredEquipment)
     #: The node's zone, and where it was found.
     zone: tuple[str, str] = ("", "")
+    #: The switches above it, the nearest first.
+    above_zone: tuple[str, ...] = ()
     values: list[tuple[SeriesKey, StoredValue]] = field(default_factory=list)
     links: list[tuple[LinkKey, StoredLink]] = field(default_factory=list)
     succeeded: list[tuple[tuple[str, str], float]] = field(default_factory=list)
     classes: dict[str, StoredClass] = field(default_factory=dict)
-    cases: list[StoredSuspicion] = field(default_factory=list)
-    blames: list[StoredFault] = field(default_factory=list)
+    #: The node's own sessions, and when earlier ones were set aside: all, and those of a part.
+    log: list[StoredSession] = field(default_factory=list)
+    log_since: float | None = None
+    set_aside: list[tuple[StoredPart, float]] = field(default_factory=list)
+    #: Those that stand, with what they were published as; and the others, with when they ended.
+    verdicts: list[tuple[StoredVerdict, list[StoredFinding]]] = field(default_factory=list)
+    ended: list[tuple[StoredVerdict, float]] = field(default_factory=list)
     paths: StoredPaths = field(default_factory=StoredPaths)
     nics: dict[str, str] = field(default_factory=dict)
-    fleet: dict[str, StoredFleetFault] = field(default_factory=dict)
-    intermittent: StoredIncidents = field(default_factory=StoredIncidents)
-    congested_at: float | None = None
     contacts: list[StoredContact] = field(default_factory=list)
     failed_checks: list[StoredCheck] = field(default_factory=list)
     shortfalls: list[StoredShortfall] = field(default_factory=list)
@@ -236,6 +223,8 @@ class StoredState:
     checks: StoredChecks = field(default_factory=StoredChecks)
     acceptances: list[StoredAcceptance] = field(default_factory=list)
     history: list[StoredEvent] = field(default_factory=list)
+    #: Format 1 had no such field.
+    format: int = 1
 
 
 FORMAT = TypeAdapter(StoredState)

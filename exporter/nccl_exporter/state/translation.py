@@ -9,13 +9,12 @@ from nccl_exporter.diagnosis.acceptances import Acceptance, Level
 from nccl_exporter.diagnosis.baseline import BLOCK, Baseline
 from nccl_exporter.diagnosis.causes import complete
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
-from nccl_exporter.diagnosis.fleet import FleetFault
-from nccl_exporter.diagnosis.inter_node import LocatedFault, Location
-from nccl_exporter.diagnosis.intermittent import Incident
+from nccl_exporter.diagnosis.log import Entry, Reading, Session, Symptom
 from nccl_exporter.diagnosis.nameplate import Shortfall
 from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
-from nccl_exporter.diagnosis.suspicion import LinkEnd, State, Suspicion
-from nccl_exporter.model.findings import REASONS, Finding
+from nccl_exporter.diagnosis.verdicts import Verdict
+from nccl_exporter.diagnosis.ways import Site, WayPart
+from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.history import Event
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.status import Latest, LinkState
@@ -26,46 +25,39 @@ from nccl_exporter.state import schema
 
 T = TypeVar("T")
 
-#: The stored fields whose attribute has another name.
-_RENAMED = {
-    "lane": "end",
-    "cleared_at": "own_normal_at",
-    "vouched_at": "peer_normal_at",
-}
-
 
 def _store(kind: type[T], source: Any, **given: Any) -> T:
     names = [each.name for each in fields(kind) if each.name not in given]  # type: ignore[arg-type]
-    values = {name: _stored(getattr(source, _RENAMED.get(name, name))) for name in names}
+    values = {name: _stored(getattr(source, name)) for name in names}
     return kind(**values, **given)
 
 
 def _stored(value: Any) -> Any:
-    """Findings and suspicions sit inside many other things."""
-    if isinstance(value, Finding):
-        return _store(schema.StoredFinding, value)
-    return _store(schema.StoredSuspicion, value) if isinstance(value, Suspicion) else value
+    """Findings sit inside many other things."""
+    return _store(schema.StoredFinding, value) if isinstance(value, Finding) else value
 
 
 def _load(kind: type[T], stored: Any, **given: Any) -> T:
-    values = {_RENAMED.get(name, name): _loaded(value) for name, value in vars(stored).items()}
+    values = {name: _loaded(value) for name, value in vars(stored).items()}
     return kind(**values | given)
 
 
 def _loaded(value: Any) -> Any:
-    if isinstance(value, schema.StoredFinding):
-        return _load(Finding, value)
-    return _load_suspicion(value) if isinstance(value, schema.StoredSuspicion) else value
+    return _load(Finding, value) if isinstance(value, schema.StoredFinding) else value
 
 
-def _load_suspicion(stored: schema.StoredSuspicion) -> Suspicion:
-    end = LinkEnd(*stored.lane)
-    settled = len(stored.run) >= REASONS[end.reason].readings
-    if stored.confirmed_at is None:
-        state = State.MILD if settled else State.SUSPECTED
-    else:
-        state = State.CONFIRMED if settled else State.RECOVERING
-    return _load(Suspicion, stored, end=end, state=state)
+def _load_reading(stored: Any) -> Reading:
+    return Reading._make((*stored[:-1], stored[-1] and Symptom._make(stored[-1])))
+
+
+def _load_sites(stored: tuple[schema.StoredSite, schema.StoredSite]) -> tuple[Site, Site]:
+    return Site(*stored[0]), Site(*stored[1])
+
+
+def _load_verdict(stored: schema.StoredVerdict) -> Verdict:
+    parts = {"part": WayPart._make(stored.part), "rivals": tuple(map(WayPart._make, stored.rivals))}
+    reading, sites = _load_reading(stored.reading), _load_sites(stored.sites)
+    return _load(Verdict, stored, reading=reading, sites=sites, **parts)
 
 
 def _load_acceptance(stored: schema.StoredAcceptance) -> Acceptance:
@@ -93,17 +85,17 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
         state.classes[name] = schema.StoredClass(
             list(each.steps), list(members), _store(schema.StoredBaseline, each.own), each.compared
         )
-    state.cases = list(map(_stored, diagnosis.suspicions.values()))
-    for fault in diagnosis.localization.located.values():
-        parts = fault.part == "zone", len(fault.peers), fault.part == "switch"
-        sample = _stored(fault.suspicion)
-        state.blames.append(schema.StoredFault(sample, *parts, fault.peers, fault.exposed))
-    state.fleet = {k: _store(schema.StoredFleetFault, v) for k, v in diagnosis.fleet.faults.items()}
-    intermittent, state.congested_at = diagnosis.intermittent, diagnosis.persistence.congested_at
-    held = [(_stored(each), last) for each, last in intermittent.held.items()]
-    state.intermittent = schema.StoredIncidents(
-        intermittent.sessions, [*intermittent.incidents], held
-    )
+    log, verdicts = diagnosis.evidence.log, diagnosis.evidence.verdicts
+    state.format, state.log_since = schema.VERSION, log.since if log.since > -inf else None
+    for time, session in (*log.of(agent.node, False), *log.of(agent.node, True)):
+        state.log.append(_store(schema.StoredSession, session, time=time))
+    state.set_aside = list(log.set_aside.items())
+    for verdict, findings in diagnosis.named.values():
+        state.verdicts.append((_store(schema.StoredVerdict, verdict), [*map(_stored, findings)]))
+    state.ended = [(_store(schema.StoredVerdict, v), until) for v, until in verdicts.ended.values()]
+    # What partners have said is heard again, but must explain the stored readings until then.
+    told = (verdict for verdict, teller in verdicts.told.values() if teller != agent.node)
+    state.ended += [(_store(schema.StoredVerdict, verdict), state.steady) for verdict in told]
     state.paths.usual = {key: _store(schema.StoredPath, path) for key, path in paths.usual.items()}
     for end, (usual, now) in paths.changed.items():
         state.paths.changed[end] = _store(schema.StoredPath, usual), _store(schema.StoredPath, now)
@@ -137,19 +129,17 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
         earlier = Baseline(median_high(levels), BLOCK) if levels else Baseline()
         each.own = _load(Baseline, stored.own) if stored.own else earlier
         each.compared = stored.compared
-    diagnosis.fleet.faults = {name: _load(FleetFault, slow) for name, slow in state.fleet.items()}
-    intermittent, diagnosis.persistence.congested_at = diagnosis.intermittent, state.congested_at
-    intermittent.sessions = state.intermittent.sessions
-    intermittent.incidents = [Incident(*each) for each in state.intermittent.incidents]
-    intermittent.held = {_load(Finding, each): last for each, last in state.intermittent.held}
-    for suspicion in map(_load_suspicion, state.cases):
-        diagnosis.suspicions[suspicion.end, suspicion.peer, suspicion.peer_device] = suspicion
-    for fault in state.blames:
-        part: Location = "zone" if fault.zone else "switch" if fault.switch else "own"
-        located = LocatedFault(
-            _load_suspicion(fault.case), part, fault.peers, fault.exposed or fault.zone
-        )
-        diagnosis.localization.located[located.suspicion.end] = located
+    log, verdicts = diagnosis.evidence.log, diagnosis.evidence.verdicts
+    for kept in state.log:
+        readings = tuple(map(_load_reading, kept.readings))
+        log.add(Entry(kept.time, Session(kept.name, _load_sites(kept.sites), readings, kept.pause)))
+    log.since = -inf if state.log_since is None else state.log_since
+    log.set_aside = {WayPart._make(part): time for part, time in state.set_aside}
+    for standing, findings in state.verdicts:
+        verdicts.name(verdict := _load_verdict(standing))
+        diagnosis.named[verdict.part] = verdict, tuple(map(_loaded, findings))
+    verdicts.ended = {WayPart._make(v.part): (_load_verdict(v), until) for v, until in state.ended}
+    diagnosis.evidence.judged_at = state.steady
     diagnosis.paths = PathHistory(
         {key: _load(HalfPath, path) for key, path in paths.usual.items()},
         {end: (_load(HalfPath, a), _load(HalfPath, b)) for end, (a, b) in paths.changed.items()},
@@ -167,11 +157,8 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
 def _load_findings(agent: Agent, state: schema.StoredState) -> list[Finding]:
     if state.findings is not None:
         return [_load(Finding, each) for each in state.findings]
-    # Release 0.1.0 stored when a suspicion was confirmed. A wrong path is as old as the file.
-    found = agent.diagnosis.paths.findings(agent.node, agent.config.zone, (), "")
+    # Release 0.1.0 stored none. A wrong path is as old as the file.
+    found = agent.diagnosis.paths.findings(agent.node, agent.config.leaf, (), "")
     starts = dict.fromkeys(found, state.steady)
-    for each in (*state.cases, *(fault.case for fault in state.blames)):
-        if each.finding:
-            finding = _load(Finding, each.finding)
-            starts[finding] = min(each.confirmed_at or each.since, starts.get(finding, inf))
+    starts |= {f: f.since for _, findings in agent.diagnosis.named.values() for f in findings}
     return [each for finding, since in starts.items() for each in complete([finding], (), since)]

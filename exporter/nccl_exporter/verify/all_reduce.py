@@ -1,9 +1,9 @@
 """The all-reduce over the nodes that have passed, and the search for why it is slow or fails."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, zip_longest
+from itertools import chain, combinations, zip_longest
 from math import ceil, isqrt, log2
 from statistics import median
 from typing import NamedTuple
@@ -23,6 +23,7 @@ LARGEST_GROUP = 256
 _ENOUGH = 0.5
 #: Steps in which suspects each join two sound nodes, and tries after a node was lost.
 _SUSPECT_STEPS, _TRIES = 4, 3
+_SMALL_GROUP = 4
 
 Group = tuple[str, ...]
 
@@ -75,6 +76,12 @@ def _split(nodes: Sequence[str], parts: int) -> list[Group]:
     ]
 
 
+def _crossed(nodes: Group) -> Iterable[tuple[str, str]]:
+    """Returns the pairs that a ring joins, and in a small group all that a tree might."""
+    small = len(nodes) <= _SMALL_GROUP
+    return combinations(nodes, 2) if small else zip(nodes, nodes[1:] + nodes[:1], strict=True)
+
+
 def _alternating(groups: Iterable[Sequence[str]]) -> list[str]:
     return [node for node in chain(*zip_longest(*groups)) if node]
 
@@ -87,8 +94,10 @@ class AllReduce:
         devices: tuple[str, ...],
         backend: str,
         figures: Iterable[PairFigures],
+        look_at: Callable[[Iterable[tuple[str, str]]], Awaitable[set[str]]],
     ) -> None:
-        """`zones` has the zone of each node that has passed."""
+        """`zones` has that of each node that has passed. `look_at` has pairs diagnosed."""
+        self._look_at, self._unfit = look_at, set[str]()
         self._steps, self._zones, self._devices, self._backend = steps, zones, devices, backend
         self._result = AllReduceResult()
         passed = [each for each in figures if {each.node, each.peer} <= zones.keys()]
@@ -105,6 +114,9 @@ class AllReduce:
         if not (await self._whole() and (bad := await self._whole())):
             return self._done()
         self._steps.on_step(0.92, "narrowing down the all-reduce")
+        while await self._has_bad_link(bad):
+            if not (bad := await self._whole()):
+                return self._done()
         parts = await self._run(self._parts(bad))
         sound = [node for trial in parts if not trial.reason for node in trial.nodes]
         suspects = [node for trial in _bad(parts) for node in trial.nodes]
@@ -112,11 +124,17 @@ class AllReduce:
             await self._try_each(suspects, sound)
         elif sound:
             await self._try_zones()
-        if any(finding.names_node for finding in result.findings):
+        if self._left().keys() < {node for trial in result.trials for node in trial.nodes}:
             bad = await self._whole()
         if bad and not any(finding.component == "zone" for finding in result.findings):
             self._blame_nobody(bad, suspects, set(sound))
         return self._done()
+
+    async def _has_bad_link(self, trials: Iterable[Trial]) -> bool:
+        """Measures the links that the groups crossed, and leaves out an end of each bad one."""
+        before = self._left()
+        self._unfit = await self._look_at(pair for each in trials for pair in _crossed(each.nodes))
+        return not self._unfit.isdisjoint(before)
 
     def _done(self) -> AllReduceResult:
         for trial in self._result.trials:
@@ -127,7 +145,8 @@ class AllReduce:
 
     def _left(self) -> dict[str, str]:
         named = {finding.node for finding in self._result.findings if finding.names_node}
-        return {n: self._zones[n] for n in self._steps.present([*self._zones]) if n not in named}
+        present = self._steps.present([*self._zones])
+        return {n: self._zones[n] for n in present if n not in named and n not in self._unfit}
 
     async def _whole(self) -> list[Trial]:
         """Returns the bad groups. Zones alternate, so that a ring loads the uplinks."""
@@ -152,7 +171,10 @@ class AllReduce:
             sound = self._steps.present(sound[1:] + sound[:1])
             groups = list(zip(waiting, sound[::2], sound[1::2], strict=False))
             del waiting[: len(groups)]
-            for trial in await self._run(groups):
+            trials = await self._run(groups)
+            await self._has_bad_link(_bad(trials))
+            sound = [node for node in sound if node not in self._unfit]
+            for trial in (each for each in trials if self._unfit.isdisjoint(each.nodes)):
                 node = trial.nodes[0]
                 strikes[node] += bool(_bad([trial]))
                 if not trial.reason:

@@ -1,7 +1,6 @@
 """Leads the nodes through the steps, whose number does not depend on how many they are.
 
-It judges no reading of a node or a pair. It works out what is typical, passes evidence on, and
-fits the retests that the nodes ask for into steps.
+It works out what is typical, has all pair sessions judged together, and fits the retests into steps.
 """
 
 from collections import Counter, defaultdict
@@ -9,20 +8,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median_high
 
+from nccl_exporter.config.schema import ScheduleConfig
+from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.sessions import RETESTS
 from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.verify import messages as m
 from nccl_exporter.verify import pairing
 from nccl_exporter.verify.all_reduce import AllReduce, AllReduceResult, PairFigures
+from nccl_exporter.verify.links import Links
 from nccl_exporter.verify.pairing import Session
 from nccl_exporter.verify.steps import Steps
 
 #: The most steps of retests; and more for each rail, since dead ones are tried one at a time.
 RETEST_STEPS, STEPS_A_RAIL = 10, 3
-#: Evidence goes to a suspect, the suspect's conclusion to its victims, and theirs back.
-_EXCHANGES = 3
-#: The diagnosis waits some rounds for a witness, which will not come once the retests are over.
-_LONG_AFTER = 10
+#: A step counts as a round.
+_INTERVAL = ScheduleConfig().interval
 #: Levels this near to the leading one are taken for sound.
 _NEAR = 0.85
 
@@ -97,6 +97,8 @@ class Coordinator:
         #: The partners' reports that each node has yet to get, by step.
         self._reports: defaultdict[str, dict[int, SessionReport]] = defaultdict(dict)
         self._standings: dict[str, m.Standing] = {}
+        self._sites: dict[str, Site] = {}
+        self._links = Links(self._sites, _INTERVAL)
         self._figures: list[PairFigures] = []
         self._proven_pairs: set[str] = set()
 
@@ -115,7 +117,9 @@ class Coordinator:
         await self._compare({info.proven_setup for info in infos.values()})
         await self._retest()
         await self._all_reduce()
-        results.nodes = await self._nodes.ask(self._to_all(m.Finish()), m.NodeResult)
+        results.doubts = self._links.doubts(self._able()) | results.doubts
+        last = {node: m.Finish(self._links.concerning(node)) for node in self._present()}
+        results.nodes = await self._nodes.ask(last, m.NodeResult)
         return results
 
     def _to_all(self, request: m.Request) -> dict[str, m.Request]:
@@ -130,7 +134,8 @@ class Coordinator:
 
     def _take_stock(self, infos: Mapping[str, m.NodeInfo]) -> None:
         results = self._results
-        results.zones = {node: info.zone for node, info in infos.items()}
+        results.zones = {node: "".join(info.site.switches[:1]) for node, info in infos.items()}
+        self._sites |= {node: info.site for node, info in infos.items()}
         self._steps.ports = {node: info.port for node, info in infos.items()}
         able = {node: info for node, info in infos.items() if info.devices}
         results.doubts = _misfits(able)
@@ -172,54 +177,57 @@ class Coordinator:
         zones = {node: self._results.zones[node] for node in self._steps.present([*self._devices])}
         self._results.doubts |= _slow_outsiders(zones, typical)
         judge = m.Judge(typical, {"node": (*proven_nodes,), "pair": (*self._proven_pairs,)})
-        self._standings = await self._nodes.ask(self._to_all(judge), m.Standing)
+        self._take(await self._nodes.ask(self._to_all(judge), m.Standing))
         self._steps.count += 1
+
+    def _able(self) -> dict[str, m.Standing]:
+        return {node: self._standings[node] for node in self._steps.present([*self._devices])}
+
+    @property
+    def _now(self) -> float:
+        """The time of the next step, on the members' clock."""
+        return (self._steps.count + 2) * _INTERVAL
+
+    def _take(self, standings: Mapping[str, m.Standing]) -> None:
+        self._standings |= standings
+        for node, standing in standings.items():
+            self._links.take(node, standing)
+        self._links.judge([*self._able()], self._now)
+
+    async def _measure_and_judge(self, sessions: list[Session]) -> None:
+        await self._measure(sessions, RETESTS + 1)
+        for each in sessions:
+            self._links.note_try(each.nodes, each.devices)
+        measured = self._steps.present([node for each in sessions for node in each.nodes])
+        updates = {n: m.Update(self._peers_of(n), self._reports.pop(n, {})) for n in measured}
+        self._take(await self._nodes.ask(updates, m.Standing))
 
     async def _retest(self) -> None:
         rails = max(map(len, self._devices.values()), default=0)
-        await self._exchange([], self._steps.count)
         for index in range(RETEST_STEPS + STEPS_A_RAIL * rails):
-            standings = {n: self._standings[n] for n in self._steps.present([*self._devices])}
-            if not (sessions := pairing.retests(standings)):
+            wishes = self._links.retests(self._able(), self._peers, self._now)
+            if not (sessions := pairing.grant(wishes, self._able(), self._links.failing())):
                 break
             note = f"retests of {len(sessions)} pair(s), step {index + 1}"
             self._steps.on_step(0.85 - 0.2 * 0.7**index, note)
-            await self._measure(sessions, RETESTS + 1)
-            await self._exchange([n for each in sessions for n in each.nodes], self._steps.count)
-        await self._exchange(self._present(), self._steps.count + _LONG_AFTER)
+            await self._measure_and_judge(sessions)
 
-    async def _exchange(self, measured: list[str], step: int) -> None:
-        """Brings the partners' reports to those who have `measured`, and suspects' evidence."""
-        lost = self._nodes.lost
-        due = {*measured, *(n for n, peers in self._peers.items() if lost.keys() & peers)}
-        for _ in range(1 + _EXCHANGES):
-            listeners = defaultdict(list)
-            for node in self._present():
-                for peer in self._standings[node].suspects:
-                    listeners[peer].append(node)
-                    due |= {node, peer}
-            updates = {
-                node: replace(self._update(node, step), listeners=tuple(listeners[node]))
-                for node in self._steps.present(sorted(due))
-            }
-            self._standings |= await self._nodes.ask(updates, m.Standing)
-            due = set()
-
-    def _update(self, node: str, step: int) -> m.Update:
-        heard = {
-            peer: evidence
-            for peer in self._steps.present(self._peers[node])
-            if (evidence := self._standings[peer].evidence.get(node))
-        }
-        return m.Update(step, self._peers_of(node), self._reports.pop(node, {}), heard)
+    async def _look_at(self, pairs: Iterable[tuple[str, str]]) -> set[str]:
+        """Measures the pairs that have not met. Returns the nodes to leave out of a group."""
+        new = [pair for pair in pairs if not self._links.has_measured(*pair)]
+        for step in pairing.in_steps(new):
+            await self._measure_and_judge([Session(pair, self._shared(*pair)) for pair in step])
+        if new:
+            await self._retest()
+        return self._links.unfit() | self._links.doubts(self._able()).keys()
 
     async def _all_reduce(self) -> None:
-        results = self._results
+        results, unfit = self._results, await self._look_at(())
         passed = {
             node: results.zones[node]
-            for node in self._steps.present([*self._devices])
-            if self._standings[node].status == "healthy" and node not in results.doubts
+            for node, standing in self._able().items()
+            if standing.status == "healthy" and node not in results.doubts and node not in unfit
         }
         if len(passed) > 1 and (devices := self._shared(*passed)):
-            last = AllReduce(self._steps, passed, devices, results.backend, self._figures)
-            results.all_reduce = await last.run()
+            known = results.backend, self._figures, self._look_at
+            results.all_reduce = await AllReduce(self._steps, passed, devices, *known).run()

@@ -51,7 +51,7 @@ class LocalMachine:
     async def prepare(self) -> str:
         zone = await ZoneReader(self.config.node).read(self.config.zone)
         env = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
-        self.config = self.config.model_copy(update={"zone": zone.name, "env": env})
+        self.config = self.config.model_copy(update={"zone": zone.switches, "env": env})
         if self.gpus:
             self.inventory = await read_inventory(self.config)
         hidden = set(self.gpus) - {device.uuid for device in self.inventory.devices}

@@ -1,19 +1,19 @@
-"""A node's part: it runs the sessions that it is given, and judges itself as a daemon would.
+"""A node's part: it runs the sessions that it is given, and judges those within it as a daemon would.
 
 A daemon learns over hours what is normal. Here the first sessions go through the diagnosis twice:
 once to learn this node's levels, and then afresh against the levels of all the nodes.
 """
 
-from dataclasses import replace
 from random import Random
 from statistics import median
 
-from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
+from nccl_exporter.diagnosis.baselines import RAIL
 from nccl_exporter.diagnosis.setup import Proof
+from nccl_exporter.diagnosis.telling import Told
 from nccl_exporter.model.findings import Status
+from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.readings import Endpoint
-from nccl_exporter.model.sessions import BROKEN, Plan
-from nccl_exporter.peers.evidence import Evidence, to_wire
+from nccl_exporter.model.sessions import Plan
 from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.peers.roster import Contact, Members
 from nccl_exporter.rounds.agent import Agent
@@ -23,16 +23,16 @@ from nccl_exporter.rounds.retests import run_retests
 from nccl_exporter.verify import messages as m
 from nccl_exporter.verify import readings
 from nccl_exporter.verify.machine import Machine
-from nccl_exporter.verify.open_questions import OpenQuestions, PairSession
+from nccl_exporter.verify.readings import PairSession
 from nccl_exporter.verify.stepped_runtime import SteppedRuntime
 
 #: The longest that probes may take on all rails, and on one. A dead rail costs this each time.
 _PAIR_SECONDS, _RAIL_SECONDS = 20.0, 10.0
 _LARGE_GROUP = 256
-#: Two votes for the set's level outvote the node's own. No node can have these names.
-_VOTERS = (" first voter", " second voter")
 #: Node sessions after the first, to show that a failure has passed or a shortfall has not.
 _MORE_NODE_SESSIONS = 2
+#: Sessions in a row that a rail needs to be held against its nameplate.
+_FOR_NAMEPLATE = 3
 
 
 class Member:
@@ -55,14 +55,14 @@ class Member:
             case m.Update():
                 return await self._update(request)
             case m.Finish():
-                return await self._finish()
+                return await self._finish(request)
 
     def _start_afresh(self) -> None:
         machine = self._machine
         self._runtime.go_to(0)
         self._agent = Agent(self._runtime, machine.config, machine.inventory, Random())
         self._agent.configure(machine.config, machine.inventory, machine.digests)
-        self._questions = OpenQuestions(self._agent, self._pairs)
+        self._agent.diagnosis.outbox = []
         self._go_to(0)
 
     def _go_to(self, step: int) -> None:
@@ -91,7 +91,7 @@ class Member:
             "set of NCCL variables": machine.digests.shared,
         }
         return m.NodeInfo(
-            machine.config.zone,
+            agent.diagnosis.site,
             machine.inventory.backend,
             () if self._problem else agent.devices,
             terms,
@@ -115,13 +115,14 @@ class Member:
 
     async def _measure(self, order: m.Measure) -> m.Measured:
         agent, plan = self._agent, self._plan(order)
-        outcome = readings.worst_first(await self._machine.run(plan, order.host, order.port))
+        outcome = await self._machine.run(plan, order.host, order.port)
         if order.group:
-            report = SessionReport(outcome.result, outcome.suspect_links, Evidence())
+            report = SessionReport(outcome.result, outcome.suspect_links, agent.diagnosis.site)
         else:
             # The checks have yet to read a port that this session has shown to matter.
             await self._check(driver=False)
-            report = make_report(agent, plan, outcome, Evidence(), routine=False)
+            told = Told(impaired=agent.diagnosis.impaired())
+            report = make_report(agent, plan, outcome, told, routine=False)
             self._pairs[order.step] = PairSession(plan.peer_of(agent.node), plan, outcome)
         rate, size = readings.all_reduce_rate(agent.node, outcome)
         latencies = [r.value for r in outcome.measurements if r.series.quantity == "latency"]
@@ -131,7 +132,7 @@ class Member:
     def _set_peers(self, peers: dict[str, str]) -> None:
         roster = self._agent.roster
         for lost in roster.contacts.keys() - peers.keys():
-            self._agent.diagnosis.forget_peer(lost)
+            self._agent.diagnosis.forget_peer(lost, self._runtime.now())
         roster.contacts = {name: Contact(name, zone, "", "", 0.0) for name, zone in peers.items()}
         roster.members, self._peers = Members(peers), peers
 
@@ -141,18 +142,9 @@ class Member:
         if session.peer not in self._peers:
             return
         self._go_to(step)
-        # A failure on no known rail is traced by trying each alone, and is no sign of a flaky node.
-        history = agent.diagnosis.intermittent
-        history.incidents = [each for each in history.incidents if each.device]
-        # A report would bring the partner's evidence, which here comes after it.
-        known = replace(agent.diagnosis.localization.evidence_from(session.peer), levels={})
-        theirs = replace(theirs, evidence=to_wire(known, self._runtime.now()))
-        ours = make_report(agent, session.plan, session.outcome, Evidence(), routine=False)
-        # A rail is tried alone only after a failure, which another one therefore confirms.
-        confirms = session.plan.repeats > 1 and len(session.plan.ranks) == 2
-        for _ in range(2 if confirms and session.outcome.result in BROKEN else 1):
-            reports = {agent.node: ours, session.peer: theirs}
-            record_session(agent, session.plan, session.outcome, reports)
+        ours = make_report(agent, session.plan, session.outcome, Told(), routine=False)
+        reports = {agent.node: ours, session.peer: theirs}
+        record_session(agent, session.plan, session.outcome, reports, session.plan.session)
 
     def _compare(self, request: m.Compare) -> m.Levels:
         baselines = self._agent.diagnosis.baselines
@@ -161,14 +153,15 @@ class Member:
         for step, report in sorted(request.reports.items()):
             self._record(step, report)
         between = {name: level for name, level in baselines.levels().items() if name not in within}
+        # One run cannot tell a rail that is slower by design from one that is faulty.
+        between = {name: level for name, level in between.items() if RAIL not in name}
         return m.Levels(within, between)
 
     async def _judge(self, request: m.Judge) -> m.Standing:
         self._start_afresh()
         agent = self._agent
         self._set_peers(self._peers)
-        for voter in _VOTERS:
-            agent.diagnosis.add_evidence(voter, PeerEvidence(levels=request.levels))
+        agent.diagnosis.baselines.given = request.levels
         for scope, digests in request.proven.items():
             agent.setup.learn(scope, [Proof(digest, True, False) for digest in digests])
         if not self._problem:
@@ -177,7 +170,7 @@ class Member:
             if session.theirs:
                 self._record(step, session.theirs)
         agent.update_findings()
-        return self._standing(())
+        return self._standing()
 
     async def _settle_within(self) -> None:
         agent = self._agent
@@ -193,34 +186,45 @@ class Member:
         self._set_peers(request.peers)
         for step, report in sorted(request.reports.items()):
             self._record(step, report)
-        self._go_to(request.step)
-        for peer, evidence in request.evidence.items():
-            self._agent.diagnosis.add_evidence(peer, evidence)
         self._agent.update_findings()
-        return self._standing(request.listeners)
+        return self._standing()
 
     def _status(self) -> tuple[Status, str]:
-        if self._agent.status() == "degraded":
+        agent = self._agent
+        if agent.status() == "degraded":
             return "degraded", ""
-        why = self._problem or self._questions.doubt()
+        doubts = [self._problem]
+        doubts += [
+            f"{PROBLEMS[k]} ({v})" if v else PROBLEMS[k] for k, v in agent.problems().items()
+        ]
+        if agent.turns.node_failed:
+            doubts.append("its node session failed, and no part was found to be the cause")
+        if any(each.deep for each in agent.diagnosis.suspects):
+            doubts.append("a bad reading was neither confirmed nor cleared")
+        why = next(filter(None, doubts), agent.doubt())
         return "unknown" if why else "healthy", why
 
-    def _standing(self, listeners: tuple[str, ...]) -> m.Standing:
-        diagnosis, questions = self._agent.diagnosis, self._questions
-        suspects = {each.peer for each in diagnosis.suspicions.values()} - {self._agent.node}
-        # The set's levels show what is normal, so neither a peer's own nor its dips may count.
-        evidence = {
-            peer: replace(diagnosis.evidence(peer), levels={}, proven=(), recent={}, agreed=())
-            for peer in sorted({*suspects, *listeners})
-        }
-        rails = () if self._problem else questions.rails()
-        retests = tuple(questions.retests()) if rails else ()
+    def _standing(self) -> m.Standing:
+        agent, diagnosis = self._agent, self._agent.diagnosis
+        entries, diagnosis.outbox = tuple(diagnosis.outbox or ()), []
+        # With a problem of its own, no rail of the node is worth a session.
+        problems = {name for name, _ in agent.setup.problems.values()} - {"sessions_fail"}
+        rails = agent.rails(agent.inventory.backend, self._runtime.access())
+        shortfalls = agent.shortfalls.latest.values()
+        errors = [each.outcome.error for each in self._pairs.values() if each.outcome.error]
         return m.Standing(
-            self._status()[0], rails, questions.failing(), retests, (*sorted(suspects),), evidence
+            self._status()[0],
+            () if self._problem or problems else rails,
+            entries,
+            tuple(each for each in diagnosis.tell("").verdicts if each.state == "check"),
+            any(not (s.confirmed or s.op) and len(s.peers) < _FOR_NAMEPLATE for s in shortfalls),
+            "".join(errors[-1:]),
         )
 
-    async def _finish(self) -> m.NodeResult:
+    async def _finish(self, request: m.Finish) -> m.NodeResult:
         agent, machine = self._agent, self._machine
+        for verdict in request.verdicts:
+            agent.diagnosis.evidence.verdicts.name(verdict)
         await self._check(driver=True)
         pairs = list(self._pairs.values())
         outcomes = [outcome for _, outcome in self._runtime.sessions]

@@ -1,9 +1,11 @@
 """What the coordinator and the nodes say to each other. No message holds code or a path."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from nccl_exporter.diagnosis.peer_evidence import PeerEvidence
+from nccl_exporter.diagnosis.log import Entry
+from nccl_exporter.diagnosis.verdicts import Verdict
+from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.checks import GpuInfo, Nic
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.sessions import Result
@@ -53,7 +55,7 @@ class Prepare:
 
 @dataclass(frozen=True, slots=True)
 class NodeInfo:
-    zone: Name
+    site: Site
     backend: Name
     devices: tuple[Name, ...]
     #: What two nodes must have in common to form a group, by its name in a sentence.
@@ -136,47 +138,35 @@ class Judge:
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """Brings what others have found, and asks for a `Standing` with evidence for `listeners`."""
+    """Brings the partners' reports by step, and asks for a `Standing`."""
 
-    step: int
     peers: dict[Name, Name]
     reports: dict[int, SessionReport] = field(default_factory=dict)
-    evidence: dict[Name, PeerEvidence] = field(default_factory=dict)
-    listeners: tuple[Name, ...] = ()
     type: Literal["update"] = "update"
-
-
-class Retest(NamedTuple):
-    """A session that a node wants with any one of `peers`. The lowest `urgency` comes first."""
-
-    urgency: int
-    peers: tuple[Name, ...]
-    #: It is of use only with one of these rails in it.
-    rails: tuple[Name, ...]
-    #: One of them is tried by itself. Otherwise all take part that are not known to fail.
-    alone: bool = False
-    probes: tuple[Name, ...] = ("p2p",)
 
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """How a node stands, and what it needs to get further."""
+    """How a node stands by what it can judge alone, and what it has measured with others."""
 
     status: Status
-    #: The rails that it can measure, and those of them that may not work.
+    #: The rails that it can measure.
     rails: tuple[Name, ...]
-    failing: tuple[Name, ...] = ()
-    retests: tuple[Retest, ...] = ()
-    #: The peers whose evidence it needs, and its own for others.
-    suspects: tuple[Name, ...] = ()
-    evidence: dict[Name, PeerEvidence] = field(default_factory=dict)
+    #: Its pair sessions since the last time, and the parts whose checks fail.
+    entries: tuple[Entry, ...] = ()
+    checks: tuple[Verdict, ...] = ()
+    #: A rail needs more sessions to be held against its nameplate.
+    wants_nameplate: bool = False
+    #: That of its last session that failed.
+    error: str = ""
     type: Literal["standing"] = "standing"
 
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """Asks for a last pass of the checks, and a `NodeResult`."""
+    """Asks for a last pass of the checks, and a `NodeResult` that has these verdicts."""
 
+    verdicts: tuple[Verdict, ...] = ()
     type: Literal["finish"] = "finish"
 
 

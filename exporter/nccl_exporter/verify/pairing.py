@@ -1,10 +1,10 @@
 """Chooses who measures with whom. No node is in two sessions of one step."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from nccl_exporter.verify.messages import Retest, Standing
+from nccl_exporter.verify.messages import Standing
 
 #: The peers that a node may ask for as witnesses: in its zone, and in others.
 _NEIGHBOURS, _OUTSIDERS = 6, 4
@@ -16,6 +16,19 @@ class Session(NamedTuple):
     nodes: tuple[str, ...]
     devices: tuple[str, ...]
     probes: tuple[str, ...] = ()
+
+
+class Retest(NamedTuple):
+    """A session that `node` needs with any one of `peers`. The lowest `urgency` comes first."""
+
+    urgency: tuple[int, int]
+    node: str
+    peers: tuple[str, ...]
+    #: It is of use only with one of these rails in it.
+    rails: tuple[str, ...]
+    #: The first of them is tried by itself. Otherwise all take part that are not known to fail.
+    alone: bool = False
+    probes: tuple[str, ...] = ("p2p",)
 
 
 def by_zone(zones: Mapping[str, str]) -> list[list[str]]:
@@ -60,36 +73,41 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
     return [items[k * len(items) // count] for k in range(count)]
 
 
-def retests(standings: Mapping[str, Standing]) -> list[Session]:
-    """Grants as many of the nodes' wishes as one step can hold, the most urgent first."""
-    suspected = Counter(peer for each in standings.values() for peer in each.suspects)
-    wishes = [
-        (retest.urgency, -suspected[node], order, node, retest)
-        for node, standing in standings.items()
-        for order, retest in enumerate(standing.retests)
-    ]
+def grant(
+    wishes: Iterable[Retest],
+    standings: Mapping[str, Standing],
+    failing: Mapping[str, Collection[str]],
+) -> list[Session]:
+    """Grants as many retests as one step can hold, the most urgent first."""
+    wanted = sorted(wishes, key=lambda each: each.urgency)
+    troubled = Counter(each.node for each in wanted)
     taken: set[str] = set()
     sessions = []
-    for *_, node, retest in sorted(wishes):
-        able = [peer for peer in retest.peers if _rails(standings, node, peer, retest)]
-        sound = [peer for peer in able if standings[peer].status != "degraded"]
-        if node in taken or not (free := [peer for peer in sound or able if peer not in taken]):
-            continue
-        peer = min(free, key=lambda peer: (suspected[peer], len(standings[peer].retests)))
-        taken |= {node, peer}
-        rails = _rails(standings, node, peer, retest)
-        sessions.append(Session((node, peer), rails, retest.probes))
+
+    def rails(retest: Retest, peer: str) -> tuple[str, ...]:
+        shared = [rail for rail in standings[retest.node].rails if rail in standings[peer].rails]
+        dead = {*failing.get(retest.node, ()), *failing.get(peer, ())}
+        if retest.alone:
+            return tuple(rail for rail in retest.rails if rail in shared)[:1]
+        working = tuple(rail for rail in shared if dead.isdisjoint(("", rail)))
+        return working if set(working) & set(retest.rails) else ()
+
+    for retest in wanted:
+        able = [peer for peer in retest.peers if peer in standings and rails(retest, peer)]
+        sound = [p for p in able if standings[p].status != "degraded" and p not in failing]
+        if retest.node not in taken and (free := [p for p in sound or able if p not in taken]):
+            peer = min(free, key=troubled.__getitem__)
+            taken |= {retest.node, peer}
+            sessions.append(Session((retest.node, peer), rails(retest, peer), retest.probes))
     return sessions
 
 
-def _rails(
-    standings: Mapping[str, Standing], node: str, peer: str, retest: Retest
-) -> tuple[str, ...]:
-    if peer not in standings:
-        return ()
-    ours, theirs = standings[node], standings[peer]
-    shared = [rail for rail in ours.rails if rail in theirs.rails]
-    if retest.alone:
-        return tuple(rail for rail in shared if rail in retest.rails)[:1]
-    working = tuple(rail for rail in shared if rail not in ours.failing + theirs.failing)
-    return working if set(working) & set(retest.rails) else ()
+def in_steps(pairs: Iterable[tuple[str, str]]) -> list[list[tuple[str, str]]]:
+    """Spreads pairs over few steps."""
+    steps: list[tuple[set[str], list[tuple[str, str]]]] = []
+    for pair in pairs:
+        if not (step := next((each for each in steps if each[0].isdisjoint(pair)), None)):
+            steps.append(step := (set(), []))
+        step[0].update(pair)
+        step[1].append(pair)
+    return [own for _, own in steps]

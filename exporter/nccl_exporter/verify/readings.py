@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from math import inf
+from dataclasses import dataclass
 from statistics import median
 
-from nccl_exporter.model.readings import Measurement, Series
-from nccl_exporter.model.sessions import Outcome
-from nccl_exporter.verify.open_questions import PairSession
+from nccl_exporter.model.readings import Series
+from nccl_exporter.model.sessions import BROKEN, Outcome, Plan
+from nccl_exporter.peers.messages import SessionReport
 
 #: What each measure is called in the report. All but the latencies are in bytes a second.
 MEASURES = {
@@ -28,18 +27,13 @@ def is_latency(measure: str) -> bool:
     return measure.endswith("latency")
 
 
-def worst_first(outcome: Outcome) -> Outcome:
-    """Orders a session's repeats so that one stray reading at its end calls for no other session.
-
-    Wrong data is never a stray reading, so it comes last.
-    """
-
-    def score(each: Measurement) -> float:
-        return (each.value or inf) ** (
-            -1 if each.value and each.series.quantity == "latency" else 1
-        )
-
-    return replace(outcome, measurements=tuple(sorted(outcome.measurements, key=score)))
+@dataclass(slots=True)
+class PairSession:
+    peer: str
+    plan: Plan
+    outcome: Outcome
+    #: None until the partner's report has come, and if it never does.
+    theirs: SessionReport | None = None
 
 
 def _values(outcome: Outcome) -> dict[Series, float]:
@@ -89,7 +83,9 @@ def _inbound(node: str, outcome: Outcome) -> list[float]:
 def by_partner(node: str, sessions: Iterable[PairSession]) -> dict[str, float]:
     """Returns the slowest rail from each partner in the latest session, or 0 if that failed."""
     return {
-        each.peer: 0.0 if each.failed else min(_inbound(node, each.outcome), default=0.0)
+        each.peer: 0.0
+        if each.outcome.result in BROKEN
+        else min(_inbound(node, each.outcome), default=0.0)
         for each in sessions
         if each.theirs
     }

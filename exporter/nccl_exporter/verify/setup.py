@@ -11,7 +11,7 @@ from nccl_exporter.bench.options import Launch
 from nccl_exporter.bench.placement import choose_devices, inventory_for
 from nccl_exporter.config.schema import DEFAULT_SIZE, Config
 from nccl_exporter.hardware.slurm import is_placeholder
-from nccl_exporter.model.hardware import Inventory
+from nccl_exporter.model.hardware import MOST_TIERS, Inventory
 from nccl_exporter.verify.all_reduce import PROBE
 from nccl_exporter.verify.messages import Hello
 
@@ -72,7 +72,7 @@ async def read_setup(options: Options, env: Mapping[str, str]) -> Setup:
     if hello.size > hello.count:
         master = launchers.master(launch, launched, env)
         place = place._replace(host=master.host, port=master.port + master.store_exists)
-    zone = options.zone or _slurm_leaf(env)
+    zone = (options.zone,) if options.zone else _slurm_switches(env)
     return Setup(place, make_config(options, name, zone, inventory), inventory, most)
 
 
@@ -85,16 +85,18 @@ def _node_name(launched: Launched | None, env: Mapping[str, str]) -> str:
     return own.get("NODE_NAME") or own.get("SLURMD_NODENAME") or socket.gethostname()
 
 
-def _slurm_leaf(env: Mapping[str, str]) -> str:
+def _slurm_switches(env: Mapping[str, str]) -> tuple[str, ...]:
     """Reads "spine.leaf.node", which spares slurmctld a question from every node."""
     has_switch = "." in env.get("SLURM_TOPOLOGY_ADDR_PATTERN", "")
     # Names may hold dots themselves.
     address, node = env.get("SLURM_TOPOLOGY_ADDR", ""), env.get("SLURMD_NODENAME", "")
     switches = address.removesuffix(node).rpartition(".")[0]
-    return switches.rpartition(".")[2] if has_switch and not is_placeholder(switches) else ""
+    if not has_switch or is_placeholder(switches):
+        return ()
+    return tuple(dict.fromkeys(filter(None, reversed(switches.split(".")))))[:MOST_TIERS]
 
 
-def make_config(options: Options, node: str, zone: str, inventory: Inventory) -> Config:
+def make_config(options: Options, node: str, zone: tuple[str, ...], inventory: Inventory) -> Config:
     launch, backend = options.launch, inventory.backend
     size = options.size or DEFAULT_SIZE[backend]
     large = options.size or (_LARGE_MESSAGE if backend == "nccl" else size)

@@ -7,7 +7,6 @@ from nccl_exporter.model.sessions import Outcome, Plan, Software
 from nccl_exporter.peers.channel import Channel, ChannelError
 from nccl_exporter.rounds.runtime import Access
 from nccl_exporter.verify.machine import Machine
-from nccl_exporter.verify.readings import worst_first
 
 
 class SteppedRuntime:
@@ -55,7 +54,7 @@ class SteppedRuntime:
         self._now += 1
         if earlier := self._replayed[_shape(plan)]:
             return earlier.pop(0)
-        outcome = worst_first(await self._machine.run(plan))
+        outcome = await self._machine.run(plan)
         self.sessions.append((plan, outcome))
         return outcome
 

@@ -1,0 +1,220 @@
+"""How slow sound parts get in this cluster: by noise, by congestion, and by design."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from math import inf
+from typing import NamedTuple
+
+from nccl_exporter.diagnosis.log import FAILED, Log, Reading, Session, Sight, View
+from nccl_exporter.diagnosis.verdicts import Verdicts
+from nccl_exporter.diagnosis.ways import Traffic, WayPart
+
+#: The latest sessions that give the spread, and that are searched for links that are alike.
+_FOR_SPREAD, _FOR_ALIKE = 96, 320
+#: Sessions of an end in which a faster reading is looked for.
+_LOOK_AHEAD = 4
+#: Links that differ by less than this many tolerances are alike.
+_ALIKE = 1.0
+
+
+class Sort(NamedTuple):
+    """Readings that chance treats alike."""
+
+    traffic: Traffic
+    wide: bool
+    #: They crossed an uplink, or may have.
+    outside: bool
+
+    @classmethod
+    def of(cls, session: Session, view: View) -> "Sort":
+        return cls(view.reading.traffic, view.wide, session.tiers != 0)
+
+
+class Dip(NamedTuple):
+    """A slow reading whose ends have both been faster since."""
+
+    sight: Sight
+    sort: Sort
+    #: One of its ends had been slow for a while, as under congestion.
+    lasting: bool
+
+
+def _slow_views(session: Session) -> Iterator[View]:
+    for whole in session.wholes.values():
+        if whole.reading.symptom:
+            yield whole
+        for index in whole.indices if len(whole.indices) > 1 else ():
+            reading = session.readings[index]
+            if reading.symptom and whole.reading.beats(reading):
+                yield View(reading, (index,), False)
+
+
+class Background:
+    """It follows a log. Call `update` after that has changed."""
+
+    def __init__(self, log: Log, verdicts: Verdicts) -> None:
+        self._log, self._verdicts = log, verdicts
+        self._seen: dict[str, Session] = {}
+        self._revisions = 0, 0
+        self._totals = Counter[tuple[Traffic, bool, bool]]()
+        #: By session: the slow readings that may yet pass, and those that have.
+        self._open: dict[str, list[Sight]] = {}
+        self._passed: dict[str, list[Dip]] = {}
+        self._dips: dict[Sort, list[Dip]] = {}
+        self._spreads: dict[Traffic, float] = {}
+
+    def update(self, interval: float) -> None:
+        log, verdicts = self._log, self._verdicts
+        if self._revisions == (log.revision, verdicts.revision):
+            return
+        changed = log.take_changes()
+        for name in changed:
+            if session := self._seen.pop(name, None):
+                self._count(session, -1)
+                self._open.pop(name, None)
+                self._passed.pop(name, None)
+            if name in log.entries:
+                time, session = log.entries[name]
+                self._seen[name] = session
+                self._count(session, 1)
+                if session.slow:
+                    self._open[name] = [Sight(time, session, v) for v in _slow_views(session)]
+        if verdicts.revision != self._revisions[1]:
+            passed = self._passed.items()
+            self._passed = {k: [d for d in v if not self._explained(d.sight)] for k, v in passed}
+        measured = {
+            node for name in changed if name in self._seen for node in self._seen[name].nodes
+        }
+        for name, sights in list(self._open.items()):
+            if not measured.isdisjoint(self._seen[name].nodes):
+                self._open[name] = [each for each in sights if not self._settles(each, interval)]
+                if not self._open[name]:
+                    del self._open[name]
+        self._dips, self._spreads, self._revisions = {}, {}, (log.revision, verdicts.revision)
+        for dips in self._passed.values():
+            for dip in dips:
+                self._dips.setdefault(dip.sort, []).append(dip)
+        self.__dict__.pop("_pairs", None)
+
+    def _count(self, session: Session, sign: int) -> None:
+        for traffic, whole in session.wholes.items():
+            outside, readings = session.tiers != 0, len(whole.indices)
+            self._totals[traffic, True, outside] += sign
+            self._totals[traffic, False, outside] += sign * readings * (readings > 1)
+
+    def _explained(self, sight: Sight) -> bool:
+        index = sight.session.readings.index(sight.reading)
+        return bool(self._verdicts.causes(sight.session, sight.time)[index])
+
+    def _settles(self, slow: Sight, interval: float) -> bool:
+        """Whether a verdict explains it, or it has now passed."""
+        if self._explained(slow):
+            return True
+        kinds = ("node",) if slow.view.wide else ("nic", "device")
+        ends = [part for part in slow.session.ways[slow.view.indices[0]] if part.kind in kinds]
+        for end in ends:
+            latest = islice(self._log.sights(end), _LOOK_AHEAD)
+            if not any(s.time > slow.time and s.reading.beats(slow.reading) for s in latest):
+                return False
+        lasting = any(self._slow_for(end, slow, interval) > interval / 4 for end in ends)
+        self._passed.setdefault(slow.session.name, []).append(
+            Dip(slow, Sort.of(*slow[1:]), lasting)
+        )
+        return True
+
+    def _slow_for(self, end: WayPart, slow: Sight, interval: float) -> float:
+        began = slow.time
+        for sight in self._log.sights(end):
+            if sight.time < slow.time:
+                if not sight.reading.symptom or sight.view.masked:
+                    break
+                if sight.time < began - 2 * interval:
+                    break
+                began = sight.time
+        return slow.time - began
+
+    def shares(
+        self, sort: Sort, reading: Reading, ignored: Callable[[Sight], bool]
+    ) -> tuple[float, float, int]:
+        """Returns the share of dips as deep as a reading, that of lasting ones, and of how many."""
+        total, deep, lasting = self._totals[sort], 0, 0
+        for dip in self._dips.get(sort, ()):
+            loss = dip.sight.view.reading.loss
+            if loss >= reading.loss / 2 and not ignored(dip.sight):
+                deep += loss >= reading.loss - max(reading.tolerance, reading.loss / 8)
+                lasting += dip.lasting
+        # A few sessions say little.
+        return deep / (total + 5), lasting / (total + 5), total
+
+    def spread(self, traffic: Traffic, within: bool) -> float:
+        """Returns how much whole sessions differ, from the third of them that differ least."""
+        if traffic not in self._spreads:
+            wholes = (s.wholes.get(traffic) for _, s in self._log.of("", within)[-_FOR_SPREAD:])
+            losses = sorted(
+                whole.reading.loss for whole in wholes if whole and whole.reading.loss < FAILED
+            )
+            third = len(losses) // 3
+            widths = (high - low for low, high in zip(losses, losses[third:], strict=False))
+            self._spreads[traffic] = min(widths) / 0.75 if third > 3 else 0.0
+        return self._spreads[traffic]
+
+    @cached_property
+    def _pairs(self) -> list[list[tuple[float, Session]]]:
+        """The latest two sessions of each pair of nodes, the latest first."""
+        pairs: dict[tuple[str, str], list[tuple[float, Session]]] = {}
+        for entry in reversed(self._log.of("", False)[-_FOR_ALIKE:]):
+            pairs.setdefault(entry.session.nodes, []).append(entry)
+        return [sessions[:2] for sessions in pairs.values()]
+
+    def alike_links(self, part: WayPart, slow: Sight) -> tuple[float, int]:
+        """Looks at the links as far apart that avoid `part`, for those that stay as slow.
+
+        Returns their share, and how many of them have no node in common.
+        """
+        total, on_rail, alike, same_rail = 0, 0, [], 0
+        for sessions in () if part.within else self._pairs:
+            time, latest = sessions[0]
+            whole = latest.wholes.get(part.traffic)
+            if not whole or latest.tiers != slow.session.tiers:
+                continue
+            own = view.indices if (view := latest.view(part)) else ()
+            total += (not own) if slow.view.wide else len(whole.indices) - len(own)
+            on_rail += not own
+            for reading in _as_slow(latest, slow):
+                index = latest.readings.index(reading)
+                if index in own:
+                    continue
+                if reading.symptom:
+                    before = (r for _, s in sessions[1:] for r in _as_slow(s, slow))
+                    again = any(slow.view.wide or r[:3] == reading[:3] for r in before)
+                    if not again or not all(
+                        p.peer for p in self._verdicts.causes(latest, time)[index]
+                    ):
+                        continue
+                alike.append(latest.nodes)
+                same_rail += reading[:3] == slow.reading[:3]
+        share = max(len(alike) / max(1, total), same_rail / max(1, on_rail))
+        return share, disjoint(alike)
+
+
+def _as_slow(session: Session, slow: Sight) -> list[Reading]:
+    if not (whole := session.wholes.get(slow.reading.traffic)):
+        return []
+    speed, gap = slow.reading.speed, _ALIKE * slow.reading.tolerance
+    if slow.view.wide:
+        return [whole.reading] if abs(whole.reading.speed - speed) < gap else []
+    floor = whole.reading.speed - gap if len(whole.indices) > 1 else -inf
+    readings = (session.readings[index] for index in whole.indices)
+    return [each for each in readings if abs(each.speed - speed) < gap and each.speed < floor]
+
+
+def disjoint(groups: Iterable[Iterable[str]]) -> int:
+    """Returns about how many groups can be chosen so that no two have a member in common."""
+    taken: set[str] = set()
+    count = 0
+    for group in map(set, groups):
+        if taken.isdisjoint(group):
+            taken, count = taken | group, count + 1
+    return count

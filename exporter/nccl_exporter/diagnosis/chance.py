@@ -1,0 +1,166 @@
+"""How unlikely a part's slow readings are by chance, in nats: the negative log of a probability."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from math import exp, inf, log
+from typing import NamedTuple
+
+from nccl_exporter.diagnosis.background import Background, Sort
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Log, Sight
+from nccl_exporter.diagnosis.verdicts import Verdicts
+from nccl_exporter.diagnosis.ways import WayPart
+
+#: What a part is suspected at, and named at.
+SUSPECTED, CONVICTED = 2.5, 10.5
+#: The most that a first slow session counts, and that any one does.
+_FIRST, _MOST = 4.0, 6.5
+#: How long slowness lasts by chance, in rounds: a dip; where it may be congestion, on one rail
+#: and on all; and where congestion has been seen.
+DIP, _ON_ONE_RAIL, _ON_ALL_RAILS, _CONGESTION = 1 / 60, 1 / 8, 1 / 3, 4 / 3
+#: With this share of lasting dips, congestion counts as seen.
+_CONGESTED = 0.02
+#: Nodes may differ by this many spreads.
+_SPREADS = 2.4
+#: Normal sessions after which a slow one is history, and those that give a part's own record.
+_STALE, _RECORD = 16, 48
+
+
+class Run(NamedTuple):
+    """The sessions in which a part has been slow since it was last faster, the oldest first."""
+
+    part: WayPart
+    sights: list[Sight]
+    after: float | None
+
+    @property
+    def typical(self) -> Sight:
+        """The median of the latest few."""
+        latest = sorted(self.sights[-5:], key=lambda sight: sight.reading.loss)
+        return latest[(len(latest) - 1) // 2]
+
+    @property
+    def partners(self) -> list[str]:
+        ends = (node for sight in self.sights for node in sight.session.nodes)
+        return [node for node in dict.fromkeys(ends) if node != self.part.owner]
+
+
+@dataclass(slots=True)
+class Evidence:
+    """All that the method knows, on a node or in `verify`."""
+
+    log: Log
+    verdicts: Verdicts
+    background: Background
+    #: The length of a round in seconds, and how many nodes the cluster has, or 0 if not known.
+    interval: float
+    nodes: int = 0
+    #: When `locate` last judged the episodes.
+    judged_at: float = -inf
+
+    @classmethod
+    def of(cls, node: str, interval: float) -> "Evidence":
+        log, verdicts = Log(node), Verdicts(512 if node else inf)
+        return cls(log, verdicts, Background(log, verdicts), interval)
+
+    @property
+    def dip(self) -> float:
+        return DIP * min(900, self.interval)
+
+    def margin(self, sight: Sight) -> float:
+        """Returns how much whole sessions like this one differ between sound nodes."""
+        spread = self.background.spread(sight.reading.traffic, sight.session.within)
+        return _SPREADS * spread * sight.view.wide
+
+    def unexplained(self, part: WayPart, sight: Sight) -> list[int]:
+        """Returns the part's slow readings in a session that no other part is known to cause."""
+        if sight.view.masked or not sight.reading.symptom:
+            return []
+        causes = self.verdicts.causes(sight.session, sight.time)
+        return [index for index in sight.view.indices if causes.get(index) in ([], [part])]
+
+    def runs(self, part: WayPart) -> Iterator[Run]:
+        """Yields the run at the part's present speed, and then the longer and milder ones."""
+        normal: list[Sight] = []
+        slow: list[Sight] = []
+        for sight in self.log.sights(part):
+            reading = sight.view.reading
+            against = reading.symptom and self.unexplained(part, sight)
+            if not slow and not against:
+                normal.append(sight)
+                if len(normal) > _STALE:
+                    return
+            elif not slow:
+                slow, level, margin = [sight], reading, self.margin(sight)
+                if any(each.reading.beats(level, margin) for each in normal):
+                    return
+            elif reading.beats(level, margin):
+                if later := [each for each in reversed(slow) if each.time > sight.time]:
+                    yield Run(part, later, sight.time)
+                if not against:
+                    return
+                slow, level = [*slow, sight], reading
+            elif against:
+                slow.append(sight)
+        if slow:
+            yield Run(part, slow[::-1], None)
+
+
+class Chance:
+    """Weighs the sessions of one run."""
+
+    def __init__(self, evidence: Evidence, run: Run) -> None:
+        self._evidence, self._run, self._reading = evidence, run, run.typical.reading
+        self._shares: dict[Sort, tuple[float, float, int]] = {}
+        earlier = (s for s in evidence.log.sights(run.part) if s.time < run.sights[0].time)
+        record = [bool(s.reading.symptom) and not s.view.masked for s in islice(earlier, _RECORD)]
+        #: How often the part itself has dipped before.
+        self._own = sum(slow > before for slow, before in pairwise([*record, False]))
+        self._own_share = self._own / (len(record) + 5)
+        # Slow with every other node, it has no neighbour that a slow uplink would spare.
+        self._met_all = not run.part.shared and 0 < evidence.nodes <= len(run.partners) + 1
+
+    def _in_run(self, sight: Sight) -> bool:
+        view = sight.time > (self._run.after or -inf) and sight.session.view(self._run.part)
+        return bool(view and sight.view.indices[0] in view.indices)
+
+    def odds(self, wide: bool, tiers: int | None, asked: bool) -> tuple[float, float]:
+        """Returns the chance of such a slow session, and for how many seconds one would last."""
+        evidence, part, reading = self._evidence, self._run.part, self._reading
+        sort = Sort(part.traffic, wide, tiers != 0)
+        if sort not in self._shares:
+            self._shares[sort] = evidence.background.shares(sort, reading, self._in_run)
+        share, lasting, total = self._shares[sort]
+        unseen = exp(-_MOST) if asked else max(exp(-_MOST), 1 / (total + 50))
+        if reading.loss >= CORRUPT:
+            return exp(-_MOST), 0.0
+        if part.peer and sort.outside:
+            # Other jobs' traffic may stay on one route, and then slows no other link of its ends.
+            lasting = max(lasting, share / 2)
+        share = min(0.9, max(share, unseen, self._own_share))
+        if reading.loss >= FAILED or (reading.symptom and reading.symptom.under_floor):
+            return share, evidence.dip
+        # A node with a zone has its uplink for a rival, which stands for congestion.
+        exposed = tiers is None or (tiers > 0 and not part.in_node)
+        rounds = (_ON_ALL_RAILS if wide else _ON_ONE_RAIL * (not asked)) * exposed
+        seen = _CONGESTION * min(1, lasting / _CONGESTED) ** 2
+        rounds = max(rounds * (not self._met_all), seen)
+        return share, max(evidence.dip, rounds * evidence.interval)
+
+    def steps(self, sights: Sequence[Sight]) -> list[float]:
+        """Returns what each session adds. One that follows another closely adds little."""
+        steps, before = [], -inf
+        for time, session, view in sights:
+            symptom = view.reading.symptom
+            asked = bool(session.pause or (symptom and symptom.under_floor))
+            share, lasts = self.odds(view.wide, session.tiers, asked)
+            waited = max(time - before, session.pause, asked * 7 * self._evidence.dip)
+            step = surprise(share, lasts, waited)
+            steps.append(step if steps or asked or not lasts else min(step, _FIRST))
+            before = time
+        return steps
+
+
+def surprise(share: float, lasts: float, waited: float) -> float:
+    """Returns how unlikely a slow session is, that long after the one before."""
+    return -log(share + (1 - share) * exp(-waited / lasts) if lasts else share)

@@ -1,0 +1,324 @@
+"""Names the fewest parts that explain a log.
+
+A part is named when its slow readings are far less likely without it: by chance, or through
+other parts on their ways. It stays named until it has been faster, or a larger part explains it.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+
+from nccl_exporter.diagnosis import intermittent
+from nccl_exporter.diagnosis.background import disjoint
+from nccl_exporter.diagnosis.chance import CONVICTED, SUSPECTED, Chance, Evidence, Run
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Entry, Sight
+from nccl_exporter.diagnosis.rivals import LEAD, MANY, Rival, Rivals
+from nccl_exporter.diagnosis.verdicts import Verdict
+from nccl_exporter.diagnosis.ways import COLLECTIVES, Site, WayPart, way_with
+
+#: What it costs to suppose that a fault has changed its depth.
+_CHANGE = 2.0
+#: The lead that will do once no better evidence is to be had.
+_LIKELIER = 2.4
+#: Rounds with slow readings for which better evidence is waited for.
+_PATIENCE = 6
+#: To be raised, a finding must be this many tolerances deep. Staying needs half of one.
+SEVERE = 1.25
+#: The fewest bad readings that raise a finding, where a failure counts twice, and good ones that end it.
+_CONFIRMING, CLEARING = 4, 3
+#: The latest sessions that give a finding its figures: for a node's part or a link, and a shared one.
+_FOR_FIGURES = 3, 16
+#: The nodes that must be known before two parts are taken to be on all the same ways.
+_ENOUGH_SITES = 8
+
+
+@dataclass(slots=True)
+class Suspect:
+    """A part that has been slow, and is not named yet."""
+
+    run: Run
+    chance: Chance
+    #: How unlikely its run is by chance.
+    weight: float
+    deep: bool
+    #: How unlikely the fault is beforehand.
+    cost: float
+    #: The other parts that explain it nearly as well.
+    rivals: list[Rival] = field(default_factory=list)
+    outdone: bool = False
+    beyond_chance: bool = False
+
+    @property
+    def part(self) -> WayPart:
+        return self.run.part
+
+
+def verdict_of(run: Run) -> Verdict:
+    _, session, view = run.typical
+    slow = sum(bool(session.readings[index].symptom) for index in view.indices)
+    partners = Run(run.part, run.sights[-8:], None).partners
+    times = run.after, run.sights[0].time, run.sights[-1].time
+    return Verdict(run.part, "steady", view.reading, session.sites, *times, (*partners,), slow)
+
+
+def locate(
+    evidence: Evidence,
+    latest: Iterable[Entry],
+    sites: Collection[Site],
+    own: Site | None,
+    now: float,
+) -> list[Suspect]:
+    """Brings `evidence.verdicts` up to date, and returns the parts that are still in doubt.
+
+    It judges the parts on the slow ways of `latest`, and with `own` only those of that node.
+    `sites` are the nodes that could still be measured.
+    """
+    verdicts = evidence.verdicts
+    parts = _parts_on_slow_ways(evidence, latest, own)
+    if not (parts or verdicts.own):
+        return []
+    evidence.background.update(evidence.interval)
+    for verdict in list(verdicts.own.values()):
+        _review(evidence, verdict, now)
+    suspects = []
+    for part in parts:
+        if part not in verdicts.own and (suspect := _judge(evidence, part, sites)):
+            suspects.append(suspect)
+    for part, time in parts.items():
+        if part not in verdicts.own and time >= evidence.judged_at:
+            _judge_episodes(evidence, part)
+    evidence.judged_at = now + 1e-6
+    for verdict in sorted(verdicts.own.values(), key=lambda each: each.part.size):
+        if verdict.state == "design" or _superseded(evidence, verdict):
+            verdicts.end(verdict.part, now)
+    return [s for s in suspects if evidence.unexplained(s.part, s.run.sights[-1])]
+
+
+def _parts_on_slow_ways(
+    evidence: Evidence, entries: Iterable[Entry], own: Site | None
+) -> dict[WayPart, float]:
+    """Returns those that no verdict of this node accounts for, each with its latest slow time."""
+    verdicts, times = evidence.verdicts, dict[WayPart, float]()
+    for time, session in entries:
+        for index, causes in verdicts.causes(session, time).items() if session.slow else ():
+            told = [part for part in causes if part in verdicts.told and part not in verdicts.own]
+            for part in told if causes else session.ways[index]:
+                view = (not own or part.belongs_to(own)) and session.view(part)
+                if view and view.reading.symptom and not view.masked:
+                    times[part] = time
+    return dict(sorted(times.items(), key=lambda each: each[0].size))
+
+
+def _judge(evidence: Evidence, part: WayPart, sites: Collection[Site]) -> Suspect | None:
+    """Names the part, or returns what is known against it, if anything."""
+    suspects = []
+    for changes, run in enumerate(evidence.runs(part)):
+        if part.kind == "software" and _was_normal(evidence, run):
+            continue
+        chance, typical = Chance(evidence, run), run.typical
+        steps = chance.steps(run.sights)
+        deep = typical.reading.loss > max(
+            SEVERE * typical.reading.tolerance, evidence.margin(typical)
+        )
+        suspect = Suspect(run, chance, sum(steps), deep, part.cost + _CHANGE * changes)
+        told = evidence.verdicts.standing(part)
+        if told and told.state == "check":
+            evidence.verdicts.name(verdict_of(run))
+            return None
+        if suspect.weight >= SUSPECTED:
+            rivals = Rivals(evidence, run, steps)
+            if verdict := _decide(evidence, suspect, rivals, sites):
+                evidence.verdicts.name(verdict)
+                return None
+            suspects.append(suspect)
+    return max(suspects, key=lambda each: (not each.outdone, each.deep, each.weight), default=None)
+
+
+def _was_normal(evidence: Evidence, run: Run) -> bool:
+    """Software is to blame only for a slowness that it has had from its first session."""
+    slow, sights = run.typical.reading, evidence.log.sights(run.part)
+    return any(not each.reading.symptom and each.reading.beats(slow) for each in sights)
+
+
+def _decide(
+    evidence: Evidence, suspect: Suspect, rivals: Rivals, sites: Collection[Site]
+) -> Verdict | None:
+    """Returns the verdict if there is enough for one, and else notes what is missing."""
+    run, part = suspect.run, suspect.part
+    fallen = [bool(each.reading.symptom and each.reading.symptom.fell) for each in run.sights]
+    fell, common = 3 * sum(fallen) > len(fallen), part.kind == "link" and rivals.alike >= MANY
+    nearby = (r.part.cost for r in rivals.whole() if r.part.place == part.place and not r.healed)
+    cost, needed = suspect.cost + min([part.cost, *nearby]) - part.cost, CONVICTED
+    if common and not fell:
+        cost, needed = rivals.link_cost, LEAD
+    elif (told := evidence.verdicts.standing(part)) and told.state == "steady":
+        # Another node has named it already, and this one only has to see it too.
+        cost, needed = min(cost, _LIKELIER), LEAD
+    bad = sum(each.reading.repeats * (1 + (each.reading.loss >= FAILED)) for each in run.sights)
+    suspect.beyond_chance = suspect.weight >= needed and bad >= _CONFIRMING
+    suspect.outdone, (lead, closest) = rivals.outdone(), rivals.lead(cost, rivals.all)
+    if closest:
+        separable = [r for r in rivals.all if _separable(evidence, run, r.part, sites)]
+        suspect.rivals = rivals.lead(cost, separable)[1]
+    if suspect.outdone or not (suspect.deep and suspect.beyond_chance):
+        return None
+    verdict = verdict_of(run)
+    hopeless = not suspect.rivals or _rounds(evidence, run) >= _PATIENCE
+    if closest and not (lead >= _LIKELIER and (hopeless or run.sights[-1].session.pause)):
+        tied = [r.part for r in rivals.whole() if r.part.place != part.place]
+        first = all(each.in_node or _doubt_order(part) < _doubt_order(each) for each in tied)
+        if part.in_node or not (hopeless and first and lead > -_LIKELIER):
+            return None
+        others = {*(each.part for each in closest), *(each for each in tied if each.owner)}
+        verdict = verdict._replace(rivals=(*sorted(others, key=lambda each: each.size),))
+    everywhere = part.shared and not all(each.owner for each in (part, *verdict.rivals))
+    if not fell and (common or everywhere):
+        return verdict._replace(state="design")
+    return verdict._replace(fabric=common or _like_others(evidence, verdict))
+
+
+def _doubt_order(part: WayPart) -> tuple[object, ...]:
+    """The smallest part speaks for those that it cannot be told from, but the fleet for a zone."""
+    return part.kind == "switch" and not part.device, *part.size
+
+
+def _rounds(evidence: Evidence, run: Run) -> int:
+    count, counted = 0, None
+    for time, session, _ in run.sights:
+        if counted is None or max(time - counted, session.pause) >= 0.75 * evidence.interval:
+            count, counted = count + 1, time
+    return count
+
+
+def _separable(evidence: Evidence, run: Run, rival: WayPart, sites: Collection[Site]) -> bool:
+    """Whether any session could pass through just one of two parts."""
+    if len(sites) < min(evidence.nodes or _ENOUGH_SITES, _ENOUGH_SITES):
+        return True
+    part, (_, session, view) = run.part, run.sights[-1]
+    pairs = ((site, site) for site in sites)
+    if not part.within:
+        pairs = ((end, site) for end in session.sites for site in sites if end.node != site.node)
+    others = (pair for pair in pairs if {pair[0].node, pair[1].node} != {*session.nodes})
+    ways = (way_with(*pair, part, view.reading.first_device) for pair in others)
+    return any((part in way) != (rival in way) for way in ways)
+
+
+def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
+    """Whether the ends of several nodes with no zone have slowed alike, and at the same time."""
+    part, reading = verdict.part, verdict.reading
+    if part.within or not part.in_node or reading.loss >= FAILED:
+        return False
+    if any(site.switches for site in verdict.sites if site.node == part.owner):
+        return False
+    alike = (
+        [other.part.owner]
+        for other in evidence.verdicts.rumours.values()
+        if other.part._replace(owner=part.owner) == part and other.part != part
+        if abs(other.reading.speed - reading.speed) < reading.tolerance
+        if (other.after or other.since - evidence.interval) < verdict.since or other.fabric
+        if other.last > verdict.since - evidence.interval
+    )
+    return disjoint(alike) >= MANY
+
+
+def _judge_episodes(evidence: Evidence, part: WayPart) -> None:
+    """An uplink or a fleet that is slow now and then is congested, which is no fault."""
+    if part.kind not in ("link", "nic", "device", "node", "switch") or not part.owner:
+        return
+    weight, run, rate = intermittent.weigh(evidence, part, SEVERE)
+    # Data is never wrong by chance.
+    corrupt = (
+        len(run.sights) > 1
+        and run.typical.reading.loss >= CORRUPT
+        and part in evidence.verdicts.ended
+    )
+    if weight >= CONVICTED or corrupt:
+        more = {"state": "intermittent", "episodes": len(run.sights), "rate": rate}
+        evidence.verdicts.name(verdict_of(run)._replace(**more))  # type: ignore[arg-type]
+
+
+def good_sights(evidence: Evidence, verdict: Verdict) -> list[Sight]:
+    """Returns the latest sessions in a row in which a named part was well, the latest first."""
+    slow, good = verdict.reading, []
+    for sight in takewhile(lambda s: s.time > verdict.last, evidence.log.sights(verdict.part)):
+        reading = sight.reading
+        if not reading.symptom and reading.loss < max(reading.tolerance, slow.loss) / 2:
+            good += [sight] * reading.beats(slow)
+        elif not reading.symptom or evidence.unexplained(verdict.part, sight):
+            break
+    return good
+
+
+def _review(evidence: Evidence, verdict: Verdict, now: float) -> None:
+    """Gives a standing verdict its latest figures, or ends it."""
+    part, verdicts = verdict.part, evidence.verdicts
+    new = takewhile(lambda sight: sight.time > verdict.last, evidence.log.sights(part))
+    slow = [each for each in new if evidence.unexplained(part, each)]
+    if verdict.rate:
+        if slow:
+            _, run, rate = intermittent.weigh(evidence, part, SEVERE)
+            last, count = run.sights[-1].time if run.sights else 0, len(run.sights)
+            if last > verdict.last:
+                verdicts.own[part] = verdict = verdict._replace(
+                    last=last, episodes=max(count, verdict.episodes), rate=rate
+                )
+        if intermittent.has_ended(evidence, verdict):
+            verdicts.end(part, now)
+        return
+    if slow:
+        # A part is as fast as the best of its latest readings. Others may slow the rest further.
+        latest = islice(evidence.log.sights(part), _FOR_FIGURES[part.shared])
+        sights = [
+            s for s in latest if s.time >= verdict.since and evidence.unexplained(part, s)
+        ] or slow
+        best = max((each.reading for each in sights), key=lambda reading: -reading.loss)
+        fresh = verdict_of(Run(part, [s for s in sights[::-1] if not best.beats(s.reading)], None))
+        verdict = fresh._replace(
+            after=verdict.after,
+            since=verdict.since,
+            last=slow[0].time,
+            rivals=verdict.rivals,
+            state=verdict.state,
+            episodes=verdict.episodes,
+            fabric=verdict.fabric,
+        )
+        verdicts.own[part] = verdict._replace(
+            fabric=verdict.fabric or _like_others(evidence, verdict)
+        )
+    good = good_sights(evidence, verdict)
+    # A part that seems to be wrongly named makes way at once for the one that is.
+    if sum(each.reading.repeats for each in good) >= CLEARING and _surely_well(
+        evidence, verdict, good
+    ):
+        verdicts.end(part, now)
+        _judge_episodes(evidence, part)
+
+
+def _surely_well(evidence: Evidence, verdict: Verdict, good: list[Sight]) -> bool:
+    """Where nodes drift by nearly as much as the fault took, it must be well for some hours."""
+    unsure = verdict.reading.loss < 2 * evidence.margin(good[0])
+    return not unsure or good[0].time - good[-1].time > 8 * evidence.interval
+
+
+def _superseded(evidence: Evidence, verdict: Verdict) -> bool:
+    """Whether one larger part, or one that it could not be told from, explains all its readings."""
+    part, standing = verdict.part, evidence.verdicts.all_standing()
+    if part.traffic in COLLECTIVES and verdict.reading.loss < CORRUPT:
+        inner = (v.part for v in standing if v.part.in_node and v.part.traffic not in COLLECTIVES)
+        if any(each.owner in part.ends and each.within >= part.within for each in inner):
+            return True
+    sights = [
+        sight
+        for sight in islice(evidence.log.sights(part), 32)
+        if sight.time >= verdict.since and sight.reading.symptom
+    ]
+    return bool(sights) and any(
+        all(
+            (view := session.view(other.part))
+            and set(own.indices) <= set(view.indices)
+            and other.accounts_for(own.reading, time)
+            for time, session, own in sights
+        )
+        for other in standing
+        if other.part != part and (verdict.in_doubt or other.part.size[:3] > part.size[:3])
+    )
