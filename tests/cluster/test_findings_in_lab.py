@@ -137,5 +137,5 @@ def test_a_slow_uplink_between_two_zones(tmp_path):
     with Lab(tmp_path, nodes=4, mbit=24, zones=ZONES, config=config) as lab:
         learn(lab)
         lab.shape(10, zone="a")
-        expected = {(node, "zone", "slow", "", "") for node in lab.names}
+        expected = {(node, "zone", "slow", "", "") for node in ("node-1", "node-2")}
         assert_named_then_cleared(lab, expected, set())

@@ -122,7 +122,7 @@ def test_it_covers_one_part_and_hides_no_fault_of_a_partner():
 def test_one_rail_of_an_accepted_node_drops_further_and_is_accepted_too():
     cluster, agent = faulty(FAULTS["node"]())
     accept(agent, "", "", "")
-    cluster.faults.append(rail := FAULTS["rail"]())
+    cluster.faults.append(rail := Fault("nic", "node-1", "gpu1", factor=0.36))
     cluster.run(12)
     assert [rail.is_named_by(each) for each in published(cluster)] == [True]
     accept(agent, "", "", "")

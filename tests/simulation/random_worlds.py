@@ -111,8 +111,10 @@ class RandomFleet(Fleet):
     def __str__(self):
         tiers = len({*self.zones.values()}), len({each[1:] for each in self.switches.values()})
         facts = (
-            f"{len(self.nodes)} x {self.rails}, {tiers[0]} leaves in {tiers[1]} pods, zones {self.labels}",
-            f"noise {self.noise:.1%}{' drifting' * bool(self.drift_hours)}, {self.start_up} s start",
+            f"{len(self.nodes)} x {self.rails}, {tiers[0]} leaves in {tiers[1]} pods",
+            f"zones {self.labels}",
+            f"noise {self.noise:.1%}{' drifting' * bool(self.drift_hours)}",
+            f"{self.start_up} s start",
             f"tiers at {self.tier_speeds[1]:.2f} and {self.tier_speeds[2]:.2f}"
             * (self.tier_speeds[2] < 1),
             self.load + " on fixed routes" * (self.load == "collisions" and self.fixed_routes),

@@ -37,7 +37,7 @@ class Dip(NamedTuple):
 
     sight: Sight
     sort: Sort
-    #: One of its ends had been slow for a while, as under congestion.
+    #: One of its ends or uplinks had been slow for a while, as under congestion.
     lasting: bool
 
 
@@ -118,7 +118,9 @@ class Background:
             latest = islice(self._log.sights(end), _LOOK_AHEAD)
             if not any(s.time > slow.time and s.reading.beats(slow.reading) for s in latest):
                 return False
-        lasting = any(self._slow_for(end, slow, interval) > interval / 4 for end in ends)
+        uplinks = (p for p in slow.session.ways[slow.view.indices[0]] if p.kind == "uplink")
+        parts = [*ends, *(part for part in uplinks if bool(part.device) != slow.view.wide)]
+        lasting = any(self._slow_for(part, slow, interval) > interval / 4 for part in parts)
         self._passed.setdefault(slow.session.name, []).append(
             Dip(slow, Sort.of(*slow[1:]), lasting)
         )

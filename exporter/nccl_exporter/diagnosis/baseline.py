@@ -20,6 +20,9 @@ _UNKNOWN_NOISE = 0.03
 #: A class with fewer steps leans on _UNKNOWN_NOISE, or by chance its tolerance could hide a fault.
 _TRUSTED_STEPS = 20
 _QUORUM = 3
+_MOST_LINKS = 128
+#: One lucky session is no more than this much faster than the next.
+_LUCK = 1.4
 
 
 def _level(scores: Sequence[float]) -> float:
@@ -77,9 +80,9 @@ class ComparisonClass:
 
     def __init__(self) -> None:
         self.members: dict[Series, Baseline] = {}
-        #: How much each reading's loss differed from the one before.
+        #: How much two like readings differed, and the losses that wait for their like.
         self.steps: deque[float] = deque(maxlen=96)
-        self.last_loss: float | None = None
+        self.losses: dict[object, float] = {}
         #: This node's level, from each session's upper median.
         self.own = Baseline()
         #: Whether `own` was learnt while enough other nodes were known to compare it with.
@@ -100,7 +103,7 @@ class ComparisonClass:
 
     @property
     def noise(self) -> float:
-        """The lower steps, which neither a fault nor unequal links widen, give its sigma."""
+        """The lower steps, which a stray reading does not widen, give its sigma."""
         if len(self.steps) < _QUORUM:
             return _UNKNOWN_NOISE
         sigma = sorted(self.steps)[len(self.steps) // 3] / 0.609
@@ -124,13 +127,18 @@ class ComparisonClass:
         proven = min(cap, self.own.level if self.proven else cap)
         return proven if proven < alike * level else level
 
-    def note_loss(self, loss: float) -> None:
-        if self.last_loss is not None:
-            self.steps.append(abs(loss - self.last_loss))
-        self.last_loss = loss
+    def note_loss(self, series: Series, loss: float) -> None:
+        """A link's two directions differ by noise alone, whatever slows the link."""
+        key = frozenset((series[2:4], series[4:6])) if series.is_link else None
+        if key in self.losses:
+            self.steps.append(abs(loss - self.losses.pop(key)))
+        elif len(self.losses) < _MOST_LINKS:
+            self.losses[key] = loss
+        else:
+            self.losses = {key: loss}
 
     def learn(self, typical: float, slow: float, now: float) -> None:
-        """A level that one session has set may be luck, so the next ones count however slow."""
-        unsure = 0 < self.own.count < _QUORUM and self.own.level >= slow
+        """A level that one session has set may be luck, so the next ones count though they are slow."""
+        unsure = 0 < self.own.count < _QUORUM and slow <= self.own.level < _LUCK * typical
         if typical >= slow or not self.proven:
             self.own.admit(typical, 0.0 if unsure else slow, now)

@@ -165,7 +165,7 @@ class Baselines:
             loss = log(expected / score) if expected else 0.0
             # A fault's steps must not widen the tolerance.
             if expected and score >= limits[-1] * slow_share**0.25:
-                group.note_loss(loss)
+                group.note_loss(reading.series, loss)
             published = expected or baseline.level
             facts = least, noise, baseline.count > 0 or under_floor, under_floor
             shown = scale.value(published) if published else None
@@ -186,7 +186,7 @@ class Baselines:
     def _slower_rails(
         self, name: str, readings: Sequence[Measurement], limit: float, votes: Votes, now: float
     ) -> dict[str, float]:
-        """Returns the level of each rail that has always been under `limit`, on most nodes."""
+        """Returns the level of each rail that has always been under `limit`, on all nodes."""
         series, values, slower = readings[0].series, dict[str, float](), {}
         if self.given or series.quantity != "bandwidth" or series.src_node == series.dst_node:
             return {}
@@ -200,8 +200,9 @@ class Baselines:
                 rail.partner = partner
             if rail.vote < limit:
                 reported = [levels[key] for levels in votes.levels if key in levels]
-                if len(reported) > 1 and (level := median_high([rail.vote, *reported])) < limit:
-                    slower[device] = level
+                # All but one must agree, or a zone behind a slow switch could outvote the rest.
+                if len(reported) > 1 and sorted([rail.vote, *reported])[-2] < limit:
+                    slower[device] = median_high([rail.vote, *reported])
         return slower
 
     def settle(self, chosen: Callable[[Series], bool]) -> None:

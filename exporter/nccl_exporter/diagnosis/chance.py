@@ -116,9 +116,19 @@ class Chance:
         record = [bool(s.reading.symptom) and not s.view.masked for s in islice(earlier, _RECORD)]
         #: How often the part itself has dipped before.
         self._own = sum(slow > before for slow, before in pairwise([*record, False]))
-        self._own_share = self._own / (len(record) + 5)
+        self._own_share = max([self._own / (len(record) + 5), *self._shares_of_ends()])
         # Slow with every other node, it has no neighbour that a slow uplink would spare.
         self._met_all = not run.part.shared and 0 < evidence.nodes <= len(run.partners) + 1
+
+    def _shares_of_ends(self) -> Iterator[float]:
+        """A link is often slow if one of its ends often is, with others."""
+        part, (_, session, view) = self._run.part, self._run.sights[-1]
+        for end in session.ways[view.indices[0]] if part.peer else ():
+            if end.in_node and not end.peer and bool(end.device) != view.wide:
+                sights = islice(self._evidence.log.sights(end), _RECORD)
+                others = [each for each in sights if not each.session.view(part)]
+                slow = sum(bool(self._evidence.unexplained(end, each)) for each in others)
+                yield slow / (len(others) + 5)
 
     def _in_run(self, sight: Sight) -> bool:
         view = sight.time > (self._run.after or -inf) and sight.session.view(self._run.part)
@@ -149,7 +159,7 @@ class Chance:
 
     def steps(self, sights: Sequence[Sight]) -> list[float]:
         """Returns what each session adds. One that follows another closely adds little."""
-        steps, before = [], -inf
+        steps, before = list[float](), -inf
         for time, session, view in sights:
             symptom = view.reading.symptom
             asked = bool(session.pause or (symptom and symptom.under_floor))

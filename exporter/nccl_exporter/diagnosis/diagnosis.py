@@ -31,6 +31,7 @@ _TOLD = 10, 10
 _JUDGED = 8, 3
 #: Rounds for which hearsay is passed on.
 _RUMOUR_ROUNDS = 4
+_VOTERS = 3
 _NOTHING = Told()
 
 
@@ -316,6 +317,14 @@ class Diagnosis:
         for verdict, findings in self.named.values():
             requests += retest.for_verdict(self.evidence, verdict, *known) if findings else ()
         return retest.merge(requests)
+
+    def outdated_votes(self, now: float) -> list[str]:
+        """The peers to ask for their levels, while this node has none of its own to go by."""
+        classes = self.baselines.classes.items()
+        if any(each.proven for name, each in classes if "|within|" not in name):
+            return []
+        heard = sorted((self.heard.get(peer, (0, -inf))[1], peer) for peer in self.peers)
+        return [peer for time, peer in heard[:_VOTERS] if time < now - self.evidence.interval]
 
     def cuda_doubts(self) -> set[str]:
         parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))

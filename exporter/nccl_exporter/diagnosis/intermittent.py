@@ -69,12 +69,13 @@ def _weight(evidence: Evidence, run: Run, sights: list[Sight], severe: float) ->
         share, _, total = evidence.background.shares(sort, typical.reading, own)
         congestible = sort.outside and sort.wide and typical.reading.loss < FAILED
         # What was counted may be low by its own standard error.
-        share += (0.5 + (share * total) ** 0.5) / (total + 50)
+        share += (0.25 + (share * total) ** 0.5) / (total + 50)
         expected += sessions * share * (_UNEVEN if congestible else 1)
     weight = _excess(count, expected)
     for rival, shared in _rivals(part, episodes).items() if weight > part.cost else ():
-        if shared < count:
-            weight = min(weight, _excess(count - shared, expected) + rival.cost * (shared < 2))
+        if 2 * shared <= count or (shared < count and not rival.shared):
+            # The episodes that another end may have caused are left out.
+            weight = weight if rival.shared else min(weight, _excess(count - shared, expected))
             continue
         others = [each for each in islice(evidence.log.sights(rival), 160) if not own(each)]
         if part.shared and not rival.shared:

@@ -24,9 +24,9 @@ _LIKELIER = 2.4
 _PATIENCE = 6
 #: To be raised, a finding must be this many tolerances deep. Staying needs half of one.
 SEVERE = 1.25
-#: The fewest bad readings that raise a finding, where a failure counts twice, and good ones that end it.
+#: The fewest bad readings that raise a finding (a failure counts twice), and good ones that end it.
 _CONFIRMING, CLEARING = 4, 3
-#: The latest sessions that give a finding its figures: for a node's part or a link, and a shared one.
+#: The latest sessions that give a finding its figures: for most parts, and for a shared one.
 _FOR_FIGURES = 3, 16
 #: The nodes that must be known before two parts are taken to be on all the same ways.
 _ENOUGH_SITES = 8
@@ -149,6 +149,8 @@ def _decide(
     fell, common = 3 * sum(fallen) > len(fallen), part.kind == "link" and rivals.alike >= MANY
     nearby = (r.part.cost for r in rivals.whole() if r.part.place == part.place and not r.healed)
     cost, needed = suspect.cost + min([part.cost, *nearby]) - part.cost, CONVICTED
+    # There are many links, and an end that is slow now and then looks like one of them.
+    needed += SUSPECTED * (not (part.in_node or part.shared))
     if common and not fell:
         cost, needed = rivals.link_cost, LEAD
     elif (told := evidence.verdicts.standing(part)) and told.state == "steady":
@@ -166,12 +168,13 @@ def _decide(
     hopeless = not suspect.rivals or _rounds(evidence, run) >= _PATIENCE
     if closest and not (lead >= _LIKELIER and (hopeless or run.sights[-1].session.pause)):
         tied = [r.part for r in rivals.whole() if r.part.place != part.place]
-        first = all(each.in_node or _doubt_order(part) < _doubt_order(each) for each in tied)
+        others = {*(each.part for each in closest), *tied}
+        first = all(each.in_node or _doubt_order(part) < _doubt_order(each) for each in others)
         if part.in_node or not (hopeless and first and lead > -_LIKELIER):
             return None
-        others = {*(each.part for each in closest), *(each for each in tied if each.owner)}
+        others -= {each for each in tied if not each.owner} - {each.part for each in closest}
         verdict = verdict._replace(rivals=(*sorted(others, key=lambda each: each.size),))
-    everywhere = part.shared and not all(each.owner for each in (part, *verdict.rivals))
+    everywhere = part.shared and all(part.belongs_to(site) for site in sites if site.switches)
     if not fell and (common or everywhere):
         return verdict._replace(state="design")
     return verdict._replace(fabric=common or _like_others(evidence, verdict))
@@ -268,9 +271,7 @@ def _review(evidence: Evidence, verdict: Verdict, now: float) -> None:
     if slow:
         # A part is as fast as the best of its latest readings. Others may slow the rest further.
         latest = islice(evidence.log.sights(part), _FOR_FIGURES[part.shared])
-        sights = [
-            s for s in latest if s.time >= verdict.since and evidence.unexplained(part, s)
-        ] or slow
+        sights = [s for s in latest if s.time >= verdict.since and s.reading.symptom] or slow
         best = max((each.reading for each in sights), key=lambda reading: -reading.loss)
         fresh = verdict_of(Run(part, [s for s in sights[::-1] if not best.beats(s.reading)], None))
         verdict = fresh._replace(

@@ -40,19 +40,24 @@ def make_report(
             if (distance := device.distance_to(nics.get(device.name, ""))) not in ("", "switch"):
                 hardware[device.name] += f" {distance}"
     paths = tuple(((*link[:4], carrier), path[:4]) for link, path in outcome.paths.items())
-    facts = (
+    agent.update_peers()
+    proof = agent.setup.proof(plan.scope, devices)
+    return SessionReport(
+        outcome.result,
+        outcome.suspect_links,
+        agent.diagnosis.site,
+        evidence,
+        agent.diagnosis.pause(plan.peer_of(agent.node), agent.runtime.now()),
         paths,
         hardware,
         partial,
         outcome.network_error,
-        *agent.setup.proof(plan.scope, devices),
+        proof.digest,
+        proof.worked,
+        proof.works_beside,
         outcome.stalled_devices,
+        own_nameplates(agent, nics),
     )
-    nameplates = own_nameplates(agent, nics)
-    agent.update_peers()
-    pause = agent.diagnosis.pause(plan.peer_of(agent.node), agent.runtime.now())
-    head = outcome.result, outcome.suspect_links, agent.diagnosis.site, evidence, pause
-    return SessionReport(*head, *facts, nameplates=nameplates)
 
 
 def record_session(
@@ -93,7 +98,7 @@ def _learn(
         for probe in reversed(plan.probes)
         for src, dst in plan.links(probe)
     }
-    paths, expected = outcome.paths, {}
+    paths, expected = outcome.paths, dict[Series, float]()
     # Without the partner's report its hardware is unknown, and so is why a session failed.
     if peer in reports:
         theirs = {Link(*link[:4], plan.backend): Path(*path) for link, path in reports[peer].paths}

@@ -70,6 +70,11 @@ class _PartnerSearch:
         most = roster.most + 1 if roster.small else _INTRODUCTIONS
         for address in islice(self.strangers, most if roster.seeking() else 0):
             await self._call(address, None)
+        agent.update_peers()
+        for peer in [] if self._obstacle() else agent.diagnosis.outdated_votes(agent.runtime.now()):
+            if (contact := roster.contacts.get(peer)) and contact.address and not contact.silent:
+                self.calls_left -= 1
+                await call(agent, contact.address, wants_evidence=True)
         self.calls_left = max(self.calls_left, _INTRODUCTIONS)
 
     async def _call(self, address: str, request: SessionRequest | None) -> None:

@@ -59,6 +59,8 @@ def upgrade(document: bytes) -> StoredState:
     state = StoredState(**{name: vars(old)[name] for name in vars(StoredState(0, 0))})
     bad = [(each, False) for each in (*old.cases, *(fault.sample for fault in old.fleet.values()))]
     bad += [(fault.case, fault.zone) for fault in old.blames]
+    # Findings keep their order: within the node, then located ones, then links.
+    bad.sort(key=lambda each: _order(each[0]))
     probes = {key[2] == key[4]: value.probe for key, value in old.values if key[0] == "bandwidth"}
     for finding, _ in old.intermittent.held:
         within = finding.component == "device" or finding.peer_node == finding.node
@@ -83,6 +85,12 @@ def upgrade(document: bytes) -> StoredState:
             )
     state.verdicts = list(verdicts.values())
     return state
+
+
+def _order(bad: _Suspicion) -> tuple[bool, bool]:
+    found = bad.finding
+    between = bool(found and bad.peer != found.node)
+    return between, between and bool(found and found.peer_node)
 
 
 def _labels(finding: StoredFinding) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Leads the nodes through the steps, whose number does not depend on how many they are.
 
-It works out what is typical, has all pair sessions judged together, and fits the retests into steps.
+It works out what is typical, has all pair sessions judged together, and fits retests into steps.
 """
 
 from collections import Counter, defaultdict

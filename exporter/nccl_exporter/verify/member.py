@@ -1,4 +1,4 @@
-"""A node's part: it runs the sessions that it is given, and judges those within it as a daemon would.
+"""A node's part: it runs the sessions that it is given, and judges those within the node.
 
 A daemon learns over hours what is normal. Here the first sessions go through the diagnosis twice:
 once to learn this node's levels, and then afresh against the levels of all the nodes.
