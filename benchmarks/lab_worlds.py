@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from benchmarks.markdown import header, row, verdict
@@ -123,6 +124,27 @@ def intermittent(run):
     run.wait(3)
 
 
+def congestion_without_zones(run):
+    """Nodes 1 and 2 share an uplink that no config names. After its congestion, a NIC slows."""
+    run.learn()
+    for _ in range(3):
+        for near, far in product(run.lab.names[:2], run.lab.names[2:]):
+            run.lab.shape(0.6 * MBIT, src=near, dst=far)
+            run.lab.shape(0.6 * MBIT, src=far, dst=near)
+        run.wait(20 / 15)
+        run.lab.heal()
+        run.wait(4)
+    run.lab.shape(MBIT / 2, node="node-3", rail=1)
+    run.wait_for_page()
+
+
+def nic_behind_switch(run):
+    switch(run)
+    run.lab.shape(0.3 * MBIT, node="node-2", rail=1)
+    run.wait(PATIENCE, lambda: len(run.pages()) > 1)
+    run.wait(2)
+
+
 def first_reading(run):
     run.lab.shape(1.25 * MBIT, src="node-1", dst="node-2")
     run.start()
@@ -157,6 +179,22 @@ class World:
 WORLDS = {
     "switch": World(switch, "aaabb", 2, {"switch a cpu1 slow"}, ["NcclSwitchDegraded"]),
     "congestion": World(congestion, "aabb", congested="a"),
+    "congestion-without-zones": World(
+        congestion_without_zones,
+        ".....",
+        2,
+        {"nic node-3 cpu1 slow"},
+        ["NcclBandwidthDegraded"],
+        {"node-3"},
+    ),
+    "nic-behind-switch": World(
+        nic_behind_switch,
+        "aaabb",
+        2,
+        {"switch a cpu1 slow", "nic node-2 cpu1 slow"},
+        ["NcclSwitchDegraded", "NcclBandwidthDegraded"],
+        {"node-2"},
+    ),
     "intermittent": World(
         intermittent,
         "....",

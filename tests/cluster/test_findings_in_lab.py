@@ -128,11 +128,22 @@ def test_a_dead_rail_leaves_the_other_its_numbers(lab):
     assert_named_then_cleared(lab, expected, {"node-1"}, other_rail_works)
 
 
-def test_a_slow_uplink_between_two_zones(tmp_path):
-    """Once an uplink has read slow and healed, nodes expect congestion and wait four times as long.
+def test_a_slow_spell_and_a_cut_that_both_heal_leave_no_finding(lab):
+    def named(reason):
+        return {("node-2", "nic", reason, "cpu1", "")}
 
-    So this lab is fresh, and its links and tolerance are such that no wait for a CPU reads as slow.
-    """
+    lab.shape(MBIT / 2, node="node-2", rail=1)
+    assert_named_then_cleared(lab, named("slow"), {"node-2"})
+    lab.cut("node-2", rail=1)
+    assert_named_then_cleared(lab, named("unreachable"), {"node-2"})
+    check = lab.run("node-2", [EXPORTER, "check", "--repaired"])
+    assert (check.returncode, "expected" in check.stdout) == (0, True), check.stdout
+    events = lab["node-2"].json("/api/v1/history")["events"]
+    assert sorted(each["reason"] for each in events) == ["slow"] * 2 + ["unreachable"] * 2
+
+
+def test_a_slow_uplink_between_two_zones(tmp_path):
+    """Its links and tolerance are such that no wait for a CPU reads as congestion."""
     config = {**CONFIG, "health": {"min_tolerance": 0.3}}
     with Lab(tmp_path, nodes=4, mbit=24, zones=ZONES, config=config) as lab:
         learn(lab)

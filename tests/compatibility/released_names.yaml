@@ -87,7 +87,7 @@ keys:
     http_server_config, http_server_config.http2, http_server_config.headers, basic_auth_users,
     rate_limit, rate_limit.interval, rate_limit.burst]
   helm: [image, image.repository, image.tag, image.digest, image.pullPolicy, imagePullSecrets,
-    nameOverride, fullnameOverride, commonLabels, config, config.leaf, config.backend, config.cpu_ranks,
+    nameOverride, fullnameOverride, commonLabels, config, config.zone, config.backend, config.cpu_ranks,
     config.ranks_per_gpu, config.interfaces, config.env, config.schedule, config.schedule.interval,
     config.schedule.init_timeout, config.schedule.timeout, config.schedule.budget, config.schedule.stale_after,
     config.schedule.keep_warm, config.probes, config.probes.*.kind, config.probes.*.sizes,

@@ -224,3 +224,20 @@ def test_no_value_under_any_key_crashes_the_loader(saved, key, tree):
     places = [{key: tree}, {"probes": {"a": {"kind": "p2p", key: tree}}}]
     for data in places + [{section: {key: tree}} for section in ("schedule", "peers", "busy")]:
         loads_or_names_the_file(saved(yaml.safe_dump(data)))
+
+
+@pytest.mark.parametrize(
+    ("text", "switches"),
+    [("leaf-3", ("leaf-3",)), ("[leaf-3, pod-1]", ("leaf-3", "pod-1")), ("''", ()), ("[]", ())],
+)
+def test_a_zone_is_one_switch_or_a_list(saved, text, switches):
+    assert load_config(saved(f"zone: {text}")).zone == switches
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("[a, a]", "names a switch twice"), ("[a, b, c, d, e]", "at most 4"), ("[a, '']", "empty")],
+)
+def test_a_bad_list_of_switches_is_refused(saved, text, cause):
+    with pytest.raises(UsageError, match=f":1.*zone.*{cause}"):
+        load_config(saved(f"zone: {text}"))

@@ -310,8 +310,17 @@ def test_the_first_well_known_label_is_the_zone(cluster, account, labels, zone):
     node = f"node-{secrets.token_hex(3)}"
     cluster.add_node(node, labels)
     found, warnings = read_zone(ZoneReader(node, account=account))
-    assert (found.name, warnings) == (zone, [])
+    assert (found[0], warnings) == (zone, [])
     assert read_zone(ZoneReader(node, account=account), "ours")[0] == ("ours", "config")
+
+
+def test_a_platforms_wider_labels_are_the_switches_above_the_zone(cluster, account):
+    node = f"node-{secrets.token_hex(3)}"
+    cluster.add_node(
+        node, {f"topology.k8s.aws/network-node-layer-{n}": f"nn-{n}" for n in (1, 2, 3)}
+    )
+    zone = asyncio.run(ZoneReader(node, account=account).read())
+    assert zone.switches == ("nn-3", "nn-2", "nn-1")
 
 
 def test_the_default_chart_finds_a_zone_reads_seldom_and_keeps_it_when_refused(

@@ -109,6 +109,17 @@ def test_a_check_that_agrees_gives_the_cause_and_only_a_dead_part_is_renamed():
         assert finding.since == slow.since
 
 
+def test_a_nodes_only_rail_gets_the_remedy_of_a_nic():
+    cluster = Cluster(4, devices=1, halved=0)
+    cluster.run(6)
+    cluster.nodes["node-1"].checks = lambda: CheckReport((), NICS[:1], GPUS[:1])
+    cluster.faults.append(Fault("nic", "node-1", "gpu0", factor=0.5))
+    cluster.run(4)
+    (finding,) = cluster.nodes["node-1"].agent.findings
+    assert (finding.component, finding.action) == ("node", "check_cable")
+    assert finding.evidence.startswith("node-1 rail 0 (mlx5_0:1, 0000:50:00.0, GUID b2c0) ")
+
+
 def test_a_gpus_check_joins_only_the_traffic_that_it_affects():
     cluster = make_cluster()
     cluster.faults += [Fault(part, "node-1", "gpu2", factor=0.5) for part in ("device", "nic")]

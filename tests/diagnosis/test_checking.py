@@ -1,9 +1,11 @@
 """A round that an operator waits for passes a node only on proof, and renews stale numbers."""
 
+import pytest
+
 from nccl_exporter.rounds.checking import unverified
 from nccl_exporter.rounds.round import run_round
 from tests.simulation.cluster import BETWEEN, Cluster
-from tests.simulation.faults import Fault
+from tests.simulation.faults import Fault, episodes
 
 
 def learnt(nodes=6):
@@ -56,6 +58,40 @@ def test_a_partners_known_fault_does_not_keep_it_from_passing():
     cluster.faults.append(Fault("node", "node-2", factor=0.5))
     cluster.run(4)
     assert [check(cluster, node) for _ in range(4)] == [[]] * 4
+
+
+def intermittent_nic():
+    cluster, node = learnt()
+    fault = Fault("nic", "node-1", "gpu3", factor=0.4, present=episodes(cluster.rng, 30, 0.3))
+    cluster.faults.append(fault)
+    while [each.reason for each in node.agent.findings] != ["intermittent"]:
+        cluster.run()
+    return cluster, node, fault
+
+
+def test_a_check_after_a_repair_ends_an_intermittent_finding_and_keeps_the_baselines():
+    cluster, node, _ = intermittent_nic()
+    cluster.faults.clear()
+    check(cluster, node)
+    assert node.agent.status() == "degraded"
+    levels, raised = node.agent.diagnosis.baselines.levels(), len(cluster.raised)
+    node.agent.diagnosis.repaired(cluster.loop.now)
+    assert node.agent.diagnosis.baselines.levels() == levels != {}
+    assert (check(cluster, node), node.agent.status()) == ([], "healthy")
+    cluster.run(8)
+    assert cluster.raised[raised:] == []
+    assert [each.kind for each in node.agent.published.history.events][-2:] == ["raised", "cleared"]
+
+
+@pytest.mark.parametrize("mended", [False, True], ids=["still slow", "nothing free"])
+def test_a_repair_that_no_reading_confirms_ends_no_finding(mended):
+    cluster, node, fault = intermittent_nic()
+    fault.present = lambda now: not mended
+    if mended:
+        only_free(cluster, "node-1")
+    node.agent.diagnosis.repaired(cluster.loop.now)
+    check(cluster, node)
+    assert node.agent.status() == "degraded"
 
 
 def test_one_check_after_a_repair_renews_every_slow_cell():

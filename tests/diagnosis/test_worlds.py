@@ -13,6 +13,8 @@ pytestmark = pytest.mark.long
 QUICK = (
     *("switch", "fast_first_reading", "slower_driver", "slower_fleet_with_no_known_change"),
     *("lost_gpu", "slow_from_the_start", "small_mtu", "congestion", "missing_labels"),
+    *("congestion_without_zones", "unequal_without_zones", "wandering_cloud", "slow_pod"),
+    *("nic_behind_a_named_switch", "slightly_slow_nic", "slow_uplink_without_zones"),
 )
 
 

@@ -45,7 +45,8 @@ def test_the_generator_replaces_only_what_lies_between_its_markers():
     ("name", "values"),
     [
         ("metrics.md", get_args(Decline)),
-        ("how-it-works.md", [*get_args(Component), *(each.reason for each in CHECKS.values())]),
+        ("how-it-works.md", [each.reason for each in CHECKS.values()]),
+        ("diagnosis.md", get_args(Component)),
         ("configuration.md", KINDS),
     ],
 )

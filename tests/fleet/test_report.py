@@ -42,7 +42,7 @@ def test_a_shared_part_is_listed_once_after_the_nodes_and_before_the_links():
     earlier = link("n2", "n1", since=NOW - 1)
     found = culprits(earlier, again, first, elsewhere, nic)
     assert found == [nic, first, elsewhere, earlier]
-    assert len(culprits(*(Finding(f"n{i}", z, "fleet", "slow") for i, z in enumerate("ab")))) == 1
+    assert len(culprits(*(Finding(node, "", "fleet", "slow") for node in "ab"))) == 1
 
 
 def test_each_format():

@@ -65,7 +65,7 @@ class RandomFleet(Fleet):
             round(exp(rng.uniform(log(3), log(128)))),
             rng.choice([1, 2, 4, 8, rng.randint(1, 8)]),
         )
-        leaves = max(1, min(nodes // 2, round(nodes / rng.choice([2, 4, 8, 16, 32]))))
+        leaves = max(1, min(nodes // 3, round(nodes / rng.choice([3, 4, 8, 16, 32]))))
         pods = rng.randint(2, leaves // 2) if leaves >= 4 and rng.random() < 0.5 else 0
         leaves = leaves if rng.random() < 0.85 else 1
 

@@ -33,7 +33,8 @@ def setup_of(env, **launch):
 
 def test_under_srun_the_name_the_zone_and_the_master_are_slurms():
     setup = setup_of(SRUN)
-    assert (setup.config.node, setup.config.leaf, setup.place.host) == ("gpu-08", "leaf3", "gpu-07")
+    assert (setup.config.node, setup.place.host) == ("gpu-08", "gpu-07")
+    assert setup.config.zone == ("leaf3", "spine")
     assert (setup.place.hello.leads, len(setup.inventory.devices)) == (False, 4)
 
 

@@ -107,6 +107,16 @@ def test_a_slow_node_that_is_alone_in_its_zone_does_not_pass():
     assert job_of(4, zone_size=3).run().report.exit_status == 0
 
 
+@pytest.mark.parametrize(("nodes", "source"), [(4, 1), (8, 1), (8, 3)])
+def test_a_slow_link_is_named_and_neither_of_its_ends(nodes, source):
+    """Of eight nodes, these two meet only in the all-reduce."""
+    fault = Fault("link", f"node-{source + 1}", "gpu1", f"node-{source}", factor=0.25)
+    for seed in SEEDS:
+        report = job_of(nodes, [fault], seed=seed).run().report
+        assert [fault.is_named_by(finding) for finding in report.culprits()] == [True]
+        assert len(report.named("healthy")) == nodes
+
+
 def test_a_slow_uplink_leaves_out_no_node():
     fault = Fault("zone", zone="zone-1", factor=0.5)
     report = job_of(12, [fault], zone_size=3).run().report

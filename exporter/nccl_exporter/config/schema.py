@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationInfo,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -65,7 +66,7 @@ Text = Annotated[str, AfterValidator(_printable)]
 
 
 def _as_list(value: object) -> object:
-    return [value] * bool(value) if isinstance(value, str) else value
+    return [_printable(value)] * bool(value) if isinstance(value, str) else value
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -76,10 +77,11 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 #: A node's switches, the nearest first. One name alone may stand without a list.
 Switches = Annotated[
-    tuple[Annotated[Text, Field(min_length=1, max_length=253)], ...],
+    tuple[Annotated[str, Field(min_length=1, max_length=253), AfterValidator(_printable)], ...],
     Field(max_length=MOST_TIERS),
     BeforeValidator(_as_list),
     AfterValidator(_distinct),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
     PlainSerializer(lambda names: list(names) if len(names) > 1 else "".join(names)),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=253), AfterValidator(_printable)]

@@ -7,12 +7,14 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.log import FAILED, Log, Reading, Session, Sight, View
+from nccl_exporter.diagnosis.log import FAILED, SEVERE, Log, Reading, Session, Sight, View
 from nccl_exporter.diagnosis.verdicts import Verdicts
 from nccl_exporter.diagnosis.ways import Traffic, WayPart
 
 #: The latest sessions that give the spread, and that are searched for links that are alike.
 _FOR_SPREAD, _FOR_ALIKE = 96, 320
+#: About how many sessions of other nodes give the usual share of dips.
+_REMEMBERED = 2000
 #: Sessions of an end in which a faster reading is looked for.
 _LOOK_AHEAD = 4
 #: Links that differ by less than this many tolerances are alike.
@@ -58,7 +60,9 @@ class Background:
         self._log, self._verdicts = log, verdicts
         self._seen: dict[str, Session] = {}
         self._revisions = 0, 0
-        self._totals = Counter[tuple[Traffic, bool, bool]]()
+        self._totals = Counter[Sort]()
+        #: Other nodes' readings and their dips, over far more sessions than the log holds.
+        self._long_totals, self._long_dips = Counter[Sort](), Counter[Sort]()
         #: By session: the slow readings that may yet pass, and those that have.
         self._open: dict[str, list[Sight]] = {}
         self._passed: dict[str, list[Dip]] = {}
@@ -101,8 +105,13 @@ class Background:
     def _count(self, session: Session, sign: int) -> None:
         for traffic, whole in session.wholes.items():
             outside, readings = session.tiers != 0, len(whole.indices)
-            self._totals[traffic, True, outside] += sign
-            self._totals[traffic, False, outside] += sign * readings * (readings > 1)
+            for wide, count in ((True, 1), (False, readings * (readings > 1))):
+                self._totals[sort := Sort(traffic, wide, outside)] += sign * count
+                if sign > 0 and self._log.node not in session.nodes:
+                    self._long_totals[sort] += count
+                    if self._long_totals[sort] > _REMEMBERED * count > 0:
+                        self._long_totals[sort] //= 2
+                        self._long_dips[sort] //= 2
 
     def _explained(self, sight: Sight) -> bool:
         index = sight.session.readings.index(sight.reading)
@@ -121,10 +130,15 @@ class Background:
         uplinks = (p for p in slow.session.ways[slow.view.indices[0]] if p.kind == "uplink")
         parts = [*ends, *(part for part in uplinks if bool(part.device) != slow.view.wide)]
         lasting = any(self._slow_for(part, slow, interval) > interval / 4 for part in parts)
-        self._passed.setdefault(slow.session.name, []).append(
-            Dip(slow, Sort.of(*slow[1:]), lasting)
-        )
+        sort, reading = Sort.of(slow.session, slow.view), slow.reading
+        self._passed.setdefault(slow.session.name, []).append(Dip(slow, sort, lasting))
+        if self._log.node not in slow.session.nodes:
+            self._long_dips[sort] += SEVERE * reading.tolerance < reading.loss < FAILED
         return True
+
+    def usual_share(self, sort: Sort) -> float:
+        """Returns the share of dips between other nodes, also if those have left the log."""
+        return self._long_dips[sort] / (self._long_totals[sort] + 5)
 
     def _slow_for(self, end: WayPart, slow: Sight, interval: float) -> float:
         began = slow.time

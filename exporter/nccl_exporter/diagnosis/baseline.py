@@ -138,7 +138,7 @@ class ComparisonClass:
             self.losses = {key: loss}
 
     def learn(self, typical: float, slow: float, now: float) -> None:
-        """A level that one session has set may be luck, so the next ones count though they are slow."""
+        """One session may be luck, so the next ones count though they are slow by its level."""
         unsure = 0 < self.own.count < _QUORUM and slow <= self.own.level < _LUCK * typical
         if typical >= slow or not self.proven:
             self.own.admit(typical, 0.0 if unsure else slow, now)

@@ -18,7 +18,7 @@ _WIDE_TOLERANCE = -log(1 - 0.5)
 #: Waking a thread on a busy CPU takes this long, so a socket's latency is judged on top of it.
 _SOCKET_SLACK = 2e-3
 _SIGMAS = 3
-#: It joins the names of a class and of a rail, for the level of that rail alone.
+#: It joins the names of a class and of a rail, for that rail's share of the class's level.
 RAIL = "|rail "
 _NO_PATH = Path()
 _DISTANCES = {0: "nodes", 1: "zones", None: "unknown zones"}
@@ -58,9 +58,8 @@ class Conditions:
             route = f"{transports} {series.ranks} {series.devices} {series.root.split('/')[-1]}"
             ends = "+".join(sorted(set(self.hardware.values())))
         pilot = "pilot" if reading.pilot else ""
-        return f"{quantity}|{backend}|{op}|{size}{pilot}|{route}|{distance}|{ends}|{self.beside_tenant}"
-
-
+        what = f"{quantity}|{backend}|{op}|{size}{pilot}"
+        return f"{what}|{route}|{distance}|{ends}|{self.beside_tenant}"
 class Compared(NamedTuple):
     """One series' readings from one session. `reading` holds their median."""
 
@@ -150,13 +149,13 @@ class Baselines:
         least, noise = max(least, 1e-3), group.noise
         slow_share = exp(-max(least, _SIGMAS * noise))
         compared, usual_limits, limits = [], [], []
-        rails = self._slower_rails(name, [m for m, _ in members], level * exp(-least), votes, now)
+        rails = self._slower_rails(name, [reading for reading, _ in members], votes, now)
         for (reading, repeats), score in zip(members, scores, strict=True):
             unfloored = scale.inverse or (reading.pilot and not reading.stands_in)
             floor = 0.0 if unfloored else conditions.floors.get(reading.probe, 0.0)
             baseline = group.members.get(reading.series) or Baseline()
             group.members[reading.series], baseline.seen, baseline.last = baseline, now, score
-            usual = baseline.expected(rails.get(reading.series.dst_device, level))
+            usual = baseline.expected(level * rails.get(reading.series.dst_device, 1.0))
             share = _accepted_share(votes.accepted, reading.series, max(usual, floor), scale)
             expected, under_floor = share * max(usual, floor), score < share * floor
             usual_limits.append(max(usual * slow_share, floor))
@@ -184,19 +183,21 @@ class Baselines:
         return min(level, median_high(across)) if known != name and across else level
 
     def _slower_rails(
-        self, name: str, readings: Sequence[Measurement], limit: float, votes: Votes, now: float
+        self, name: str, readings: Sequence[Measurement], votes: Votes, now: float
     ) -> dict[str, float]:
-        """Returns the level of each rail that has always been under `limit`, on all nodes."""
+        """Returns the share of the class's level for each rail that is slower everywhere."""
         series, values, slower = readings[0].series, dict[str, float](), {}
         if self.given or series.quantity != "bandwidth" or series.src_node == series.dst_node:
             return {}
         for each in readings:
-            values[each.series.dst_device] = each.value or 0.0
+            device = each.series.dst_device
+            values[device] = max(each.value or 0.0, values.get(device, 0.0))
+        typical, limit = median_high(values.values()), 1 - self.min_tolerance
         for device, value in values.items() if len(values) > 1 else ():
             rail = self.classes[key := f"{name}{RAIL}{device}"]
             # One partner with a slow NIC must not pass for the design.
             if rail.partner != (partner := {series.src_node, series.dst_node}):
-                rail.own.admit(value, 0.0, now)
+                rail.own.admit(max(1e-6, value / typical), 0.0, now)
                 rail.partner = partner
             if rail.vote < limit:
                 reported = [levels[key] for levels in votes.levels if key in levels]

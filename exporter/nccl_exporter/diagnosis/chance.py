@@ -24,6 +24,8 @@ _CONGESTED = 0.02
 _SPREADS = 2.4
 #: Normal sessions after which a slow one is history, and those that give a part's own record.
 _STALE, _RECORD = 16, 48
+#: A record of fewer sessions says little.
+_FEW = 10
 
 
 class Run(NamedTuple):
@@ -113,12 +115,16 @@ class Chance:
         self._evidence, self._run, self._reading = evidence, run, run.typical.reading
         self._shares: dict[Sort, tuple[float, float, int]] = {}
         earlier = (s for s in evidence.log.sights(run.part) if s.time < run.sights[0].time)
-        record = [bool(s.reading.symptom) and not s.view.masked for s in islice(earlier, _RECORD)]
+        record = [self._as_deep(sight) for sight in islice(earlier, _RECORD)]
         #: How often the part itself has dipped before.
-        self._own = sum(slow > before for slow, before in pairwise([*record, False]))
-        self._own_share = max([self._own / (len(record) + 5), *self._shares_of_ends()])
+        dips = sum(slow > before for slow, before in pairwise([*record, False]))
+        self._own_share = max([dips / (len(record) + _FEW), *self._shares_of_ends()])
         # Slow with every other node, it has no neighbour that a slow uplink would spare.
         self._met_all = not run.part.shared and 0 < evidence.nodes <= len(run.partners) + 1
+
+    def _as_deep(self, sight: Sight) -> bool:
+        reading = sight.view.reading
+        return bool(reading.symptom) and not sight.view.masked and not reading.beats(self._reading)
 
     def _shares_of_ends(self) -> Iterator[float]:
         """A link is often slow if one of its ends often is, with others."""
@@ -127,8 +133,8 @@ class Chance:
             if end.in_node and not end.peer and bool(end.device) != view.wide:
                 sights = islice(self._evidence.log.sights(end), _RECORD)
                 others = [each for each in sights if not each.session.view(part)]
-                slow = sum(bool(self._evidence.unexplained(end, each)) for each in others)
-                yield slow / (len(others) + 5)
+                slow = (s for s in others if self._as_deep(s) and self._evidence.unexplained(end, s))
+                yield sum(1 for _ in slow) / (len(others) + _FEW)
 
     def _in_run(self, sight: Sight) -> bool:
         view = sight.time > (self._run.after or -inf) and sight.session.view(self._run.part)

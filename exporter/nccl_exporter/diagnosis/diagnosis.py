@@ -11,7 +11,7 @@ from nccl_exporter.diagnosis.chance import Evidence
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.history import Figures
 from nccl_exporter.diagnosis.locate import Suspect, locate, verdict_of
-from nccl_exporter.diagnosis.log import FAILED, Entry, Reading, Session
+from nccl_exporter.diagnosis.log import FAILED, SEVERE, Entry, Reading, Session
 from nccl_exporter.diagnosis.naming import finding_of, join_links, receiver
 from nccl_exporter.diagnosis.overlap import smallest
 from nccl_exporter.diagnosis.paths import PathHistory
@@ -65,7 +65,7 @@ class Diagnosis:
         self._located: object = None
 
     def place(self, site: Site, zones: Mapping[str, str], now: float) -> None:
-        """Takes this node's place and its peers' zones. No reading could clear an old zone's part."""
+        """Takes this node's place and its peers' zones. Nothing could clear an old zone's part."""
         if site != self.site and site.rails:
             self.drop(
                 (part for part in self.evidence.verdicts.own if not part.belongs_to(site)), now
@@ -174,7 +174,7 @@ class Diagnosis:
         if measured and measured[0].series.backend == HOST:
             return expected, []
         for each in compared if self.judged is not None else ():
-            passed = not each.under_floor and each.loss <= 1.25 * each.tolerance()
+            passed = not each.under_floor and each.loss <= SEVERE * each.tolerance()
             judged = Judged(each.reading.series, each.reading.value or 0.0, each.expected, passed)
             self.judged.append(judged)  # type: ignore[union-attr]
         ways = readings.from_compared(compared)

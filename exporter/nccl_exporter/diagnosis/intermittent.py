@@ -2,11 +2,11 @@
 
 from collections import Counter
 from itertools import islice, takewhile
-from math import inf, log
+from math import log
 
 from nccl_exporter.diagnosis.background import Sort
 from nccl_exporter.diagnosis.chance import CONVICTED, Evidence, Run
-from nccl_exporter.diagnosis.log import FAILED, Sight
+from nccl_exporter.diagnosis.log import FAILED, SEVERE, Reading, Sight
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import WayPart
 
@@ -19,42 +19,44 @@ _UNEVEN = 3
 _OVERDUE, _LONGEST = 9, 90
 
 
-def _episodes(evidence: Evidence, part: WayPart, sights: list[Sight], severe: float) -> list[Sight]:
+def _episodes(evidence: Evidence, part: WayPart, sights: list[Sight]) -> list[Sight]:
     """Returns the first slow session of each. `sights` has the oldest first."""
     episodes: list[Sight] = []
-    was_slow = False
+    slow: Reading | None = None
     for sight in sights:
         reading = sight.view.reading
-        if not reading.symptom:
-            was_slow = False
-        elif not was_slow and reading.loss > max(
-            severe * reading.tolerance, evidence.margin(sight)
-        ):
-            began = episodes[-1].time if episodes else -inf
-            was_slow = bool(evidence.unexplained(part, sight))
-            if was_slow and sight.time - began >= _APART * evidence.interval:
+        if slow and reading.beats(slow) and not reading.symptom:
+            slow = None
+        # One reading alone must be well past the noise.
+        least = reading.tolerance * (SEVERE if reading.repeats > 1 else 2)
+        deep = reading.loss > least and reading.loss > evidence.margin(sight)
+        if deep and not slow and evidence.unexplained(part, sight):
+            slow = reading
+            if not episodes or sight.time - episodes[-1].time >= _APART * evidence.interval:
                 episodes.append(sight)
     return episodes
 
 
-def weigh(evidence: Evidence, part: WayPart, severe: float) -> tuple[float, Run, float]:
+def weigh(evidence: Evidence, part: WayPart) -> tuple[float, Run, float]:
     """Returns how unlikely the part's episodes are by chance, those, and their share."""
     sights = list(evidence.log.sights(part))[::-1]
-    episodes = _episodes(evidence, part, sights, severe)
+    episodes = _episodes(evidence, part, sights)
     run, rate = Run(part, episodes, None), len(episodes) / max(1, len(sights))
     # A link that is always slow would be an episode of its ends at each of its turns.
-    well = {each.session.nodes: each.time for each in sights if not each.reading.symptom}
-    passed = [each for each in episodes if each.session.nodes in well]
-    weight = _weight(evidence, run._replace(sights=passed), sights, severe)
+    well = {each.session.nodes: each.reading for each in sights if not each.reading.symptom}
+    passed = [
+        s for s in episodes if s.session.nodes in well and well[s.session.nodes].beats(s.reading)
+    ]
+    weight = 0.0 if part.shared else _weight(evidence, run._replace(sights=passed), sights)
     inside = [each for each in passed if each.session.tiers == 0]
-    if weight < CONVICTED and _FEWEST_EPISODES <= len(inside) < len(passed):
+    if weight < CONVICTED and (part.shared or len(inside) < len(passed)):
         # Congestion cannot drown what is seen within the zone.
         near = [each for each in sights if each.session.tiers == 0]
-        weight = _weight(evidence, run._replace(sights=inside), near, severe)
+        weight = _weight(evidence, run._replace(sights=inside), near)
     return weight, run, rate
 
 
-def _weight(evidence: Evidence, run: Run, sights: list[Sight], severe: float) -> float:
+def _weight(evidence: Evidence, run: Run, sights: list[Sight]) -> float:
     part, episodes, _ = run
     if len(episodes) < _FEWEST_EPISODES:
         return 0.0
@@ -68,6 +70,8 @@ def _weight(evidence: Evidence, run: Run, sights: list[Sight], severe: float) ->
     for sort, sessions in Counter(Sort.of(*sight[1:]) for sight in sights).items():
         share, _, total = evidence.background.shares(sort, typical.reading, own)
         congestible = sort.outside and sort.wide and typical.reading.loss < FAILED
+        if typical.reading.loss < FAILED:
+            share = max(share, evidence.background.usual_share(sort))
         # What was counted may be low by its own standard error.
         share += (0.25 + (share * total) ** 0.5) / (total + 50)
         expected += sessions * share * (_UNEVEN if congestible else 1)
@@ -81,7 +85,7 @@ def _weight(evidence: Evidence, run: Run, sights: list[Sight], severe: float) ->
         if part.shared and not rival.shared:
             weight = 0.0
         elif others:
-            theirs = len(_episodes(evidence, rival, others[::-1], severe))
+            theirs = len(_episodes(evidence, rival, others[::-1]))
             weight = min(weight, _excess(count, len(sights) * (theirs + 0.1) / len(others)))
         elif part.in_node and rival.peer:
             weight = 0.0

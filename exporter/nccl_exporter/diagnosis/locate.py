@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from nccl_exporter.diagnosis import intermittent
 from nccl_exporter.diagnosis.background import disjoint
 from nccl_exporter.diagnosis.chance import CONVICTED, SUSPECTED, Chance, Evidence, Run
-from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Entry, Sight
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Entry, Sight
 from nccl_exporter.diagnosis.rivals import LEAD, MANY, Rival, Rivals
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import COLLECTIVES, Site, WayPart, way_with
@@ -22,8 +22,6 @@ _CHANGE = 2.0
 _LIKELIER = 2.4
 #: Rounds with slow readings for which better evidence is waited for.
 _PATIENCE = 6
-#: To be raised, a finding must be this many tolerances deep. Staying needs half of one.
-SEVERE = 1.25
 #: The fewest bad readings that raise a finding (a failure counts twice), and good ones that end it.
 _CONFIRMING, CLEARING = 4, 3
 #: The latest sessions that give a finding its figures: for most parts, and for a shared one.
@@ -125,7 +123,7 @@ def _judge(evidence: Evidence, part: WayPart, sites: Collection[Site]) -> Suspec
         if told and told.state == "check":
             evidence.verdicts.name(verdict_of(run))
             return None
-        if suspect.weight >= SUSPECTED:
+        if suspect.weight >= SUSPECTED or run.sights[-1].session.pause:
             rivals = Rivals(evidence, run, steps)
             if verdict := _decide(evidence, suspect, rivals, sites):
                 evidence.verdicts.name(verdict)
@@ -228,7 +226,7 @@ def _judge_episodes(evidence: Evidence, part: WayPart) -> None:
     """An uplink or a fleet that is slow now and then is congested, which is no fault."""
     if part.kind not in ("link", "nic", "device", "node", "switch") or not part.owner:
         return
-    weight, run, rate = intermittent.weigh(evidence, part, SEVERE)
+    weight, run, rate = intermittent.weigh(evidence, part)
     # Data is never wrong by chance.
     corrupt = (
         len(run.sights) > 1
@@ -259,7 +257,7 @@ def _review(evidence: Evidence, verdict: Verdict, now: float) -> None:
     slow = [each for each in new if evidence.unexplained(part, each)]
     if verdict.rate:
         if slow:
-            _, run, rate = intermittent.weigh(evidence, part, SEVERE)
+            _, run, rate = intermittent.weigh(evidence, part)
             last, count = run.sights[-1].time if run.sights else 0, len(run.sights)
             if last > verdict.last:
                 verdicts.own[part] = verdict = verdict._replace(

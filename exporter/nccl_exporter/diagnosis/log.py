@@ -16,6 +16,8 @@ from nccl_exporter.diagnosis.ways import Site, Traffic, WayPart, tiers_apart, wa
 _KEPT = {(True, False): 160, (True, True): 96, (False, False): 160, (False, True): 16}
 #: The loss of a transfer that failed, and of one whose data arrived wrong.
 FAILED, CORRUPT = 20.0, 40.0
+#: To raise a finding, a loss must be this many times its tolerance.
+SEVERE = 1.25
 
 Logarithm = Annotated[float, Field(ge=-100, le=100)]
 

@@ -5,8 +5,7 @@ from math import log
 from typing import Literal
 
 from nccl_exporter.diagnosis.baselines import Compared
-from nccl_exporter.diagnosis.locate import SEVERE
-from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Reading, Symptom
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Reading, Symptom
 from nccl_exporter.diagnosis.ways import COLLECTIVES, Traffic
 from nccl_exporter.model.readings import Series
 

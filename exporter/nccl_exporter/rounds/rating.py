@@ -52,7 +52,9 @@ def judge_nameplates(
         and (each.stands_in or not each.pilot)
         and _has_nameplate(each.series, agent.node)
     }
-    heard: list[Mapping[str, float]] = [told.levels for told, _ in agent.diagnosis.heard.values() if told.levels]
+    heard: list[Mapping[str, float]] = [
+        told.levels for told, _ in agent.diagnosis.heard.values() if told.levels
+    ]
     heard = heard or [given for given in [agent.diagnosis.baselines.given] if given]
     sizes = {probe.name: probe.sizes for probe in plan.probes}
     for reading in best.values():

@@ -76,6 +76,8 @@ class Retests:
         self.agent = agent
         #: Questions count apart, or a long search for a witness would leave no call for them.
         self.calls_left, self.questions_left, self.waits_left = 64, 32, 12
+        #: The addresses whose devices a job has.
+        self.busy: set[str] = set()
 
     async def run(self, request: RetestRequest) -> None:
         agent, probes = self.agent, self.agent.config.probes
@@ -120,9 +122,13 @@ class Retests:
         for index, address in enumerate(chain(addresses, self._other_witnesses(request))):
             if not devices or not self.calls_left or (occupied and index >= len(addresses)):
                 break
+            if address in self.busy:
+                continue
             self.calls_left -= 1
             if (answer := await call(agent, address, wanted, wants_evidence=True)) is None:
                 return True
+            if answer == "busy":
+                self.busy.add(address)
             occupied |= answer == "in_session" or not agent.lock.free
             if not agent.lock.free:
                 break
