@@ -195,7 +195,7 @@ def test_check_measures_by_itself_when_no_daemon_runs(tmp_path):
     config.write_text(yaml.safe_dump(settings))
     done = run(*check)
     assert done.returncode == 1
-    assert "link slow: n1 cpu0 receives" in done.stdout
+    assert "link slow: n1 cpu0 sends and receives" in done.stdout
 
 
 @pytest.mark.long

@@ -7,13 +7,14 @@ import pytest
 from nccl_exporter.state.schema import FORMAT, StoredState
 from nccl_exporter.state.translation import restore, store
 from tests.simulation.faults import Fault
+from tests.simulation.random_worlds import RandomFleet
 from tests.simulation.worlds import DAY, WORLDS, Fleet
 
 pytestmark = pytest.mark.long
 QUICK = (
     *("switch", "fast_first_reading", "slower_driver", "slower_fleet_with_no_known_change"),
     *("lost_gpu", "slow_from_the_start", "small_mtu", "congestion", "missing_labels"),
-    *("congestion_without_zones", "unequal_without_zones", "wandering_cloud", "slow_pod"),
+    *("congestion_without_zones", "wandering_cloud", "slow_pod"),
     *("nic_behind_a_named_switch", "slightly_slow_nic", "slow_uplink_without_zones"),
 )
 
@@ -22,6 +23,23 @@ QUICK = (
 def test_a_world_meets_its_target(name):
     met, result = WORLDS[name](0)
     assert met, result
+
+
+@pytest.mark.parametrize("seed", ["0 1", "0 10", "0 16", "0 19", "0 20"])
+def test_a_drawn_cluster_has_its_faults_named_once_and_no_false_page(seed):
+    result = RandomFleet(seed).play()
+    assert {times for _, times in result.counted} == {1}, result
+    assert result.false == []
+
+
+def test_links_that_are_slower_by_design_are_learnt_without_zones():
+    fleet = Fleet(12, 0, zone_size=4, unlabelled=1, devices=2, start_up=2)
+    fleet.wiring = lambda src, dst: 1 if fleet.zones[src.node] == fleet.zones[dst.node] else 0.7
+    fleet.run(DAY)
+    assert fleet.raises() == []
+    latest = [each for node in fleet.nodes.values() for each in node.agent.results.values.items()]
+    links = [each for series, each in latest if series.quantity == "bandwidth"]
+    assert sum(each.value < 0.8 * each.expected for each in links) < 0.05 * len(links)
 
 
 def parts(fleet):
@@ -63,7 +81,7 @@ def test_shared_and_intermittent_findings_survive_a_restart_and_the_shared_ones_
     assert parts(fleet) == {held, ("switch", "slow", "gpu1"), ("fleet", "slow", "")}
     assert [name for name, n in fleet.nodes.items() if n.agent.status() == "degraded"] == ["node-1"]
     for name, node in make().nodes.items():
-        before = fleet.nodes[name].agent
+        before, node.software = fleet.nodes[name].agent, fleet.nodes[name].software
         restore(node.agent, FORMAT.validate_json(store(before, StoredState(0, 0))))
         node.agent.update_findings()
         assert set(node.agent.findings) == set(before.findings)

@@ -17,7 +17,8 @@ _MOST_BASELINES = 8192
 _WIDE_TOLERANCE = -log(1 - 0.5)
 #: Waking a thread on a busy CPU takes this long, so a socket's latency is judged on top of it.
 _SOCKET_SLACK = 2e-3
-_SIGMAS = 3
+#: More readings narrow the tolerance only so far, since what is expected is noisy too.
+_SIGMAS, _FEWEST_SIGMAS = 3, 2
 #: It joins the names of a class and of a rail, for that rail's share of the class's level.
 RAIL = "|rail "
 _NO_PATH = Path()
@@ -60,6 +61,8 @@ class Conditions:
         pilot = "pilot" if reading.pilot else ""
         what = f"{quantity}|{backend}|{op}|{size}{pilot}"
         return f"{what}|{route}|{distance}|{ends}|{self.beside_tenant}"
+
+
 class Compared(NamedTuple):
     """One series' readings from one session. `reading` holds their median."""
 
@@ -74,10 +77,13 @@ class Compared(NamedTuple):
     #: The series has been faster; it is under its probe's floor.
     fell: bool
     under_floor: bool
+    #: It is slower than its class by design.
+    lowered: bool
 
     def tolerance(self, series: int = 1) -> float:
         """Returns how far it may fall short, or the mean of that many such series."""
-        return max(self.least, _SIGMAS * self.noise / sqrt(series * max(1, self.repeats / 2)))
+        sigmas = _SIGMAS / sqrt(series * max(1, self.repeats / 2))
+        return max(self.least, max(sigmas, _FEWEST_SIGMAS) * self.noise)
 
 
 class Votes(NamedTuple):
@@ -167,8 +173,9 @@ class Baselines:
                 group.note_loss(reading.series, loss)
             published = expected or baseline.level
             facts = least, noise, baseline.count > 0 or under_floor, under_floor
+            lowered = baseline.established and usual < level * exp(-least)
             shown = scale.value(published) if published else None
-            compared.append(Compared(reading, repeats, shown, loss, *facts))
+            compared.append(Compared(reading, repeats, shown, loss, *facts, lowered))
         group.learn(median_high(scores), max(level * slow_share, min(usual_limits)), now)
         return compared, min(limits)
 

@@ -133,7 +133,9 @@ class Chance:
             if end.in_node and not end.peer and bool(end.device) != view.wide:
                 sights = islice(self._evidence.log.sights(end), _RECORD)
                 others = [each for each in sights if not each.session.view(part)]
-                slow = (s for s in others if self._as_deep(s) and self._evidence.unexplained(end, s))
+                slow = (
+                    s for s in others if self._as_deep(s) and self._evidence.unexplained(end, s)
+                )
                 yield sum(1 for _ in slow) / (len(others) + _FEW)
 
     def _in_run(self, sight: Sight) -> bool:
@@ -146,19 +148,19 @@ class Chance:
         sort = Sort(part.traffic, wide, tiers != 0)
         if sort not in self._shares:
             self._shares[sort] = evidence.background.shares(sort, reading, self._in_run)
-        share, lasting, total = self._shares[sort]
+        background_share, lasting, total = self._shares[sort]
         unseen = exp(-_MOST) if asked else max(exp(-_MOST), 1 / (total + 50))
         if reading.loss >= CORRUPT:
             return exp(-_MOST), 0.0
-        if part.peer and sort.outside:
-            # Other jobs' traffic may stay on one route, and then slows no other link of its ends.
-            lasting = max(lasting, share / 2)
-        share = min(0.9, max(share, unseen, self._own_share))
+        share = min(0.9, max(background_share, unseen, self._own_share))
         if reading.loss >= FAILED or (reading.symptom and reading.symptom.under_floor):
             return share, evidence.dip
         # A node with a zone has its uplink for a rival, which stands for congestion.
         exposed = tiers is None or (tiers > 0 and not part.in_node)
         rounds = (_ON_ALL_RAILS if wide else _ON_ONE_RAIL * (not asked)) * exposed
+        if exposed and (wide or part.peer):
+            # Other jobs' traffic may have stayed for longer than the log shows.
+            lasting = max(lasting, background_share / 2)
         seen = _CONGESTION * min(1, lasting / _CONGESTED) ** 2
         rounds = max(rounds * (not self._met_all), seen)
         return share, max(evidence.dip, rounds * evidence.interval)
@@ -166,9 +168,8 @@ class Chance:
     def steps(self, sights: Sequence[Sight]) -> list[float]:
         """Returns what each session adds. One that follows another closely adds little."""
         steps, before = list[float](), -inf
-        for time, session, view in sights:
-            symptom = view.reading.symptom
-            asked = bool(session.pause or (symptom and symptom.under_floor))
+        for sight in sights:
+            (time, session, view), asked = sight, sight.urgent
             share, lasts = self.odds(view.wide, session.tiers, asked)
             waited = max(time - before, session.pause, asked * 7 * self._evidence.dip)
             step = surprise(share, lasts, waited)

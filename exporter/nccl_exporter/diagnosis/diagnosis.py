@@ -185,6 +185,7 @@ class Diagnosis:
         for key, own in wrong.items():
             ways[key] = readings.corrupt([each.series for each in own], own[0].probe)
         impaired = peer != self.node and (partner.impaired or self.impaired())
+        impaired |= any(each.lowered and each.reading.series.is_link for each in compared)
         return expected, list(readings.without_victims(ways.values(), impaired))
 
     def record(
@@ -277,8 +278,6 @@ class Diagnosis:
                     ends = (
                         self.peers.get(n, self.site) for n in (series.src_node, series.dst_node)
                     )
-                    if series.quantity == "collective":
-                        return {*part.ends} == {series.src_node, series.dst_node}
                     return part in way(*sorted(ends), *readings.key_of(series))
 
                 self.baselines.settle(passes)
@@ -314,8 +313,12 @@ class Diagnosis:
         requests = [
             r for each in self.suspects for r in retest.for_suspect(self.evidence, each, *known)
         ]
+        lately = now - 0.75 * self.evidence.interval
+        heard = [peer for peer in self.peers if self.heard.get(peer, (0, -inf))[1] > lately]
         for verdict, findings in self.named.values():
-            requests += retest.for_verdict(self.evidence, verdict, *known) if findings else ()
+            requests += (
+                retest.for_verdict(self.evidence, verdict, *known, heard) if findings else ()
+            )
         return retest.merge(requests)
 
     def outdated_votes(self, now: float) -> list[str]:

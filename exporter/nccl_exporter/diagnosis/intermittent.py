@@ -13,6 +13,8 @@ from nccl_exporter.diagnosis.ways import WayPart
 _FEWEST_EPISODES = 3
 #: Slow sessions that begin within this many rounds of each other are one episode.
 _APART = 1 / 3
+#: A loss of fewer tolerances may be the tail of the noise.
+_NEAR_NOISE = 3
 #: One zone can be this many times as congested as the others.
 _UNEVEN = 3
 #: It stands until this many episodes are overdue, but for no more than so many sessions.
@@ -25,7 +27,7 @@ def _episodes(evidence: Evidence, part: WayPart, sights: list[Sight]) -> list[Si
     slow: Reading | None = None
     for sight in sights:
         reading = sight.view.reading
-        if slow and reading.beats(slow) and not reading.symptom:
+        if slow and reading.beats(slow):
             slow = None
         # One reading alone must be well past the noise.
         least = reading.tolerance * (SEVERE if reading.repeats > 1 else 2)
@@ -43,10 +45,8 @@ def weigh(evidence: Evidence, part: WayPart) -> tuple[float, Run, float]:
     episodes = _episodes(evidence, part, sights)
     run, rate = Run(part, episodes, None), len(episodes) / max(1, len(sights))
     # A link that is always slow would be an episode of its ends at each of its turns.
-    well = {each.session.nodes: each.reading for each in sights if not each.reading.symptom}
-    passed = [
-        s for s in episodes if s.session.nodes in well and well[s.session.nodes].beats(s.reading)
-    ]
+    best = {s.session.nodes: s.reading for s in sorted(sights, key=lambda s: -s.reading.loss)}
+    passed = [each for each in episodes if best[each.session.nodes].beats(each.reading)]
     weight = 0.0 if part.shared else _weight(evidence, run._replace(sights=passed), sights)
     inside = [each for each in passed if each.session.tiers == 0]
     if weight < CONVICTED and (part.shared or len(inside) < len(passed)):
@@ -70,7 +70,7 @@ def _weight(evidence: Evidence, run: Run, sights: list[Sight]) -> float:
     for sort, sessions in Counter(Sort.of(*sight[1:]) for sight in sights).items():
         share, _, total = evidence.background.shares(sort, typical.reading, own)
         congestible = sort.outside and sort.wide and typical.reading.loss < FAILED
-        if typical.reading.loss < FAILED:
+        if congestible or typical.reading.loss < _NEAR_NOISE * typical.reading.tolerance:
             share = max(share, evidence.background.usual_share(sort))
         # What was counted may be low by its own standard error.
         share += (0.25 + (share * total) ** 0.5) / (total + 50)

@@ -123,7 +123,7 @@ def _judge(evidence: Evidence, part: WayPart, sites: Collection[Site]) -> Suspec
         if told and told.state == "check":
             evidence.verdicts.name(verdict_of(run))
             return None
-        if suspect.weight >= SUSPECTED or run.sights[-1].session.pause:
+        if suspect.weight >= SUSPECTED or run.sights[-1].urgent:
             rivals = Rivals(evidence, run, steps)
             if verdict := _decide(evidence, suspect, rivals, sites):
                 evidence.verdicts.name(verdict)
@@ -164,7 +164,7 @@ def _decide(
         return None
     verdict = verdict_of(run)
     hopeless = not suspect.rivals or _rounds(evidence, run) >= _PATIENCE
-    if closest and not (lead >= _LIKELIER and (hopeless or run.sights[-1].session.pause)):
+    if closest and not (lead >= _LIKELIER and (hopeless or run.sights[-1].urgent)):
         tied = [r.part for r in rivals.whole() if r.part.place != part.place]
         others = {*(each.part for each in closest), *tied}
         first = all(each.in_node or _doubt_order(part) < _doubt_order(each) for each in others)

@@ -155,6 +155,12 @@ class Sight(NamedTuple):
     def reading(self) -> Reading:
         return self.view.reading
 
+    @property
+    def urgent(self) -> bool:
+        """Whether an operator waited for it, or has set the floor that it is under."""
+        symptom = self.view.reading.symptom
+        return bool(self.session.pause or (symptom and symptom.under_floor))
+
 
 class Log:
     """With no `node` it has no bound, and belongs to whoever sees the whole cluster."""

@@ -1,6 +1,6 @@
 """Chooses what to measure next: the session that best parts a suspect from its rivals."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import IntEnum, auto
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from nccl_exporter.diagnosis.ways import Site, WayPart, tiers_apart, way_with
 _WORTH_THE_RESERVE = 2.0
 #: In a cluster of no more nodes, a suspect can soon have met them all.
 _SMALL = 8
-_ASKED = 4
+#: The peers that are asked about one part, and for how many rounds after a slow reading.
+_ASKED, _ASKING_ROUNDS = 4, 1.5
 
 
 class Purpose(IntEnum):
@@ -89,7 +90,8 @@ def for_suspect(
     hearsay = [WayPart("fleet", part.traffic)] * (last.session.tiers is None and part.in_node)
     # The partners of its slow sessions have had the most cause to measure.
     partners = {name: peers[name] for name in reversed(run.partners[-2:]) if name in peers}
-    if asked := _to_ask([*sorted(blocking), *hearsay], partners | {**peers}):
+    fresh = now - last.time < _ASKING_ROUNDS * evidence.interval
+    if fresh and (asked := _to_ask([*sorted(blocking), *hearsay], partners | {**peers})):
         yield RetestRequest(Purpose.ASK, asked)
     if suspect.outdone:
         return
@@ -102,7 +104,7 @@ def for_suspect(
     ]
     ways = {own: ()} if part.within else _through(own, [*peers.values(), *strangers], part, reading)
     ways = {peer: way for peer, way in ways.items() if _sound(evidence, way, part, reading)}
-    asked_for = bool(last.session.pause or (reading.symptom and reading.symptom.under_floor))
+    asked_for = last.urgent
     gains: dict[Site, tuple[float, float]] = {}
     for peer, way in ways.items():
         tiers = tiers_apart(own, peer)
@@ -146,13 +148,22 @@ def for_suspect(
 
 
 def for_verdict(
-    evidence: Evidence, verdict: Verdict, own: Site, peers: Mapping[str, Site], now: float
+    evidence: Evidence,
+    verdict: Verdict,
+    own: Site,
+    peers: Mapping[str, Site],
+    now: float,
+    heard: Collection[str],
 ) -> Iterator[RetestRequest]:
-    """Routine sessions pass most parts, but seldom one link, and never one that cannot talk."""
+    """Routine sessions pass most parts, but seldom one link, and never one that cannot talk.
+
+    `heard` are the peers that have told their readings in the last round.
+    """
     part, reading = verdict.part, verdict.reading
     latest = next(islice(evidence.log.sights(part), 1), None)
     stale = now - (latest.time if latest else verdict.last) > 0.75 * evidence.interval
-    if stale and not part.in_node and (asked := _to_ask([part, *verdict.rivals], peers)):
+    unheard = (p for p in (part, *verdict.rivals) if not any(p.belongs_to(peers[n]) for n in heard))
+    if stale and not part.in_node and (asked := _to_ask(unheard, peers)):
         yield RetestRequest(Purpose.ASK, asked)
     ways = {} if part.within else _through(own, peers.values(), part, reading)
     names = [peer.node for peer, way in ways.items() if _sound(evidence, way, part, reading)]
