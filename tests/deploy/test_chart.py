@@ -110,7 +110,7 @@ def test_config_values_reach_the_exporter_as_they_were_written(tmp_path):
     }
     loaded = config(render(values, "--set=config.env.F=106"), tmp_path)
     assert loaded.env == {**env, "E": "8388608", "F": "106"}
-    assert (loaded.zone, loaded.peers.listen_address) == ("012", ":19747")
+    assert (loaded.leaf, loaded.peers.listen_address) == ("012", ":19747")
     assert {name: p.sizes for name, p in loaded.probes.items()} == {"big": (1 << 30, 64 << 20)}
     assert loaded.busy.partial
     assert loaded.busy.kubelet_socket

@@ -1,8 +1,11 @@
 """The real judging code in a simulated cluster, with 3 % noise and 1 % of readings halved."""
 
+import itertools
+
 import pytest
 
 from nccl_exporter.config.schema import Peers
+from nccl_exporter.model.sessions import Software
 from nccl_exporter.rounds.pruning import drop_unmeasurable
 from tests.simulation.cluster import BETWEEN, Cluster
 from tests.simulation.faults import Fault
@@ -77,6 +80,36 @@ def test_a_slow_uplink_is_named_later_where_congestion_was_seen(congestion_seen,
     assert cluster.raised == []
     cluster.run(rounds[1] - rounds[0])
     assert {(each.component, each.zone) for each in cluster.findings()} == {("zone", "zone-0")}
+
+
+def test_wrong_data_now_and_then_shows_on_a_nic_that_is_already_named_as_slow():
+    cluster = Cluster(5, devices=2, config=NO_LIMIT)
+    cluster.run(4)
+    cluster.faults.append(FAULTS["rail"]())
+    cluster.run(4)
+    turns = itertools.cycle([True, False, False])
+    cluster.faults.append(
+        Fault("nic", "node-1", "gpu1", factor=None, present=lambda _: next(turns))
+    )
+    cluster.run(8)
+    assert [(f.node, f.component, f.reason) for f in cluster.findings()] == [
+        ("node-1", "nic", "corrupt")
+    ]
+
+
+def test_a_finding_on_new_software_stays_when_the_change_is_no_longer_recent():
+    cluster = Cluster(4, devices=2)
+    cluster.run(12)
+    for node in cluster.nodes.values():
+        node.install("580")
+        node.speed = 0.7
+    cluster.run(6)
+    raised = len(cluster.raised)
+    for node in cluster.nodes.values():
+        node.software = Software("580")
+    cluster.run(6)
+    assert {(f.component, f.cause) for f in cluster.findings()} == {("fleet", "software_change")}
+    assert len(cluster.raised) == raised == 4
 
 
 def test_with_two_nodes_the_finding_is_the_link_and_comes_from_its_destination():

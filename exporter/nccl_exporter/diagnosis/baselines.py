@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nccl_exporter.diagnosis.acceptances import Level
 from nccl_exporter.diagnosis.baseline import Baseline, ComparisonClass
+from nccl_exporter.diagnosis.log import SEVERE
 from nccl_exporter.model.readings import Link, Measurement, Path, Series
 from nccl_exporter.model.sessions import threshold_key
 
@@ -79,6 +80,10 @@ class Compared(NamedTuple):
     under_floor: bool
     #: It is slower than its class by design.
     lowered: bool
+
+    @property
+    def passed(self) -> bool:
+        return not self.under_floor and self.loss <= SEVERE * self.tolerance()
 
     def tolerance(self, series: int = 1) -> float:
         """Returns how far it may fall short, or the mean of that many such series."""

@@ -1,111 +1,24 @@
 """How unlikely a part's slow readings are by chance, in nats: the negative log of a probability."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice, pairwise
 from math import exp, inf, log
-from typing import NamedTuple
 
-from nccl_exporter.diagnosis.background import Background, Sort
-from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Log, Sight
-from nccl_exporter.diagnosis.verdicts import Verdicts
-from nccl_exporter.diagnosis.ways import WayPart
+from nccl_exporter.diagnosis.background import Sort
+from nccl_exporter.diagnosis.evidence import Evidence, Run
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Sight
 
 #: What a part is suspected at, and named at.
 SUSPECTED, CONVICTED = 2.5, 10.5
 #: The most that a first slow session counts, and that any one does.
 _FIRST, _MOST = 4.0, 6.5
-#: How long slowness lasts by chance, in rounds: a dip; where it may be congestion, on one rail
-#: and on all; and where congestion has been seen.
-DIP, _ON_ONE_RAIL, _ON_ALL_RAILS, _CONGESTION = 1 / 60, 1 / 8, 1 / 3, 4 / 3
+#: How many rounds slowness lasts by chance: where it may be congestion, on one rail and on all;
+#: and where congestion has been seen.
+_ON_ONE_RAIL, _ON_ALL_RAILS, _CONGESTION = 1 / 8, 1 / 3, 4 / 3
 #: With this share of lasting dips, congestion counts as seen.
 _CONGESTED = 0.02
-#: Nodes may differ by this many spreads.
-_SPREADS = 2.4
-#: Normal sessions after which a slow one is history, and those that give a part's own record.
-_STALE, _RECORD = 16, 48
-#: A record of fewer sessions says little.
-_FEW = 10
-
-
-class Run(NamedTuple):
-    """The sessions in which a part has been slow since it was last faster, the oldest first."""
-
-    part: WayPart
-    sights: list[Sight]
-    after: float | None
-
-    @property
-    def typical(self) -> Sight:
-        """The median of the latest few."""
-        latest = sorted(self.sights[-5:], key=lambda sight: sight.reading.loss)
-        return latest[(len(latest) - 1) // 2]
-
-    @property
-    def partners(self) -> list[str]:
-        ends = (node for sight in self.sights for node in sight.session.nodes)
-        return [node for node in dict.fromkeys(ends) if node != self.part.owner]
-
-
-@dataclass(slots=True)
-class Evidence:
-    """All that the method knows, on a node or in `verify`."""
-
-    log: Log
-    verdicts: Verdicts
-    background: Background
-    #: The length of a round in seconds, and how many nodes the cluster has, or 0 if not known.
-    interval: float
-    nodes: int = 0
-    #: When `locate` last judged the episodes.
-    judged_at: float = -inf
-
-    @classmethod
-    def of(cls, node: str, interval: float) -> "Evidence":
-        log, verdicts = Log(node), Verdicts(512 if node else inf)
-        return cls(log, verdicts, Background(log, verdicts), interval)
-
-    @property
-    def dip(self) -> float:
-        return DIP * min(900, self.interval)
-
-    def margin(self, sight: Sight) -> float:
-        """Returns how much whole sessions like this one differ between sound nodes."""
-        spread = self.background.spread(sight.reading.traffic, sight.session.within)
-        return _SPREADS * spread * sight.view.wide
-
-    def unexplained(self, part: WayPart, sight: Sight) -> list[int]:
-        """Returns the part's slow readings in a session that no other part is known to cause."""
-        if sight.view.masked or not sight.reading.symptom:
-            return []
-        causes = self.verdicts.causes(sight.session, sight.time)
-        return [index for index in sight.view.indices if causes.get(index) in ([], [part])]
-
-    def runs(self, part: WayPart) -> Iterator[Run]:
-        """Yields the run at the part's present speed, and then the longer and milder ones."""
-        normal: list[Sight] = []
-        slow: list[Sight] = []
-        for sight in self.log.sights(part):
-            reading = sight.view.reading
-            against = reading.symptom and self.unexplained(part, sight)
-            if not slow and not against:
-                normal.append(sight)
-                if len(normal) > _STALE:
-                    return
-            elif not slow:
-                slow, level, margin = [sight], reading, self.margin(sight)
-                if any(each.reading.beats(level, margin) for each in normal):
-                    return
-            elif reading.beats(level, margin):
-                if later := [each for each in reversed(slow) if each.time > sight.time]:
-                    yield Run(part, later, sight.time)
-                if not against:
-                    return
-                slow, level = [*slow, sight], reading
-            elif against:
-                slow.append(sight)
-        if slow:
-            yield Run(part, slow[::-1], None)
+#: The sessions that give a part's own record. One of fewer than a few says little.
+_RECORD, _FEW = 48, 10
 
 
 class Chance:

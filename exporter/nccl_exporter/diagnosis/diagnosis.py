@@ -7,11 +7,11 @@ from math import exp, inf
 from nccl_exporter.diagnosis import readings, retest
 from nccl_exporter.diagnosis.acceptances import Acceptance, Level
 from nccl_exporter.diagnosis.baselines import Baselines, Conditions, Votes
-from nccl_exporter.diagnosis.chance import Evidence
+from nccl_exporter.diagnosis.evidence import Evidence
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.history import Figures
-from nccl_exporter.diagnosis.locate import Suspect, locate, verdict_of
-from nccl_exporter.diagnosis.log import FAILED, SEVERE, Entry, Reading, Session
+from nccl_exporter.diagnosis.locate import Suspect, locate
+from nccl_exporter.diagnosis.log import FAILED, Entry, Reading, Session
 from nccl_exporter.diagnosis.naming import finding_of, join_links, receiver
 from nccl_exporter.diagnosis.overlap import smallest
 from nccl_exporter.diagnosis.paths import PathHistory
@@ -31,7 +31,10 @@ _TOLD = 10, 10
 _JUDGED = 8, 3
 #: Rounds for which hearsay is passed on.
 _RUMOUR_ROUNDS = 4
+#: Peers whose levels a young node asks for in a round.
 _VOTERS = 3
+#: In nats: a suspect part with this much against it keeps its node from being healthy.
+_DOUBTED = 7.5
 _NOTHING = Told()
 
 
@@ -78,9 +81,12 @@ class Diagnosis:
             for name, zone in zones.items()
         }
 
+    def open_parts(self) -> list[WayPart]:
+        """The parts that are named or suspected."""
+        return [*self.evidence.verdicts.own, *(each.part for each in self.suspects)]
+
     def suspected_peers(self) -> set[str]:
-        parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))
-        return {node for part in parts for node in part.ends}
+        return {node for part in self.open_parts() for node in part.ends}
 
     def begin_requested_round(self, now: float) -> None:
         self._asked_at = now
@@ -117,15 +123,14 @@ class Diagnosis:
 
     def impaired(self) -> bool:
         """Whether something in this node would slow a collective with another node."""
-        parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))
         rerouted = any("unreachable" in REASONS[each.reason].explains for each in self.found)
-        return rerouted or bool(self._checked) or any(part.within for part in parts)
+        return rerouted or bool(self._checked) or any(part.within for part in self.open_parts())
 
     def tell(self, listener: str, with_log: bool = True) -> Told:
         verdicts = self.evidence.verdicts
         named = [*self._checked, *verdicts.own.values()][:MOST_VERDICTS]
         leading = (s for s in self.suspects if s.weight >= LEAD and s.deep and not s.outdone)
-        own = [*named, *(verdict_of(each.run)._replace(state="suspected") for each in leading)]
+        own = [*named, *(each.run.verdict()._replace(state="suspected") for each in leading)]
         rumours = [each for each in own if not each.part.within and not each.part.peer]
         return Told(
             self.baselines.levels(),
@@ -173,17 +178,12 @@ class Diagnosis:
         # Beside a tenant's traffic, a slow host transfer says nothing about the hardware.
         if measured and measured[0].series.backend == HOST:
             return expected, []
-        for each in compared if self.judged is not None else ():
-            passed = not each.under_floor and each.loss <= SEVERE * each.tolerance()
-            judged = Judged(each.reading.series, each.reading.value or 0.0, each.expected, passed)
-            self.judged.append(judged)  # type: ignore[union-attr]
-        ways = readings.from_compared(compared)
-        wrong: dict[readings.Key, list[Measurement]] = {}
-        for reading in measured:
-            if reading.value is None:
-                wrong.setdefault(readings.key_of(reading.series), []).append(reading)
-        for key, own in wrong.items():
-            ways[key] = readings.corrupt([each.series for each in own], own[0].probe)
+        if self.judged is not None:
+            self.judged += (
+                Judged(c.reading.series, c.reading.value or 0.0, c.expected, c.passed)
+                for c in compared
+            )
+        ways = readings.from_compared(compared) | readings.from_wrong_data(measured)
         impaired = peer != self.node and (partner.impaired or self.impaired())
         impaired |= any(each.lowered and each.reading.series.is_link for each in compared)
         return expected, list(readings.without_victims(ways.values(), impaired))
@@ -192,32 +192,16 @@ class Diagnosis:
         self, name: str, peer: Site, new: Iterable[Reading], pause: float, now: float
     ) -> None:
         """Logs a session. Its retries have its `name`, and each way keeps its worst reading."""
-        log, ways = self.evidence.log, dict[readings.Key, Reading]()
+        log = self.evidence.log
         if before := log.entries.get(name):
-            pause = max(pause, before.session.pause)
-        every = [*(before.session.readings if before else ()), *new]
-        traced = any(each.repeats and each.loss == FAILED for each in every)
-        for each in (each for each in every if each.repeats or not traced):
-            known = ways.get(each[:3])
-            worse = known and known.loss > each.loss
-            ways[each[:3]] = known if known and worse else each
-        if ways:
+            pause, new = max(pause, before.session.pause), [*before.session.readings, *new]
+        if ways := readings.worst_of_each_way(list(new)):
             first, second = sorted((self.site, peer))
-            entry = Entry(now, Session(name, (first, second), (*ways.values(),), pause))
+            entry = Entry(now, Session(name, (first, second), ways, pause))
             if self.outbox is None or first == second:
                 log.add(entry, replace=True)
             else:
                 self.outbox.append(entry)
-
-    def failing_rails(self, peer: str) -> set[str]:
-        """The rails that failed in the latest failed session of this node or the peer."""
-        log = self.evidence.log
-        entries = sorted([*log.of(self.node, False), *log.of(peer, False)], key=lambda e: e.time)
-        for _, session in reversed(entries):
-            failed = {r.first_device for r in session.readings if r.loss == FAILED}
-            if 0 < len(failed) < len(session.readings):
-                return failed
-        return set()
 
     def set_aside(self, part: WayPart, now: float) -> None:
         """Ends a part's verdict, and lets none of its readings so far count against it."""
@@ -313,7 +297,7 @@ class Diagnosis:
         requests = [
             r for each in self.suspects for r in retest.for_suspect(self.evidence, each, *known)
         ]
-        lately = now - 0.75 * self.evidence.interval
+        lately = now - self.evidence.round
         heard = [peer for peer in self.peers if self.heard.get(peer, (0, -inf))[1] > lately]
         for verdict, findings in self.named.values():
             requests += (
@@ -330,8 +314,7 @@ class Diagnosis:
         return [peer for time, peer in heard[:_VOTERS] if time < now - self.evidence.interval]
 
     def cuda_doubts(self) -> set[str]:
-        parts = (*self.evidence.verdicts.own, *(each.part for each in self.suspects))
-        return {part.device for part in parts if part.traffic == "cuda"}
+        return {part.device for part in self.open_parts() if part.traffic == "cuda"}
 
     def broken_devices(self) -> set[str]:
         """The devices that can talk to no other, whose rails therefore cannot be measured."""
@@ -341,29 +324,21 @@ class Diagnosis:
 
     def dead_devices(self, peer: str) -> set[str]:
         """Devices that would probably fail a whole session with `peer`, which may be this node."""
-        standing = self.evidence.verdicts.all_standing()
-        dead = {v.part for v in standing if v.reading.loss == FAILED and not v.rate}
+        verdicts = self.evidence.verdicts
+        known = (*verdicts.all_standing(), *verdicts.rumours.values())
+        dead = {each.part for each in known if each.reading.loss == FAILED and not each.rate}
         if peer == self.node:
-            return {max(p.device, p.peer_device) for p in dead if p.within and p.owner == peer} - {
-                ""
-            }
-        dead |= {
-            s.part
-            for s in self.suspects
-            if s.run.sights[-1].reading.loss == FAILED and not s.outdone
-        }
-        dead |= {
-            v.part
-            for v in self.evidence.verdicts.rumours.values()
-            if v.reading.loss == FAILED and not v.rate
-        }
+            inner = (part for part in dead if part.within and part.owner == peer and part.device)
+            return {max(part.device, part.peer_device) for part in inner}
+        leading = (each for each in self.suspects if not each.outdone)
+        dead |= {each.part for each in leading if each.run.sights[-1].reading.loss == FAILED}
         ends = sorted((self.site, self.peers.get(peer, Site(peer))))
         return {d for d in self.devices if dead and dead.intersection(way(*ends, "rails", d, d))}
 
     def undecided(self) -> bool:
         """Whether something is bad, and this node may yet turn out to be the cause."""
         return any(
-            s.part.in_node and s.deep and not s.outdone and s.weight > 1.5 * LEAD
+            s.part.in_node and s.deep and not s.outdone and s.weight > _DOUBTED
             for s in self.suspects
         )
 
@@ -382,11 +357,8 @@ class Diagnosis:
             self.set_aside(part, now)
 
     def forget_peer(self, peer: str, now: float) -> None:
-        verdicts = self.evidence.verdicts
-        self.drop(
-            (p for p in (*verdicts.own, *(s.part for s in self.suspects)) if peer in p.ends), now
-        )
-        verdicts.hear(peer, (), now)
+        self.drop((part for part in self.open_parts() if peer in part.ends), now)
+        self.evidence.verdicts.hear(peer, (), now)
         self.heard.pop(peer, None)
         self.baselines.forget(peer)
 

@@ -5,7 +5,8 @@ from itertools import islice, takewhile
 from math import log
 
 from nccl_exporter.diagnosis.background import Sort
-from nccl_exporter.diagnosis.chance import CONVICTED, Evidence, Run
+from nccl_exporter.diagnosis.chance import CONVICTED
+from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import FAILED, SEVERE, Reading, Sight
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import WayPart

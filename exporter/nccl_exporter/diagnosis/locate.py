@@ -6,15 +6,15 @@ other parts on their ways. It stays named until it has been faster, or a larger 
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
 
-from nccl_exporter.diagnosis import intermittent
+from nccl_exporter.diagnosis import intermittent, standing
 from nccl_exporter.diagnosis.background import disjoint
-from nccl_exporter.diagnosis.chance import CONVICTED, SUSPECTED, Chance, Evidence, Run
-from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Entry, Sight
+from nccl_exporter.diagnosis.chance import CONVICTED, SUSPECTED, Chance
+from nccl_exporter.diagnosis.evidence import Evidence, Run
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Entry
 from nccl_exporter.diagnosis.rivals import LEAD, MANY, Rival, Rivals
 from nccl_exporter.diagnosis.verdicts import Verdict
-from nccl_exporter.diagnosis.ways import COLLECTIVES, Site, WayPart, way_with
+from nccl_exporter.diagnosis.ways import Site, WayPart, way_with
 
 #: What it costs to suppose that a fault has changed its depth.
 _CHANGE = 2.0
@@ -22,10 +22,8 @@ _CHANGE = 2.0
 _LIKELIER = 2.4
 #: Rounds with slow readings for which better evidence is waited for.
 _PATIENCE = 6
-#: The fewest bad readings that raise a finding (a failure counts twice), and good ones that end it.
-_CONFIRMING, CLEARING = 4, 3
-#: The latest sessions that give a finding its figures: for most parts, and for a shared one.
-_FOR_FIGURES = 3, 16
+#: The fewest bad readings that raise a finding. A failure counts twice.
+_CONFIRMING = 4
 #: The nodes that must be known before two parts are taken to be on all the same ways.
 _ENOUGH_SITES = 8
 
@@ -50,13 +48,10 @@ class Suspect:
     def part(self) -> WayPart:
         return self.run.part
 
-
-def verdict_of(run: Run) -> Verdict:
-    _, session, view = run.typical
-    slow = sum(bool(session.readings[index].symptom) for index in view.indices)
-    partners = Run(run.part, run.sights[-8:], None).partners
-    times = run.after, run.sights[0].time, run.sights[-1].time
-    return Verdict(run.part, "steady", view.reading, session.sites, *times, (*partners,), slow)
+    @property
+    def blocking(self) -> set[WayPart]:
+        """The rivals that a session must avoid in order to show anything."""
+        return {rival.part for rival in self.rivals if not rival.healed}
 
 
 def locate(
@@ -77,17 +72,23 @@ def locate(
         return []
     evidence.background.update(evidence.interval)
     for verdict in list(verdicts.own.values()):
-        _review(evidence, verdict, now)
+        verdict = standing.updated(evidence, verdict)
+        fabric = verdict.fabric or (not verdict.rate and _like_others(evidence, verdict))
+        verdicts.own[verdict.part] = verdict._replace(fabric=fabric)
+        if standing.has_ended(evidence, verdict):
+            verdicts.end(verdict.part, now)
+            if verdict.state == "steady":
+                _judge_episodes(evidence, verdict.part)
     suspects = []
     for part in parts:
         if part not in verdicts.own and (suspect := _judge(evidence, part, sites)):
             suspects.append(suspect)
     for part, time in parts.items():
-        if part not in verdicts.own and time >= evidence.judged_at:
+        if part not in verdicts.own and time > evidence.judged_at:
             _judge_episodes(evidence, part)
-    evidence.judged_at = now + 1e-6
+    evidence.judged_at = max(evidence.judged_at, now)
     for verdict in sorted(verdicts.own.values(), key=lambda each: each.part.size):
-        if verdict.state == "design" or _superseded(evidence, verdict):
+        if verdict.state == "design" or standing.is_superseded(evidence, verdict):
             verdicts.end(verdict.part, now)
     return [s for s in suspects if evidence.unexplained(s.part, s.run.sights[-1])]
 
@@ -121,7 +122,7 @@ def _judge(evidence: Evidence, part: WayPart, sites: Collection[Site]) -> Suspec
         suspect = Suspect(run, chance, sum(steps), deep, part.cost + _CHANGE * changes)
         told = evidence.verdicts.standing(part)
         if told and told.state == "check":
-            evidence.verdicts.name(verdict_of(run))
+            evidence.verdicts.name(run.verdict())
             return None
         if suspect.weight >= SUSPECTED or run.sights[-1].urgent:
             rivals = Rivals(evidence, run, steps)
@@ -162,7 +163,7 @@ def _decide(
         suspect.rivals = rivals.lead(cost, separable)[1]
     if suspect.outdone or not (suspect.deep and suspect.beyond_chance):
         return None
-    verdict = verdict_of(run)
+    verdict = run.verdict()
     hopeless = not suspect.rivals or _rounds(evidence, run) >= _PATIENCE
     if closest and not (lead >= _LIKELIER and (hopeless or run.sights[-1].urgent)):
         tied = [r.part for r in rivals.whole() if r.part.place != part.place]
@@ -186,7 +187,7 @@ def _doubt_order(part: WayPart) -> tuple[object, ...]:
 def _rounds(evidence: Evidence, run: Run) -> int:
     count, counted = 0, None
     for time, session, _ in run.sights:
-        if counted is None or max(time - counted, session.pause) >= 0.75 * evidence.interval:
+        if counted is None or max(time - counted, session.pause) >= evidence.round:
             count, counted = count + 1, time
     return count
 
@@ -235,89 +236,4 @@ def _judge_episodes(evidence: Evidence, part: WayPart) -> None:
     )
     if weight >= CONVICTED or corrupt:
         more = {"state": "intermittent", "episodes": len(run.sights), "rate": rate}
-        evidence.verdicts.name(verdict_of(run)._replace(**more))  # type: ignore[arg-type]
-
-
-def good_sights(evidence: Evidence, verdict: Verdict) -> list[Sight]:
-    """Returns the latest sessions in a row in which a named part was well, the latest first."""
-    slow, good = verdict.reading, []
-    for sight in takewhile(lambda s: s.time > verdict.last, evidence.log.sights(verdict.part)):
-        reading = sight.reading
-        if not reading.symptom and reading.loss < max(reading.tolerance, slow.loss) / 2:
-            good += [sight] * reading.beats(slow)
-        elif not reading.symptom or evidence.unexplained(verdict.part, sight):
-            break
-    return good
-
-
-def _review(evidence: Evidence, verdict: Verdict, now: float) -> None:
-    """Gives a standing verdict its latest figures, or ends it."""
-    part, verdicts = verdict.part, evidence.verdicts
-    new = takewhile(lambda sight: sight.time > verdict.last, evidence.log.sights(part))
-    slow = [each for each in new if evidence.unexplained(part, each)]
-    if verdict.rate:
-        if slow:
-            _, run, rate = intermittent.weigh(evidence, part)
-            last, count = run.sights[-1].time if run.sights else 0, len(run.sights)
-            if last > verdict.last:
-                verdicts.own[part] = verdict = verdict._replace(
-                    last=last, episodes=max(count, verdict.episodes), rate=rate
-                )
-        if intermittent.has_ended(evidence, verdict):
-            verdicts.end(part, now)
-        return
-    if slow:
-        # A part is as fast as the best of its latest readings. Others may slow the rest further.
-        latest = islice(evidence.log.sights(part), _FOR_FIGURES[part.shared])
-        sights = [s for s in latest if s.time >= verdict.since and s.reading.symptom] or slow
-        best = max((each.reading for each in sights), key=lambda reading: -reading.loss)
-        fresh = verdict_of(Run(part, [s for s in sights[::-1] if not best.beats(s.reading)], None))
-        verdict = fresh._replace(
-            after=verdict.after,
-            since=verdict.since,
-            last=slow[0].time,
-            rivals=verdict.rivals,
-            state=verdict.state,
-            episodes=verdict.episodes,
-            fabric=verdict.fabric,
-        )
-        verdicts.own[part] = verdict._replace(
-            fabric=verdict.fabric or _like_others(evidence, verdict)
-        )
-    good = good_sights(evidence, verdict)
-    # A part that seems to be wrongly named makes way at once for the one that is.
-    if sum(each.reading.repeats for each in good) >= CLEARING and _surely_well(
-        evidence, verdict, good
-    ):
-        verdicts.end(part, now)
-        _judge_episodes(evidence, part)
-
-
-def _surely_well(evidence: Evidence, verdict: Verdict, good: list[Sight]) -> bool:
-    """Where nodes drift by nearly as much as the fault took, it must be well for some hours."""
-    unsure = verdict.reading.loss < 2 * evidence.margin(good[0])
-    return not unsure or good[0].time - good[-1].time > 8 * evidence.interval
-
-
-def _superseded(evidence: Evidence, verdict: Verdict) -> bool:
-    """Whether one larger part, or one that it could not be told from, explains all its readings."""
-    part, standing = verdict.part, evidence.verdicts.all_standing()
-    if part.traffic in COLLECTIVES and verdict.reading.loss < CORRUPT:
-        inner = (v.part for v in standing if v.part.in_node and v.part.traffic not in COLLECTIVES)
-        if any(each.owner in part.ends and each.within >= part.within for each in inner):
-            return True
-    sights = [
-        sight
-        for sight in islice(evidence.log.sights(part), 32)
-        if sight.time >= verdict.since and sight.reading.symptom
-    ]
-    return bool(sights) and any(
-        all(
-            (view := session.view(other.part))
-            and set(own.indices) <= set(view.indices)
-            and other.accounts_for(own.reading, time)
-            for time, session, own in sights
-        )
-        for other in standing
-        if other.part != part and (verdict.in_doubt or other.part.size[:3] > part.size[:3])
-    )
+        evidence.verdicts.name(run.verdict()._replace(**more))  # type: ignore[arg-type]

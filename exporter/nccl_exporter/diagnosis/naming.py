@@ -40,7 +40,7 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
             why = "other links are as slow, and no part that they share is known"
     elif part.kind == "software":
         found = replace(found, component="fleet", zone="", cause="software_change")
-        why = f"no node is normal with that software, after its {change}"
+        why = "no node is normal with that software" + (change and f", after its {change}")
     elif part.kind == "link":
         (here, device), (there, peer_device) = receiver(verdict)
         if here != node:

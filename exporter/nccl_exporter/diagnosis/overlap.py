@@ -15,16 +15,8 @@ def smallest(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         for reason in REASONS[f.reason].explains
     }
 
-    held = {f.device for f in found if f.reason == "intermittent" and f.component != "link"}
-
     def explained(f: Finding) -> bool:
         if (f.component, f.device, f.peer_node, f.peer_device, f.reason) in hidden:
-            return True
-        if (
-            f.reason in REASONS["intermittent"].explains
-            and f.component in ("link", "nic")
-            and {"", f.device} & held
-        ):
             return True
         uses_device = f.component == "nic" or (f.component == "link" and f.names_node)
         return uses_device and bool(devices & {(f.device, f.reason), (f.peer_device, f.reason)})

@@ -1,13 +1,13 @@
 """Turns what a session measured into one reading for each way."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import log
 from typing import Literal
 
 from nccl_exporter.diagnosis.baselines import Compared
 from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Reading, Symptom
 from nccl_exporter.diagnosis.ways import COLLECTIVES, Traffic
-from nccl_exporter.model.readings import Series
+from nccl_exporter.model.readings import Measurement, Series
 
 #: A kind of traffic, and its devices on the first node by name and on the second.
 Key = tuple[Traffic, str, str]
@@ -36,10 +36,28 @@ def broken(key: Key, symptom: Symptom) -> Reading:
     return Reading(*key, -loss, loss, 1.0, 1, symptom)
 
 
-def corrupt(series: list[Series], probe: str) -> Reading:
-    """`series` are those of one way whose data arrived wrong."""
-    symptom = Symptom("corrupt", _receiver(series), probe=probe, op=series[0].op)
-    return broken(key_of(series[0]), symptom)
+def from_wrong_data(measured: Iterable[Measurement]) -> dict[Key, Reading]:
+    wrong: dict[Key, list[Measurement]] = {}
+    for each in measured:
+        if each.value is None:
+            wrong.setdefault(key_of(each.series), []).append(each)
+    readings = {}
+    for key, own in wrong.items():
+        receiver, first = _receiver(each.series for each in own), own[0]
+        readings[key] = broken(
+            key, Symptom("corrupt", receiver, probe=first.probe, op=first.series.op)
+        )
+    return readings
+
+
+def worst_of_each_way(readings: Sequence[Reading]) -> tuple[Reading, ...]:
+    """A failure on a guessed rail has no repeats, and gives way to one that a retry has traced."""
+    traced = any(each.repeats and each.loss == FAILED for each in readings)
+    ways: dict[Key, Reading] = {}
+    for each in readings:
+        if (each.repeats or not traced) and ways.get(each[:3], each).loss <= each.loss:
+            ways[each[:3]] = each
+    return tuple(ways.values())
 
 
 def working(key: Key, repeats: int) -> Reading:

@@ -5,9 +5,11 @@ from enum import IntEnum, auto
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.chance import Evidence, surprise
-from nccl_exporter.diagnosis.locate import Suspect, good_sights
+from nccl_exporter.diagnosis.chance import surprise
+from nccl_exporter.diagnosis.evidence import Evidence
+from nccl_exporter.diagnosis.locate import Suspect
 from nccl_exporter.diagnosis.log import FAILED, Reading
+from nccl_exporter.diagnosis.standing import CLEARING, good_sights
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site, WayPart, tiers_apart, way_with
 
@@ -15,6 +17,8 @@ from nccl_exporter.diagnosis.ways import Site, WayPart, tiers_apart, way_with
 _WORTH_THE_RESERVE = 2.0
 #: In a cluster of no more nodes, a suspect can soon have met them all.
 _SMALL = 8
+#: A retest waits for this many times the length of a dip.
+_DIPS = 3
 #: The peers that are asked about one part, and for how many rounds after a slow reading.
 _ASKED, _ASKING_ROUNDS = 4, 1.5
 
@@ -85,66 +89,68 @@ def for_suspect(
 ) -> Iterator[RetestRequest]:
     """`peers` come in the order in which they are to be asked."""
     part, run, last = suspect.part, suspect.run, suspect.run.sights[-1]
-    reading, round_ends = run.typical.reading, last.time + 0.75 * evidence.interval
-    blocking = {rival.part for rival in suspect.rivals if not rival.healed}
-    hearsay = [WayPart("fleet", part.traffic)] * (last.session.tiers is None and part.in_node)
-    # The partners of its slow sessions have had the most cause to measure.
-    partners = {name: peers[name] for name in reversed(run.partners[-2:]) if name in peers}
-    fresh = now - last.time < _ASKING_ROUNDS * evidence.interval
-    if fresh and (asked := _to_ask([*sorted(blocking), *hearsay], partners | {**peers})):
-        yield RetestRequest(Purpose.ASK, asked)
-    if suspect.outdone:
-        return
+    if now - last.time < _ASKING_ROUNDS * evidence.interval:
+        # With no zone, any peer may know of others that are as slow.
+        anywhere = [WayPart("fleet", part.traffic)] * (last.session.tiers is None and part.in_node)
+        # The partners of its slow sessions have had the most cause to measure.
+        partners = {name: peers[name] for name in reversed(run.partners[-2:]) if name in peers}
+        if asked := _to_ask([*sorted(suspect.blocking), *anywhere], partners | {**peers}):
+            yield RetestRequest(Purpose.ASK, asked)
+    if not suspect.outdone and (request := _best_session(evidence, suspect, own, peers, now)):
+        yield request
+
+
+def _best_session(
+    evidence: Evidence, suspect: Suspect, own: Site, peers: Mapping[str, Site], now: float
+) -> RetestRequest | None:
+    part, reading, last = suspect.part, suspect.run.typical.reading, suspect.run.sights[-1]
+    # These stand for the nodes that it has yet to meet: one of its zone, and one of another.
+    neighbour = own._replace(node=f"{own.node} neighbour")
+    outsider = Site(f"{own.node} outsider", ("another zone",) * bool(own.switches))
+    others = [*peers.values(), neighbour, outsider]
+    ways = {own: ()} if part.within else _through(own, others, part, reading)
+    ways = {peer: way for peer, way in ways.items() if _sound(evidence, way, part, reading)}
     # Ways that are no faster than the fault allows cannot show whether it is still there.
     since = takewhile(lambda sight: sight.time > last.time, evidence.log.sights(part))
-    blind = {sight.session.tiers for sight in since if not sight.reading.symptom}
-    strangers = [
-        own._replace(node=f"{own.node} "),
-        Site(f"{own.node}  ", (" ",) * bool(own.switches)),
-    ]
-    ways = {own: ()} if part.within else _through(own, [*peers.values(), *strangers], part, reading)
-    ways = {peer: way for peer, way in ways.items() if _sound(evidence, way, part, reading)}
-    asked_for = last.urgent
-    gains: dict[Site, tuple[float, float]] = {}
-    for peer, way in ways.items():
-        tiers = tiers_apart(own, peer)
-        share, lasts = suspect.chance.odds(last.view.wide, tiers, asked_for)
-        wait = 3 * lasts if lasts <= evidence.dip else 0.0
-        waited = max(wait * (3 if asked_for else 1), now - last.time)
-        gain = surprise(share, lasts, waited)
-        if (
-            tiers is None
-            and part.in_node
-            and evidence.nodes <= _SMALL
-            and peer.node not in run.partners
-        ):
-            gain = max(gain, _WORTH_THE_RESERVE)
-        if blocking and suspect.deep:
-            # A good reading would acquit it at once.
-            gain = max(gain, _WORTH_THE_RESERVE)
-        if (
-            blocking.isdisjoint(way)
-            and not (part.within and suspect.beyond_chance)
-            and tiers not in blind
-        ):
-            gains[peer] = gain, last.time + wait * (not asked_for)
-    best = max((gain for peer, (gain, _) in gains.items() if peer not in strangers), default=0.0)
+    too_slow = {sight.session.tiers for sight in since if not sight.reading.symptom}
+    gains = {
+        peer: _gain(evidence, suspect, tiers_apart(own, peer), peer.node, now)
+        for peer, way in ways.items()
+        if suspect.blocking.isdisjoint(way) and tiers_apart(own, peer) not in too_slow
+        if not (part.within and suspect.beyond_chance)
+    }
+    best = max((gain for p, (gain, _) in gains.items() if p not in others[-2:]), default=0.0)
     worth = {
         p: due for p, (gain, due) in gains.items() if gain >= max(_WORTH_THE_RESERVE, best / 2)
     }
-    names = [peer.node for peer in worth if peer not in (own, *strangers)]
-    if (suspect.deep or len(run.sights) < 2) and worth and (names or part.within or peers):
-        yield _request(
-            Purpose.SETTLE, part, reading, *(names or ([] if part.within else [""]))
-        )._replace(
-            due=min(worth.values()),
-            any_neighbour=strangers[0] in worth,
-            anyone=strangers[1] in worth,
+    if worth and (suspect.deep or len(suspect.run.sights) < 2) and (part.within or peers):
+        # A request with no peer would be one within the node.
+        names = [] if part.within else [p.node for p in worth if p.node in peers] or [""]
+        return _request(Purpose.SETTLE, part, reading, *names)._replace(
+            due=min(worth.values()), any_neighbour=neighbour in worth, anyone=outsider in worth
         )
-    elif suspect.deep and now > round_ends and not blind:
-        names = [peer.node for peer in gains or ways if peer not in (own, *strangers)]
-        if names or (part.within and reading.loss >= FAILED):
-            yield _request(Purpose.RECHECK, part, reading, *names)
+    names = [peer.node for peer in gains or ways if peer.node in peers]
+    due = suspect.deep and now > last.time + evidence.round and not too_slow
+    if due and (names or (part.within and reading.loss >= FAILED)):
+        return _request(Purpose.RECHECK, part, reading, *names)
+    return None
+
+
+def _gain(
+    evidence: Evidence, suspect: Suspect, tiers: int | None, peer: str, now: float
+) -> tuple[float, float]:
+    """Returns what a session with a peer would show, in nats, and from when it would."""
+    last = suspect.run.sights[-1]
+    share, lasts = suspect.chance.odds(last.view.wide, tiers, last.urgent)
+    wait = _DIPS * lasts if lasts <= evidence.dip else 0.0
+    gain = surprise(share, lasts, max(wait, now - last.time))
+    may_be_neighbour = tiers is None and evidence.nodes <= _SMALL and suspect.part.in_node
+    # One good reading would acquit it.
+    if (may_be_neighbour and peer not in suspect.run.partners) or (
+        suspect.blocking and suspect.deep
+    ):
+        gain = max(gain, _WORTH_THE_RESERVE)
+    return gain, last.time + wait * (not last.urgent)
 
 
 def for_verdict(
@@ -161,7 +167,7 @@ def for_verdict(
     """
     part, reading = verdict.part, verdict.reading
     latest = next(islice(evidence.log.sights(part), 1), None)
-    stale = now - (latest.time if latest else verdict.last) > 0.75 * evidence.interval
+    stale = now - (latest.time if latest else verdict.last) > evidence.round
     unheard = (p for p in (part, *verdict.rivals) if not any(p.belongs_to(peers[n]) for n in heard))
     if stale and not part.in_node and (asked := _to_ask(unheard, peers)):
         yield RetestRequest(Purpose.ASK, asked)
@@ -170,7 +176,7 @@ def for_verdict(
     if verdict.rate or not (names or part.within):
         return
     good = good_sights(evidence, verdict)
-    if 0 < len(good) < 3 and all(sight.reading.repeats == 1 for sight in good):
+    if 0 < len(good) < CLEARING and all(sight.reading.repeats == 1 for sight in good):
         yield _request(Purpose.SETTLE, part, reading, *names)
     elif stale and (reading.loss == FAILED if part.within else not part.in_node):
         yield _request(Purpose.RECHECK, part, reading, *names)

@@ -7,7 +7,7 @@ from math import log
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from nccl_exporter.diagnosis.chance import Evidence, Run
+from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import Reading
 from nccl_exporter.diagnosis.ways import WayPart
 

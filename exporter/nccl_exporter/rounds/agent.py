@@ -133,7 +133,9 @@ class Agent:
 
     def update_peers(self) -> None:
         software, known = self.runtime.software, self.roster.known()
-        changed = software.name * bool(software.changed_at)
+        # A change stops being recent, but not being to blame.
+        blamed = any(part.owner == software.name for part in self.diagnosis.named if part.owner)
+        changed = software.name * bool(software.changed_at or blamed)
         site = Site(self.node, self.config.zone, len(self.devices), changed)
         self.diagnosis.place(site, self.roster.zones(), self.runtime.now())
         self.diagnosis.software, self.diagnosis.devices = software, self.devices

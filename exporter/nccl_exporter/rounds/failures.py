@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from nccl_exporter.diagnosis.log import Reading, Symptom
+from nccl_exporter.diagnosis.log import FAILED, Reading, Symptom
 from nccl_exporter.diagnosis.readings import broken, key_of, working
 from nccl_exporter.diagnosis.setup import Proof
 from nccl_exporter.model.readings import Link, Series
@@ -14,6 +14,17 @@ from nccl_exporter.rounds.agent import Agent
 def stalled_rails(reports: Collection[SessionReport]) -> set[str]:
     """The rails that held a pair session up, as far as either node could tell."""
     return {device for each in reports for device in each.stalled}
+
+
+def _last_failing(agent: Agent, peer: str) -> set[str]:
+    """Returns the rails that last failed beside working ones, on this node or the peer."""
+    log = agent.diagnosis.evidence.log
+    entries = [*log.of(agent.node, False), *log.of(peer, False)]
+    for _, session in sorted(entries, key=lambda entry: -entry.time):
+        failed = {each.first_device for each in session.readings if each.loss == FAILED}
+        if 0 < len(failed) < len(session.readings):
+            return failed
+    return set()
 
 
 def failed_ways(
@@ -63,9 +74,7 @@ def failed_ways(
     if len(plan.ranks) > 2 and not outcome.failed_devices:
         # A larger group is retried in parts. But a failure that does not come back must count too.
         stalled = stalled_rails(reports)
-        rails = (
-            stalled or diagnosis.failing_rails(plan.peer_of(agent.node)) & {*devices} or {*devices}
-        )
+        rails = stalled or _last_failing(agent, plan.peer_of(agent.node)) & {*devices} or {*devices}
         on_rails = [each for key, each in readings.items() if {*key[1:]} <= rails]
         # With no repeat behind it, a reading gives way to any failure that a retry shows.
         return [

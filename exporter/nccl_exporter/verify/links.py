@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from nccl_exporter.diagnosis.chance import Evidence
+from nccl_exporter.diagnosis.evidence import Evidence
 from nccl_exporter.diagnosis.locate import Suspect, locate
 from nccl_exporter.diagnosis.log import FAILED, Entry
 from nccl_exporter.diagnosis.retest import Purpose, for_suspect
@@ -58,7 +58,6 @@ class Links:
         evidence.judged_at, named = float("inf"), -1
         while named != (named := len(evidence.verdicts.own) + len(evidence.verdicts.ended)):
             self._suspects = locate(evidence, entries, sites, None, now)
-            evidence.judged_at = float("inf")
         # Nor has it a past, so what a daemon would learn as the design is reported.
         designs = (each for each, _ in evidence.verdicts.ended.values() if each.state == "design")
         self.verdicts = list(evidence.verdicts.own.values())

@@ -1,0 +1,108 @@
+"""All that the method knows, and the runs of slow sessions that it holds against a part."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from nccl_exporter.diagnosis.background import Background
+from nccl_exporter.diagnosis.log import Log, Sight
+from nccl_exporter.diagnosis.verdicts import Verdict, Verdicts
+from nccl_exporter.diagnosis.ways import WayPart
+
+_DIP = 15.0
+#: Nodes may differ by this many spreads.
+_SPREADS = 2.4
+#: Normal sessions after which a slow one is history.
+_STALE = 16
+
+
+class Run(NamedTuple):
+    """The sessions in which a part has been slow since it was last faster, the oldest first."""
+
+    part: WayPart
+    sights: list[Sight]
+    after: float | None
+
+    @property
+    def typical(self) -> Sight:
+        """The median of the latest few."""
+        latest = sorted(self.sights[-5:], key=lambda sight: sight.reading.loss)
+        return latest[(len(latest) - 1) // 2]
+
+    @property
+    def partners(self) -> list[str]:
+        ends = (node for sight in self.sights for node in sight.session.nodes)
+        return [node for node in dict.fromkeys(ends) if node != self.part.owner]
+
+    def verdict(self) -> Verdict:
+        _, session, view = self.typical
+        slow = sum(bool(session.readings[index].symptom) for index in view.indices)
+        partners = self._replace(sights=self.sights[-8:]).partners
+        times = self.after, self.sights[0].time, self.sights[-1].time
+        return Verdict(self.part, "steady", view.reading, session.sites, *times, (*partners,), slow)
+
+
+@dataclass(slots=True)
+class Evidence:
+    log: Log
+    verdicts: Verdicts
+    background: Background
+    #: The length of a round in seconds, and how many nodes the cluster has, or 0 if not known.
+    interval: float
+    nodes: int = 0
+    #: When `locate` last judged the episodes.
+    judged_at: float = -inf
+
+    @classmethod
+    def of(cls, node: str, interval: float) -> "Evidence":
+        log, verdicts = Log(node), Verdicts(512 if node else inf)
+        return cls(log, verdicts, Background(log, verdicts), interval)
+
+    @property
+    def dip(self) -> float:
+        """How many seconds slowness lasts by chance where there is no congestion."""
+        return min(_DIP, self.interval / 60)
+
+    @property
+    def round(self) -> float:
+        """The least time between two sessions that count for two rounds."""
+        return 0.75 * self.interval
+
+    def margin(self, sight: Sight) -> float:
+        """Returns how much whole sessions like this one differ between sound nodes."""
+        spread = self.background.spread(sight.reading.traffic, sight.session.within)
+        return _SPREADS * spread * sight.view.wide
+
+    def unexplained(self, part: WayPart, sight: Sight) -> list[int]:
+        """Returns the part's slow readings in a session that no other part is known to cause."""
+        if sight.view.masked or not sight.reading.symptom:
+            return []
+        causes = self.verdicts.causes(sight.session, sight.time)
+        return [index for index in sight.view.indices if causes.get(index) in ([], [part])]
+
+    def runs(self, part: WayPart) -> Iterator[Run]:
+        """Yields the run at the part's present speed, and then the longer and milder ones."""
+        normal: list[Sight] = []
+        slow: list[Sight] = []
+        for sight in self.log.sights(part):
+            reading = sight.view.reading
+            against = reading.symptom and self.unexplained(part, sight)
+            if not slow and not against:
+                normal.append(sight)
+                if len(normal) > _STALE:
+                    return
+            elif not slow:
+                slow, level, margin = [sight], reading, self.margin(sight)
+                if any(each.reading.beats(level, margin) for each in normal):
+                    return
+            elif reading.beats(level, margin):
+                if later := [each for each in reversed(slow) if each.time > sight.time]:
+                    yield Run(part, later, sight.time)
+                if not against:
+                    return
+                slow, level = [*slow, sight], reading
+            elif against:
+                slow.append(sight)
+        if slow:
+            yield Run(part, slow[::-1], None)
