@@ -333,7 +333,7 @@ def test_the_default_chart_finds_a_zone_reads_seldom_and_keeps_it_when_refused(
     reader = ZoneReader("gpu-b", account=own, clock=clock)
     assert read_zone(reader) == (("", ""), [])
     for value, wait in ("first", SOON), ("second", SELDOM):
-        before = reader.zone
+        before = reader.zone[:2]
         cluster.kubectl("label", "node", "gpu-b", f"ib/torset={value}", "--overwrite")
         clock.now += wait - 1
         assert read_zone(reader)[0] == before

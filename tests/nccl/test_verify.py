@@ -32,7 +32,9 @@ def test_a_slow_nic_is_named_with_its_address_and_the_other_nodes_pass(lab):
 def test_a_gpu_that_the_driver_never_started_fails_its_node(tmp_path):
     node = Node(tmp_path, gpus=1)
     sysfs.write_tree(node.sysfs, node.shape, gpus=2)
-    done = node.run([EXPORTER, "verify", "--size=128KiB", "--format=json"])
+    # The daemons of other tests would yield to a run in their network namespace.
+    apart = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    done = node.run([*apart, EXPORTER, "verify", "--size=128KiB", "--format=json"])
     assert done.returncode == 1, done.stdout + done.stderr
     verdict = json.loads(done.stdout)
     assert named(verdict) == {("node-1", "device", "gpu_missing", "gpu1")}

@@ -19,6 +19,8 @@ _REMEMBERED = 2000
 _LOOK_AHEAD = 4
 #: Links that differ by less than this many tolerances are alike.
 _ALIKE = 1.0
+#: This many links that stay slow outweigh one that has recovered.
+_STAYING = 3
 
 
 class Sort(NamedTuple):
@@ -178,11 +180,23 @@ class Background:
 
     @cached_property
     def _pairs(self) -> list[list[tuple[float, Session]]]:
-        """The latest two sessions of each pair of nodes, the latest first."""
+        """The sessions of each pair of nodes, the latest first."""
         pairs: dict[tuple[str, str], list[tuple[float, Session]]] = {}
         for entry in reversed(self._log.of("", False)[-_FOR_ALIKE:]):
             pairs.setdefault(entry.session.nodes, []).append(entry)
-        return [sessions[:2] for sessions in pairs.values()]
+        return list(pairs.values())
+
+    def stays_slow(self, part: WayPart, slow: Sight, seconds: float) -> bool:
+        """Whether other links that were as slow still are, that many seconds later."""
+        stayed = passed = 0
+        for sessions in self._pairs:
+            if len(sessions) > 1 and sessions[0][1].nodes != part.ends:
+                times = [
+                    time for time, session in sessions if session.slow and _as_slow(session, slow)
+                ]
+                stayed += bool(times) and times[0] == sessions[0][0] > times[-1] + seconds
+                passed += bool(times) and times[0] < sessions[0][0]
+        return stayed >= _STAYING * max(1, passed)
 
     def alike_links(self, part: WayPart, slow: Sight) -> tuple[float, int]:
         """Looks at the links as far apart that avoid `part`, for those that stay as slow.
@@ -203,7 +217,7 @@ class Background:
                 if index in own:
                     continue
                 if reading.symptom:
-                    before = (r for _, s in sessions[1:] for r in _as_slow(s, slow))
+                    before = (r for _, s in sessions[1:2] for r in _as_slow(s, slow))
                     again = any(slow.view.wide or r[:3] == reading[:3] for r in before)
                     if not again or not all(
                         p.peer for p in self._verdicts.causes(latest, time)[index]

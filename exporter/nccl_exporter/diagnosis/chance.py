@@ -1,6 +1,7 @@
 """How unlikely a part's slow readings are by chance, in nats: the negative log of a probability."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice, pairwise
 from math import exp, inf, log
 
@@ -35,17 +36,28 @@ class Chance:
         # Slow with every other node, it has no neighbour that a slow uplink would spare.
         self._met_all = not run.part.shared and 0 < evidence.nodes <= len(run.partners) + 1
 
+    @cached_property
+    def _stays_slow(self) -> bool:
+        """Whether it is a link, and other slow links are no sign of chance since they stay so."""
+        evidence, run = self._evidence, self._run
+        between = bool(run.part.peer) and not run.part.within
+        return between and evidence.background.stays_slow(
+            run.part, run.typical, 2 * evidence.interval
+        )
+
     def _as_deep(self, sight: Sight) -> bool:
         reading = sight.view.reading
         return bool(reading.symptom) and not sight.view.masked and not reading.beats(self._reading)
 
     def _shares_of_ends(self) -> Iterator[float]:
-        """A link is often slow if one of its ends often is, with others."""
+        """A link is often slow if one of its ends is now and then, with links that recover."""
         part, (_, session, view) = self._run.part, self._run.sights[-1]
         for end in session.ways[view.indices[0]] if part.peer else ():
             if end.in_node and not end.peer and bool(end.device) != view.wide:
                 sights = islice(self._evidence.log.sights(end), _RECORD)
                 others = [each for each in sights if not each.session.view(part)]
+                if any(map(self._as_deep, others)) and self._stays_slow:
+                    continue
                 slow = (
                     s for s in others if self._as_deep(s) and self._evidence.unexplained(end, s)
                 )
@@ -60,7 +72,10 @@ class Chance:
         evidence, part, reading = self._evidence, self._run.part, self._reading
         sort = Sort(part.traffic, wide, tiers != 0)
         if sort not in self._shares:
-            self._shares[sort] = evidence.background.shares(sort, reading, self._in_run)
+            share, lasting, total = evidence.background.shares(sort, reading, self._in_run)
+            if share and self._stays_slow:
+                share = lasting = 0.0
+            self._shares[sort] = share, lasting, total
         background_share, lasting, total = self._shares[sort]
         unseen = exp(-_MOST) if asked else max(exp(-_MOST), 1 / (total + 50))
         if reading.loss >= CORRUPT:

@@ -131,7 +131,7 @@ class Diagnosis:
         named = [*self._checked, *verdicts.own.values()][:MOST_VERDICTS]
         leading = (s for s in self.suspects if s.weight >= LEAD and s.deep and not s.outdone)
         own = [*named, *(each.run.verdict()._replace(state="suspected") for each in leading)]
-        rumours = [each for each in own if not each.part.within and not each.part.peer]
+        rumours = [each for each in own if each.fabric or not (each.part.within or each.part.peer)]
         return Told(
             self.baselines.levels(),
             tuple(name for name, each in self.baselines.classes.items() if each.proven),

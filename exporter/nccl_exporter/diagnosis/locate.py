@@ -145,11 +145,13 @@ def _decide(
     """Returns the verdict if there is enough for one, and else notes what is missing."""
     run, part = suspect.run, suspect.part
     fallen = [bool(each.reading.symptom and each.reading.symptom.fell) for each in run.sights]
-    fell, common = 3 * sum(fallen) > len(fallen), part.kind == "link" and rivals.alike >= MANY
+    fell, common = 3 * sum(fallen) > len(fallen), part.kind == "link" and rivals.common
     nearby = (r.part.cost for r in rivals.whole() if r.part.place == part.place and not r.healed)
     cost, needed = suspect.cost + min([part.cost, *nearby]) - part.cost, CONVICTED
-    # There are many links, and an end that is slow now and then looks like one of them.
-    needed += SUSPECTED * (not (part.in_node or part.shared))
+    # An end that fails now and then looks like a dead link for longer, as it is retested alone.
+    needed += SUSPECTED * (
+        part.kind == "link" and not part.within and run.typical.reading.loss >= FAILED
+    )
     if common and not fell:
         cost, needed = rivals.link_cost, LEAD
     elif (told := evidence.verdicts.standing(part)) and told.state == "steady":
@@ -212,6 +214,12 @@ def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
         return False
     if any(site.switches for site in verdict.sites if site.node == part.owner):
         return False
+    known = [each.reading for each in evidence.verdicts.rumours.values() if each.fabric]
+    if any(
+        each.traffic == part.traffic and abs(each.speed - reading.speed) < reading.tolerance
+        for each in known
+    ):
+        return True
     alike = (
         [other.part.owner]
         for other in evidence.verdicts.rumours.values()

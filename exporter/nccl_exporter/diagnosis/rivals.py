@@ -13,10 +13,11 @@ from nccl_exporter.diagnosis.ways import WayPart
 
 #: A run's latest sessions for which rivals are looked for, and the most that are read of a rival.
 _COMPARED, _READ = 40, 64
-#: What it costs to suppose that a part has healed just now, unless it is an uplink.
-_JUST_HEALED = 4.0
-#: Links with no node in common that make a slowness the fabric's.
-MANY = 2
+#: What it costs to suppose that a part has healed just now, unless it is an uplink; and that it
+#: failed just after its way had been slow by chance.
+_JUST_HEALED, _JUST_FAILED = 4.0, 2.0
+#: Links with no node in common that make a slowness the fabric's, and their share of all.
+MANY, _COMMON = 2, 0.03
 #: In nats, how much likelier than its rivals a part must be.
 LEAD = 5.0
 
@@ -52,10 +53,14 @@ class Rivals:
         self.all = [each for each in (*found, *self._unseen()) if each.covers]
 
     @property
+    def common(self) -> bool:
+        return self.alike >= MANY and self.alike_share >= _COMMON
+
+    @property
     def link_cost(self) -> float:
         """A slow link is no surprise where many others are as slow."""
         usual = WayPart("link", "rails", "any").cost
-        return min(usual, -log(min(1, self.alike_share))) if self.alike >= MANY else usual
+        return min(usual, -log(min(1, self.alike_share))) if self.common else usual
 
     def _rival(self, part: WayPart, places: set[int]) -> Rival:
         evidence = self._evidence
@@ -79,7 +84,8 @@ class Rivals:
             cost = 0.0
         cost = cost / (1 + more) + _JUST_HEALED * (healed and part.kind != "uplink")
         covers = (p for p in places if faster_at is None or self._sights[p].time > faster_at)
-        return Rival(part, frozenset(covers), cost, more > 0, healed)
+        covered = frozenset(covers)
+        return Rival(part, covered, cost + _JUST_FAILED * (covered != places), more > 0, healed)
 
     def _mildest_around(self, time: float) -> Reading:
         """A part that slows down bit by bit is compared with others as it was at their time."""
