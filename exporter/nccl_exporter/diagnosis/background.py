@@ -189,8 +189,11 @@ class Background:
     def stays_slow(self, part: WayPart, slow: Sight, seconds: float) -> bool:
         """Whether other links that were as slow still are, that many seconds later."""
         stayed = passed = 0
-        for sessions in self._pairs:
-            if len(sessions) > 1 and sessions[0][1].nodes != part.ends:
+        # Those that leave the same zone have an uplink to explain them.
+        zones = {site.switches[:1] for site in slow.session.sites} - {()}
+        for sessions in (each for each in self._pairs if len(each) > 1):
+            latest = sessions[0][1]
+            if latest.nodes != part.ends and zones.isdisjoint(s.switches[:1] for s in latest.sites):
                 times = [
                     time for time, session in sessions if session.slow and _as_slow(session, slow)
                 ]
