@@ -6,9 +6,11 @@ Plays the worlds of `tests/simulation/worlds.py`, or with --random the clusters 
 
 import argparse
 import gc
+import signal
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from multiprocessing import Pool
 
 from benchmarks.markdown import header, row, verdict
@@ -37,11 +39,10 @@ def play_drawn(seed):
     return seed, RandomFleet(seed).play()
 
 
-def play_random(pool, count, seeds):
-    """Cluster i of seed N is `RandomFleet("N i")`."""
-    results = []
-    for seed, result in pool.imap(play_drawn, [f"{s} {i}" for s in seeds for i in range(count)]):
-        results.append(result)
+def play_and_tell(pool, seeds):
+    """Yields each cluster's result, and prints what was judged wrong in it."""
+    for seed, result in pool.imap_unordered(play_drawn, seeds):
+        yield result
         wrong = [f"raised {times} times: {fault}" for fault, times in result.counted if times != 1]
         wrong += [f"false: {each}" for each in result.false[:3]]
         if wrong:
@@ -52,7 +53,14 @@ def play_random(pool, count, seeds):
                 flush=True,
             )
             print(f"  its faults: {'; '.join(result.faults) or 'none'}", flush=True)
-    print()
+
+
+def play_random(pool, count, seeds):
+    """Cluster i of seed N is `RandomFleet("N i")`. Ctrl-C sums up those that have been played."""
+    results = []
+    with suppress(KeyboardInterrupt):
+        results.extend(play_and_tell(pool, [f"{s} {i}" for s in seeds for i in range(count)]))
+    print(f"\n{len(results)} clusters.\n")
     header("what", "result", "target")
     faults = [(fault.split()[0], times == 1) for each in results for fault, times in each.counted]
     named = sum(once for _, once in faults)
@@ -75,9 +83,10 @@ def main():
     parser.add_argument("--random", type=int, metavar="COUNT", help="draw this many clusters")
     args = parser.parse_args()
     print("Simulated.\n")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The nodes' logs are millions of objects with no cycles, which it would scan all the time.
     gc.set_threshold(200_000, 20, 100)
-    with Pool() as pool:
+    with Pool(initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)) as pool:
         if args.random:
             return int(not play_random(pool, args.random, args.seed))
         return int(not play_named(pool, args.world, args.seed))

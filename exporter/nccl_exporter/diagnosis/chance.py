@@ -13,8 +13,8 @@ from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Sight
 SUSPECTED, CONVICTED = 2.5, 10.5
 #: The most that a first slow session counts, and that any one does.
 _FIRST, _MOST = 4.0, 6.5
-#: How many rounds slowness lasts by chance: where it may be congestion, on one rail and on all;
-#: and where congestion has been seen.
+#: How many rounds slowness lasts by chance: where it may be congestion, on one rail, and on all
+#: or on an uplink; and where congestion has been seen.
 _ON_ONE_RAIL, _ON_ALL_RAILS, _CONGESTION = 1 / 8, 1 / 3, 4 / 3
 #: With this share of lasting dips, congestion counts as seen.
 _CONGESTED = 0.02
@@ -85,8 +85,8 @@ class Chance:
             return share, evidence.dip
         # A node with a zone has its uplink for a rival, which stands for congestion.
         exposed = tiers is None or (tiers > 0 and not part.in_node)
-        rounds = (_ON_ALL_RAILS if wide else _ON_ONE_RAIL * (not asked)) * exposed
-        if exposed and (wide or part.peer):
+        rounds = (_ON_ALL_RAILS if wide or part.shared else _ON_ONE_RAIL * (not asked)) * exposed
+        if exposed and (wide or not part.in_node):
             # Other jobs' traffic may have stayed for longer than the log shows.
             lasting = max(lasting, background_share / 2)
         seen = _CONGESTION * min(1, lasting / _CONGESTED) ** 2
