@@ -14,7 +14,7 @@ from contextlib import suppress
 from multiprocessing import Pool
 
 from benchmarks.markdown import header, row, verdict
-from tests.simulation.random_worlds import RandomFleet
+from tests.simulation.random_worlds import RandomFleet, size_of
 from tests.simulation.worlds import WORLDS
 
 NAMED_TARGET, FALSE_TARGET = 0.97, 1 / 1000
@@ -55,11 +55,11 @@ def play_and_tell(pool, seeds):
             print(f"  its faults: {'; '.join(result.faults) or 'none'}", flush=True)
 
 
-def play_random(pool, count, seeds):
+def play_random(pool, count, seeds, most_nodes):
     """Cluster i of seed N is `RandomFleet("N i")`. Ctrl-C sums up those that have been played."""
-    results = []
+    results, drawn = [], [f"{seed} {index}" for seed in seeds for index in range(count)]
     with suppress(KeyboardInterrupt):
-        results.extend(play_and_tell(pool, [f"{s} {i}" for s in seeds for i in range(count)]))
+        results.extend(play_and_tell(pool, [each for each in drawn if size_of(each) <= most_nodes]))
     print(f"\n{len(results)} clusters.\n")
     header("what", "result", "target")
     faults = [(fault.split()[0], times == 1) for each in results for fault, times in each.counted]
@@ -81,6 +81,7 @@ def main():
     parser.add_argument("--seed", type=int, nargs="+", default=[0])
     parser.add_argument("--world", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--random", type=int, metavar="COUNT", help="draw this many clusters")
+    parser.add_argument("--most-nodes", type=int, default=128, help="skip larger drawn clusters")
     args = parser.parse_args()
     print("Simulated.\n")
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -88,7 +89,7 @@ def main():
     gc.set_threshold(200_000, 20, 100)
     with Pool(initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)) as pool:
         if args.random:
-            return int(not play_random(pool, args.random, args.seed))
+            return int(not play_random(pool, args.random, args.seed, args.most_nodes))
         return int(not play_named(pool, args.world, args.seed))
 
 

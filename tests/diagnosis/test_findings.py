@@ -191,6 +191,15 @@ def test_a_floor_catches_what_is_slow_everywhere():
     assert [(f.component, f.expected) for f in cluster.findings()] == [("link", 60e9)]
 
 
+@pytest.mark.parametrize("devices", [2, 4])
+def test_a_floor_within_nodes_degrades_each_though_all_miss_it(devices):
+    config = {"probes": {"p2p": {"kind": "p2p", "floor": {"node": "1000GB/s"}}}}
+    cluster = Cluster(3, devices=devices, config=config)
+    cluster.run(1)
+    assert set(statuses(cluster).values()) == {"degraded"}
+    assert len(cluster.raised) == 3
+
+
 @pytest.mark.parametrize("state", ["up", "free"])
 def test_a_peer_that_is_down_or_busy_is_no_evidence_and_clears_nothing(state):
     cluster = Cluster(5, devices=2)

@@ -58,11 +58,19 @@ class DrawnFault(Fault):
         return f"{self.course} {self.component} {where} at {depth} from {self.onset:.2f}"
 
 
+def _draw_size(rng):
+    return round(exp(rng.uniform(log(3), log(128))))
+
+
+def size_of(seed):
+    return _draw_size(random.Random(seed))
+
+
 class RandomFleet(Fleet):
     def __init__(self, seed):
         rng = random.Random(seed)
         nodes, self.rails = (
-            round(exp(rng.uniform(log(3), log(128)))),
+            _draw_size(rng),
             rng.choice([1, 2, 4, 8, rng.randint(1, 8)]),
         )
         leaves = max(1, min(nodes // 3, round(nodes / rng.choice([3, 4, 8, 16, 32]))))

@@ -97,7 +97,14 @@ class Session:
 
     @cached_property
     def ways(self) -> tuple[tuple[WayPart, ...], ...]:
-        return tuple(way(*self.sites, *reading[:3]) for reading in self.readings)
+        return tuple(map(self._way, self.readings))
+
+    def _way(self, reading: Reading) -> tuple[WayPart, ...]:
+        """A floor within a node is asked of that node, whatever the others reach."""
+        parts = way(*self.sites, *reading[:3])
+        if self.within and reading.symptom and reading.symptom.under_floor:
+            return tuple(part for part in parts if part.in_node)
+        return parts
 
     @cached_property
     def slow(self) -> tuple[int, ...]:
