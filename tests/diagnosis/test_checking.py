@@ -75,7 +75,7 @@ def test_a_check_after_a_repair_ends_an_intermittent_finding_and_keeps_the_basel
     check(cluster, node)
     assert node.agent.status() == "degraded"
     levels, raised = node.agent.diagnosis.baselines.levels(), len(cluster.raised)
-    node.agent.diagnosis.repaired(cluster.loop.now)
+    node.agent.diagnosis.repaired()
     assert node.agent.diagnosis.baselines.levels() == levels != {}
     assert (check(cluster, node), node.agent.status()) == ([], "healthy")
     cluster.run(8)
@@ -89,7 +89,7 @@ def test_a_repair_that_no_reading_confirms_ends_no_finding(mended):
     fault.present = lambda now: not mended
     if mended:
         only_free(cluster, "node-1")
-    node.agent.diagnosis.repaired(cluster.loop.now)
+    node.agent.diagnosis.repaired()
     check(cluster, node)
     assert node.agent.status() == "degraded"
 

@@ -260,7 +260,6 @@ class RandomFleet(Fleet):
 
     def play(self):
         rounds, passed = round(DAYS[self.busy] * DAY), defaultdict(bool)
-        self.on_reading = None
         measure = self.measure
 
         def watched(plan):

@@ -150,7 +150,7 @@ class LocalNode:
 
     def repaired(self) -> None:
         """Sets aside the evidence so far, so that good readings and checks end any finding."""
-        self.agent.diagnosis.repaired(self.clock.now())
+        self.agent.diagnosis.repaired()
         self.checks.set_aside()
         self.agent.update_findings()
 

@@ -17,8 +17,6 @@ _FOR_SPREAD, _FOR_ALIKE = 96, 320
 _REMEMBERED = 2000
 #: Sessions of an end in which a faster reading is looked for.
 _LOOK_AHEAD = 4
-#: Links that differ by less than this many tolerances are alike.
-_ALIKE = 1.0
 #: This many links that stay slow outweigh one that has recovered.
 _STAYING = 3
 
@@ -235,7 +233,7 @@ class Background:
 def _as_slow(session: Session, slow: Sight) -> list[Reading]:
     if not (whole := session.wholes.get(slow.reading.traffic)):
         return []
-    speed, gap = slow.reading.speed, _ALIKE * slow.reading.tolerance
+    speed, gap = slow.reading.speed, slow.reading.tolerance
     if slow.view.wide:
         return [whole.reading] if abs(whole.reading.speed - speed) < gap else []
     floor = whole.reading.speed - gap if len(whole.indices) > 1 else -inf

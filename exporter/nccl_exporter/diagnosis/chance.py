@@ -64,8 +64,7 @@ class Chance:
                 yield sum(1 for _ in slow) / (len(others) + _FEW)
 
     def _in_run(self, sight: Sight) -> bool:
-        view = sight.time > (self._run.after or -inf) and sight.session.view(self._run.part)
-        return bool(view and sight.view.indices[0] in view.indices)
+        return sight.time > (self._run.after or -inf) and sight.passes(self._run.part)
 
     def odds(self, wide: bool, tiers: int | None, asked: bool) -> tuple[float, float]:
         """Returns the chance of such a slow session, and for how many seconds one would last."""

@@ -76,7 +76,7 @@ class Diagnosis:
         self.site, known = site, self.peers
         self.peers = {
             name: known[name]
-            if name in known and "".join(known[name].switches[:1]) == zone
+            if name in known and known[name].zone == zone
             else Site(name, (zone,) * bool(zone), site.rails)
             for name, zone in zones.items()
         }
@@ -210,9 +210,9 @@ class Diagnosis:
         if part in self.evidence.verdicts.own:
             self.evidence.verdicts.end(part, now)
 
-    def repaired(self, now: float) -> None:
+    def repaired(self) -> None:
         """Sets aside this node's readings. Good new ones then end any finding, intermittent too."""
-        self.evidence.log.forget_own(now)
+        self.evidence.log.forget_own()
         own = self.evidence.verdicts.own
         own |= {part: verdict._replace(rate=0.0) for part, verdict in own.items()}
 

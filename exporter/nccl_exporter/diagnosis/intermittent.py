@@ -1,6 +1,7 @@
 """Finds the parts whose slow spells are too many for chance, though retests pass."""
 
 from collections import Counter
+from functools import partial
 from itertools import islice, takewhile
 from math import log
 
@@ -62,11 +63,7 @@ def _weight(evidence: Evidence, run: Run, sights: list[Sight]) -> float:
     if len(episodes) < _FEWEST_EPISODES:
         return 0.0
     typical, count = run.typical, len(episodes)
-
-    def own(sight: Sight) -> bool:
-        view = sight.session.view(part)
-        return bool(view and sight.view.indices[0] in view.indices)
-
+    own = partial(Sight.passes, part=part)
     expected = 0.0
     for sort, sessions in Counter(Sort.of(*sight[1:]) for sight in sights).items():
         share, _, total = evidence.background.shares(sort, typical.reading, own)

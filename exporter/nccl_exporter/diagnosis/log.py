@@ -162,6 +162,11 @@ class Sight(NamedTuple):
     def reading(self) -> Reading:
         return self.view.reading
 
+    def passes(self, part: WayPart) -> bool:
+        """Whether its readings went through another part too."""
+        view = self.session.view(part)
+        return bool(view and self.view.indices[0] in view.indices)
+
     @property
     def urgent(self) -> bool:
         """Whether an operator waited for it, or has set the floor that it is under."""
@@ -175,8 +180,6 @@ class Log:
     def __init__(self, node: str = "") -> None:
         self.node = node
         self.entries: dict[str, Entry] = {}
-        #: This node's earlier sessions have been set aside, and are refused if they come back.
-        self.since = -inf
         #: When what was known against a part was set aside.
         self.set_aside: dict[WayPart, float] = {}
         self.revision = 0
@@ -202,7 +205,7 @@ class Log:
             self._remove(known)
         kept = self.of(self.node, session.within) if own else self._foreign[session.within]
         full = self.node and len(kept) >= _KEPT[own, session.within]
-        if (own and entry.time < self.since) or (full and entry.time < kept[0].time):
+        if full and entry.time < kept[0].time:
             return
         if full:
             self._remove(kept[0])
@@ -230,8 +233,8 @@ class Log:
         changes, self._changes = list(self._changes), {}
         return changes
 
-    def forget_own(self, now: float) -> None:
-        self.since, self.revision = now, self.revision + 1
+    def forget_own(self) -> None:
+        self.revision += 1
         for entry in [*self.of(self.node, False), *self.of(self.node, True)]:
             self._remove(entry)
 

@@ -22,7 +22,7 @@ _RECOVERED = 0.68
 #: A message that takes less than this at the nameplate's rate is slowed by its fixed costs.
 _SHORTEST = 0.5e-3
 #: Sessions in a row that must fall short.
-_SESSIONS = 3
+SESSIONS = 3
 #: What NCCL expects of one channel between nodes, and the fewest that it gives a transfer unasked.
 _PER_CHANNEL, _FEWEST_CHANNELS = 14e9, 2
 #: A GPU that reports a narrower link reaches its host by NVLink-C2C.
@@ -124,9 +124,9 @@ class Shortfalls:
             return
         if peers and not heard:
             return
-        met = (*(before.peers if before else ()), series.src_node)[-_SESSIONS:]
+        met = (*(before.peers if before else ()), series.src_node)[-SESSIONS:]
         # One slow partner makes every rail look slow.
-        enough = len(met) == _SESSIONS and (bool(series.op) or len(set(met)) >= min(2, peers))
+        enough = len(met) == SESSIONS and (bool(series.op) or len(set(met)) >= min(2, peers))
         shared = 0 < MOST * len(rated.votes) <= sum(vote < floor for vote in rated.votes)
         # Two faster peers outvote this node, so that it is about to be named as slow.
         enough &= shared or len(rated.votes) < 2

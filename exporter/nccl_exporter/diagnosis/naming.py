@@ -24,8 +24,7 @@ def receiver(verdict: Verdict) -> tuple[tuple[str, str], tuple[str, str]]:
 def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
     """Returns None if it is another node's to publish. `change` is that of this node's software."""
     part, symptom, node = verdict.part, verdict.symptom, own.node
-    zone = own.switches[0] if own.switches else ""
-    found = Finding(node, zone, "node", symptom.reason, cause=symptom.cause)
+    found = Finding(node, own.zone, "node", symptom.reason, cause=symptom.cause)
     subject, why = node, ""
     others = [name for name in verdict.partners if name != node]
     other = "its own devices" if part.within else listed(others)

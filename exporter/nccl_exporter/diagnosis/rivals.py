@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import Reading
-from nccl_exporter.diagnosis.ways import WayPart
+from nccl_exporter.diagnosis.ways import COSTS, WayPart
 
 #: A run's latest sessions for which rivals are looked for, and the most that are read of a rival.
 _COMPARED, _READ = 40, 64
@@ -59,7 +59,7 @@ class Rivals:
     @property
     def link_cost(self) -> float:
         """A slow link is no surprise where many others are as slow."""
-        usual = WayPart("link", "rails", "any").cost
+        usual = COSTS["link"]
         return min(usual, -log(min(1, self.alike_share))) if self.common else usual
 
     def _rival(self, part: WayPart, places: set[int]) -> Rival:

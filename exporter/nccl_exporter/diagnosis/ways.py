@@ -33,6 +33,10 @@ class Site(NamedTuple):
     #: Its driver and libraries, if they have ever changed.
     software: str = ""
 
+    @property
+    def zone(self) -> str:
+        return self.switches[0] if self.switches else ""
+
 
 class WayPart(NamedTuple):
     """`owner` is a node, a switch or a software version. With a `device` it is one rail's part."""

@@ -206,9 +206,8 @@ class StoredState:
     links: list[tuple[LinkKey, StoredLink]] = field(default_factory=list)
     succeeded: list[tuple[tuple[str, str], float]] = field(default_factory=list)
     classes: dict[str, StoredClass] = field(default_factory=dict)
-    #: The node's own sessions, and when earlier ones were set aside: all, and those of a part.
+    #: The node's own sessions, and when those of a part were set aside.
     log: list[StoredSession] = field(default_factory=list)
-    log_since: float | None = None
     set_aside: list[tuple[StoredPart, float]] = field(default_factory=list)
     #: Those that stand, with what they were published as; and the others, with when they ended.
     verdicts: list[tuple[StoredVerdict, list[StoredFinding]]] = field(default_factory=list)

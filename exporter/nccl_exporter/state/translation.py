@@ -1,7 +1,6 @@
 """Copies what an agent knows to and from the stored format."""
 
 from dataclasses import fields
-from math import inf
 from statistics import median_high
 from typing import Any, TypeVar
 
@@ -86,7 +85,7 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
             list(each.steps), list(members), _store(schema.StoredBaseline, each.own), each.compared
         )
     log, verdicts = diagnosis.evidence.log, diagnosis.evidence.verdicts
-    state.format, state.log_since = schema.VERSION, log.since if log.since > -inf else None
+    state.format = schema.VERSION
     for time, session in (*log.of(agent.node, False), *log.of(agent.node, True)):
         state.log.append(_store(schema.StoredSession, session, time=time))
     state.set_aside = list(log.set_aside.items())
@@ -133,7 +132,6 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     for kept in state.log:
         readings = tuple(map(_load_reading, kept.readings))
         log.add(Entry(kept.time, Session(kept.name, _load_sites(kept.sites), readings, kept.pause)))
-    log.since = -inf if state.log_since is None else state.log_since
     log.set_aside = {WayPart._make(part): time for part, time in state.set_aside}
     for standing, findings in state.verdicts:
         verdicts.name(verdict := _load_verdict(standing))

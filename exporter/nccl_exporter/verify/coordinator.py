@@ -134,7 +134,7 @@ class Coordinator:
 
     def _take_stock(self, infos: Mapping[str, m.NodeInfo]) -> None:
         results = self._results
-        results.zones = {node: "".join(info.site.switches[:1]) for node, info in infos.items()}
+        results.zones = {node: info.site.zone for node, info in infos.items()}
         self._sites |= {node: info.site for node, info in infos.items()}
         self._steps.ports = {node: info.port for node, info in infos.items()}
         able = {node: info for node, info in infos.items() if info.devices}

@@ -49,7 +49,7 @@ class Links:
         """Starts afresh each time, so that the order of the steps names nothing."""
         evidence = self._evidence = Evidence.of("", self._interval)
         evidence.nodes, sites = len(present), [self._sites[node] for node in present]
-        entries = [e for e in self._entries.values() if self._sites.keys() >= {*e.session.nodes}]
+        entries = list(self._entries.values())
         for entry in entries:
             evidence.log.add(entry)
         for node, checks in self._checks.items():

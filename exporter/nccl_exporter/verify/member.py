@@ -7,6 +7,7 @@ once to learn this node's levels, and then afresh against the levels of all the 
 from random import Random
 from statistics import median
 
+from nccl_exporter.diagnosis import nameplate
 from nccl_exporter.diagnosis.baselines import RAIL
 from nccl_exporter.diagnosis.setup import Proof
 from nccl_exporter.diagnosis.telling import Told
@@ -31,8 +32,6 @@ _PAIR_SECONDS, _RAIL_SECONDS = 20.0, 10.0
 _LARGE_GROUP = 256
 #: Node sessions after the first, to show that a failure has passed or a shortfall has not.
 _MORE_NODE_SESSIONS = 2
-#: Sessions in a row that a rail needs to be held against its nameplate.
-_FOR_NAMEPLATE = 3
 
 
 class Member:
@@ -217,7 +216,9 @@ class Member:
             () if self._problem or problems else rails,
             entries,
             tuple(each for each in diagnosis.tell("").verdicts if each.state == "check"),
-            any(not (s.confirmed or s.op) and len(s.peers) < _FOR_NAMEPLATE for s in shortfalls),
+            any(
+                not (s.confirmed or s.op) and len(s.peers) < nameplate.SESSIONS for s in shortfalls
+            ),
             "".join(errors[-1:]),
         )
 
