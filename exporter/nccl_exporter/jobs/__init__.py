@@ -1,0 +1,1 @@
+"""What tenants' jobs show of themselves, through the profiler plugin."""
