@@ -5,7 +5,6 @@ import os
 import re
 import stat
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,9 +14,6 @@ from nccl_exporter.jobs.file_format import FILE_BYTES, BadFile, decode
 
 #: Names looked at in one reading, and files read: in all, and of one user.
 MAX_NAMES, MAX_FILES, MAX_FILES_OF_USER = 4096, 128, 64
-#: Anyone may add a file, only its owner and the directory's may remove it, and only the directory's
-#: may list the names. Names are random, so no job can find another's file.
-MODE = 0o1733
 _NAME = re.compile(r"([0-9a-f]{32})\.counters")
 
 
@@ -26,13 +22,6 @@ class Contents:
     snapshots: tuple[Snapshot, ...] = ()
     #: Entries that gave no snapshot: nonsense, another release's format, or past a limit.
     ignored: int = 0
-
-
-def create(directory: Path) -> None:
-    """Makes the directory for jobs of all users, unless it is there. Raises OSError."""
-    with suppress(FileExistsError):
-        directory.mkdir(parents=True)
-        directory.chmod(MODE)
 
 
 def read(directory: Path) -> Contents:
@@ -59,31 +48,39 @@ def read(directory: Path) -> Contents:
 
 
 def _read_or_remove(path: Path, process_id: str, files_of: Counter[int]) -> Snapshot | None:
+    try:
+        descriptor = _open_plain_file(path)
+    except (BadFile, PermissionError):
+        path.unlink()
+        raise
+    try:
+        if not _has_writer(descriptor):
+            path.unlink()
+            return None
+        uid = os.fstat(descriptor).st_uid
+        if files_of.total() >= MAX_FILES or files_of[uid] >= MAX_FILES_OF_USER:
+            raise BadFile("there are too many files")
+        files_of[uid] += 1
+        try:
+            return decode(os.pread(descriptor, FILE_BYTES + 1, 0), process_id, uid)
+        except BadFile:
+            # The first read may have fallen in the middle of a write.
+            return decode(os.pread(descriptor, FILE_BYTES + 1, 0), process_id, uid)
+    finally:
+        os.close(descriptor)
+
+
+def _open_plain_file(path: Path) -> int:
     # O_PATH opens nothing, so a pipe cannot block and a device is not touched.
     handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         status = os.fstat(handle)
         if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-            path.unlink()
             raise BadFile("it is not a plain file")
         # Without O_NONBLOCK, the file's owner could make this wait by taking a lease.
-        descriptor = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+        return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
     finally:
         os.close(handle)
-    try:
-        if not _has_writer(descriptor):
-            path.unlink()
-            return None
-        if files_of.total() >= MAX_FILES or files_of[status.st_uid] >= MAX_FILES_OF_USER:
-            raise BadFile("there are too many files")
-        files_of[status.st_uid] += 1
-        try:
-            return decode(os.pread(descriptor, FILE_BYTES + 1, 0), process_id, status.st_uid)
-        except BadFile:
-            # The first read may have fallen in the middle of a write.
-            return decode(os.pread(descriptor, FILE_BYTES + 1, 0), process_id, status.st_uid)
-    finally:
-        os.close(descriptor)
 
 
 def _has_writer(descriptor: int) -> bool:
