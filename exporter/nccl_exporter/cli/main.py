@@ -16,6 +16,7 @@ from nccl_exporter.errors import UserError
 COMMANDS = {
     "serve": "run the exporter (the default)",
     "status": "say what is wrong in the fleet, with no probe",
+    "job": "say why a job is slow or stuck, and what was found on its nodes",
     "check": "ask for one round now, wait, and print the findings",
     "matrix": "draw or save the pairwise bandwidth matrix",
     "verify": "inside a job: say whether its nodes are good, and which to leave out",
@@ -24,6 +25,7 @@ COMMANDS = {
     "resume": "allow probing again",
     "reset": "forget the baselines after an intended change",
     "accept": "declare a finding intended, and judge that part from its present level",
+    "install-plugin": "put the profiler plugin in a directory, for jobs to load",
     "doctor": "gather facts for a bug report, and say what is misconfigured",
 }
 
@@ -35,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words.append(words.pop(0))
     named = bool(words) and not words[0].startswith("-")
     command = words.pop(0) if named else "serve"
-    listing = "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:16}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog=f"nccl-exporter {command}" if named and command in COMMANDS else "nccl-exporter",
         description=COMMANDS.get(command) if named else "Prometheus exporter for NCCL links.",
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         parser.error(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
     parser.add_argument("--version", action="version", version=f"nccl-exporter {__version__}")
-    name = "control" if command in ("pause", "resume", "reset") else command
+    name = "control" if command in ("pause", "resume", "reset") else command.replace("-", "_")
     module = importlib.import_module(f"nccl_exporter.cli.{name}")
     parser.set_defaults(command=command)
     module.configure(parser)

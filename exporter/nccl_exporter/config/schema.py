@@ -202,6 +202,10 @@ class Busy(Section):
     settle: Duration = 30
 
 
+class Jobs(Section):
+    directory: File = "/run/nccl-exporter/profiles"
+
+
 class Health(Section):
     min_tolerance: float = Field(0.1, gt=0, lt=0.7)
     sockets_intended: bool = False
@@ -234,6 +238,7 @@ class Config(Section):
     )
     peers: Peers = Peers()
     busy: Busy = Busy()
+    jobs: Jobs = Jobs()
     health: Health = Health()
     kubernetes: Kubernetes = Kubernetes()
 

@@ -7,11 +7,14 @@ from typing import Any
 import structlog
 
 from nccl_exporter.daemon.local_node import LocalNode
+from nccl_exporter.daemon.node_jobs import NodeJobs
 from nccl_exporter.daemon.peering import Peering
 from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.fleet import job_printing
+from nccl_exporter.jobs.watch import JobWatch
 from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.peers.questions import Accept
@@ -33,12 +36,15 @@ class Daemon:
         self.rounds = RoundRunner(self._run_round)
         self.node = LocalNode(settings, self.rounds.freed, self.rounds.check_retests)
         self._agent = self.node.agent
+        watch = JobWatch(self._agent.jobs, self._agent.info)
+        self.jobs = NodeJobs(self.node, watch)
         self.peering = Peering(
             self._agent,
             self.node.runtime,
             self.node.status,
             self.rounds.check_retests,
             self._accept_here,
+            watch,
         )
         self.reporter = NodeReporter(settings.config.node, settings.config.kubernetes)
         self._changing = asyncio.Lock()
@@ -93,6 +99,9 @@ class Daemon:
 
     async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]:
         return await self.peering.fleet(nodes)
+
+    async def job(self, name: str) -> dict[str, Any]:
+        return job_printing.as_json(await self.peering.job(name))
 
     async def probe(self, verbose: bool, operator: bool, repaired: bool) -> dict[str, Any]:
         if repaired:

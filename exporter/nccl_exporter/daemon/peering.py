@@ -10,19 +10,32 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from nccl_exporter.config.schema import Peers
-from nccl_exporter.config.units import parse_address
+from nccl_exporter.config.units import Address, parse_address
 from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.errors import UsageError, UserError
+from nccl_exporter.fleet.job_report import JobReport, own_answer
+from nccl_exporter.fleet.job_survey import JobSurvey
 from nccl_exporter.fleet.report import aliases
 from nccl_exporter.fleet.survey import FleetSurvey
+from nccl_exporter.jobs.watch import JobWatch
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.status import NodeStatus
 from nccl_exporter.outputs import api
 from nccl_exporter.peers.channel import ChannelError, Message, expect
 from nccl_exporter.peers.discovery import Discovery
+from nccl_exporter.peers.job_messages import RankReport, SeatLookup
 from nccl_exporter.peers.messages import Offer
 from nccl_exporter.peers.port import PeerPort
-from nccl_exporter.peers.questions import Accept, Accepted, Rows, Summary, Survey, WebPort
+from nccl_exporter.peers.questions import (
+    Accept,
+    Accepted,
+    JobAnswer,
+    JobQuestion,
+    Rows,
+    Summary,
+    Survey,
+    WebPort,
+)
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.peers.signed_channel import SignedChannel
 from nccl_exporter.peers.survey import survey
@@ -46,16 +59,21 @@ class Peering:
         status: Callable[[], NodeStatus],
         after_call: Callable[[], None],
         accept: Callable[[Accept], Awaitable[str]],
+        watch: JobWatch,
     ) -> None:
-        self._agent, self._runtime = agent, runtime
+        self._agent, self._runtime, self._watch = agent, runtime, watch
         self._status, self._after_call, self._accept = status, after_call, accept
         self.web: WebPort | None = None
-        self._fleet = FleetSurvey(lambda: runtime.settings.token or b"", agent.roster)
+        self._fleet = FleetSurvey(self._token, agent.roster)
+        self._jobs = JobSurvey(self._token, self._own_part)
         self._looked_up = float("-inf")
         self._discovery = Discovery()
         self._port: PeerPort | None = None
         self._lookup: asyncio.Task[None] | None = None
         self._survey: asyncio.Task[dict[str, Rows | ChannelError]] | None = None
+
+    def _token(self) -> bytes:
+        return self._runtime.settings.token or b""
 
     def bind(self, peers: Peers) -> PeerPort | None:
         """The port for these settings, which may be the present one. Raises UserError."""
@@ -95,6 +113,11 @@ class Peering:
     async def _serve(self, channel: SignedChannel, first: Message) -> None:
         if isinstance(first, Survey):
             channel.send(self._rows(first))
+        elif isinstance(first, RankReport | SeatLookup):
+            address = str(Address(channel.remote_host, first.info.port))
+            channel.send(self._watch.answer(first, address, self._runtime.now()))
+        elif isinstance(first, JobQuestion):
+            channel.send(self._own_part(first))
         elif isinstance(first, Accept) and first.node in aliases(self._agent.node):
             try:
                 channel.send(Accepted(await self._accept(first)))
@@ -121,11 +144,22 @@ class Peering:
     def _refused(self, host: str, error: ChannelError) -> None:
         declined(self._agent, error.reason, "called", host, str(error))
 
-    async def fleet(self, nodes: Collection[str]) -> dict[str, Any]:
-        """Returns `/api/v1/fleet`, on these nodes or on all."""
+    def _own_part(self, question: JobQuestion) -> JobAnswer:
+        return own_answer(self._status(), question)
+
+    async def members(self) -> Members:
+        """Returns the member list, which it first renews if that is old."""
         if time.monotonic() - self._looked_up > _LIST_KEPT:
             listed = self._agent.roster.members.addresses
             await self.discover(_RENEWAL_WAIT if listed else _LOOKUP_WAIT)
+        return self._agent.roster.members
+
+    async def job(self, name: str) -> JobReport:
+        return await self._jobs.report(name, (await self.members()).addresses)
+
+    async def fleet(self, nodes: Collection[str]) -> dict[str, Any]:
+        """Returns `/api/v1/fleet`, on these nodes or on all."""
+        await self.members()
         status, measured = self._status(), dict[str, float]()
         for link, state in status.links.items():
             if link.backend != HOST and (when := status.unix_time(state.succeeded)):
@@ -178,8 +212,7 @@ class Peering:
             roster = self._agent.roster
             known = [contact.address for contact in roster.contacts.values() if contact.address]
             addresses = list(dict.fromkeys([*known, *roster.members.addresses]))
-            token = self._runtime.settings.token or b""
-            self._survey = asyncio.create_task(survey(addresses, token))
+            self._survey = asyncio.create_task(survey(addresses, self._token()))
             later = asyncio.get_running_loop().call_later
             self._survey.add_done_callback(lambda _: later(_SURVEY_KEPT, self._forget_survey))
         return await asyncio.shield(self._survey)

@@ -41,6 +41,7 @@ async def serve(
     try:
         async with asyncio.TaskGroup() as group:
             jobs = [daemon.rounds.run(node), node.keep_saving(), node.checks.run()]
+            jobs += [daemon.jobs.run(daemon.peering.members)]
             jobs += [_keep_house(daemon, stop), _report(daemon), _reload_on(daemon, hangup)]
             tasks = [group.create_task(job) for job in jobs]
             await stop.wait()

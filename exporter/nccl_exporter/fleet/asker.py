@@ -57,7 +57,8 @@ class Asker:
 
     async def _wait_for_answer(self, address: str) -> Answer:
         """Waits in steps, so that time in which this process cannot run counts as one at most."""
-        call = asyncio.create_task(ask(address, self._token(), Survey(links=False, status=True)))
+        question = Survey(links=False, status=True)
+        call = asyncio.create_task(ask(address, self._token(), question, Rows))
         for _ in range(_STEPS):
             await asyncio.wait([call], timeout=WAIT / _STEPS)
             if call.done():

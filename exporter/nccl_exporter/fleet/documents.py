@@ -6,9 +6,9 @@ from dataclasses import fields
 from typing import Any, get_args
 
 from nccl_exporter.fleet.report import FleetReport, NodeSummary
-from nccl_exporter.model.findings import Finding, Status
+from nccl_exporter.model.findings import Component, Finding, Status
 
-_LABELS = [each.name for each in fields(Finding) if each.type not in (float, float | None, int)]
+_LABELS = [each.name for each in fields(Finding) if each.type in (str, Component)]
 _LAST_TIME = 1e11
 
 
@@ -31,7 +31,8 @@ def read_summary(node: Mapping[str, Any]) -> NodeSummary:
 def read_finding(finding: Mapping[str, Any]) -> Finding:
     values: dict[str, Any] = {key: _text(finding, key) for key in _LABELS} | _readings(finding)
     since, times = _time(finding.get("since")) or 0.0, int(finding.get("times_raised") or 0)
-    return Finding(**values, since=since, times_raised=times)
+    jobs = tuple(map(str, finding.get("jobs") or ()))
+    return Finding(**values, since=since, times_raised=times, jobs=jobs)
 
 
 def read_acceptance(acceptance: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,13 +23,13 @@ def render(report: FleetReport, format: str, now: float) -> str:
     if format == "exclude":
         return _exclude(report.named("degraded"))
     sections = [[_totals(report)]]
-    sections += [list(_finding(finding, now)) for finding in report.culprits()]
+    sections += [list(finding_lines(finding, now)) for finding in report.culprits()]
     if unknown := list(_unknown(report, now)):
         sections.append(["Unknown:", *unknown])
     if report.acceptances:
         sections.append(["Accepted:", *(_acceptance(each, now) for each in report.acceptances)])
     if degraded := report.named("degraded"):
-        sections.append([f"Leave out: {_listed(degraded)}"])
+        sections.append([f"Leave out: {hostlist(degraded)}"])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections)
 
 
@@ -41,7 +41,7 @@ def _exclude(names: list[str]) -> str:
     return fold(filter(is_name, names))
 
 
-def _listed(names: list[str]) -> str:
+def hostlist(names: list[str]) -> str:
     odd = [repr(name) for name in names if not is_name(name)]
     return ",".join(filter(None, [fold(filter(is_name, names)), *odd]))
 
@@ -56,12 +56,12 @@ def _totals(report: FleetReport) -> str:
     return text if report.findings else f"{text} No findings."
 
 
-def _finding(finding: Finding, now: float) -> Iterator[str]:
+def finding_lines(finding: Finding, now: float) -> Iterator[str]:
     yield f"{part(finding)}: {finding.reason}"
     action = ACTIONS.get(finding.action, finding.action)
     for label, text in (
         ("seen", seen(finding)),
-        ("since", finding.since and _when(finding.since, now)),
+        ("since", finding.since and when(finding.since, now)),
         ("raised", finding.times_raised > 1 and f"{finding.times_raised} times in 30 days"),
         ("cause", finding.cause or UNKNOWN),
         ("action", action),
@@ -104,7 +104,7 @@ def _unknown(report: FleetReport, now: float) -> Iterator[str]:
         times = sorted(filter(None, (report.nodes[name].last_success for name in names)))
         ages = " to ".join(dict.fromkeys(_age(now - time) for time in times[-1:] + times[:1]))
         evidence = f"Last measured {ages} ago." if times else "No measurement is known."
-        yield f"  {_listed(names)}: {_sentence(why)}{evidence}"
+        yield f"  {hostlist(names)}: {_sentence(why)}{evidence}"
 
 
 def _sentence(text: str) -> str:
@@ -114,8 +114,8 @@ def _sentence(text: str) -> str:
 def _acceptance(acceptance: Mapping[str, Any], now: float) -> str:
     peer = acceptance.get("peer_node") and f"with {acceptance['peer_node']}"
     what = [acceptance.get("component"), acceptance.get("device"), peer]
-    when = acceptance.get("time") and f"on {_when(acceptance['time'], now)}"
-    text = f"  {acceptance['node']}, {_words([*what, when])}"
+    date = acceptance.get("time") and f"on {when(acceptance['time'], now)}"
+    text = f"  {acceptance['node']}, {_words([*what, date])}"
     return f"{text}: {acceptance['reason']}" if acceptance.get("reason") else text
 
 
@@ -123,7 +123,7 @@ def _words(words: Iterable[Any]) -> str:
     return " ".join(filter(None, words))
 
 
-def _when(time: float, now: float) -> str:
+def when(time: float, now: float) -> str:
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC ({_age(now - time)} ago)"
 
 

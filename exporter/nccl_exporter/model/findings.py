@@ -91,6 +91,8 @@ class Finding:
     since: float = field(default=0.0, compare=False)
     #: How often its part was named in the last 30 days, this time included.
     times_raised: int = field(default=1, compare=False)
+    #: The latest jobs that have used its part while it was at fault.
+    jobs: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def part(self) -> "Part":

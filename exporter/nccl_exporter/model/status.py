@@ -1,12 +1,13 @@
 """All that a node publishes, at one moment. The outputs read this and nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import Inventory
 from nccl_exporter.model.history import Event
+from nccl_exporter.model.jobs import Job, Sent
 from nccl_exporter.model.readings import Link, Path, Series
 
 DURATION_BOUNDS = (0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 180.0)
@@ -77,6 +78,9 @@ class NodeStatus:
     #: The event that made each acceptance that stands, and the latest events, the oldest first.
     acceptances: tuple[Event, ...] = ()
     history: tuple[Event, ...] = ()
+    #: Those that run, and those that have ended within a day; and what all have sent, by device.
+    jobs: tuple[Job, ...] = ()
+    sent: Mapping[str, Sent] = field(default_factory=dict)
     #: The detail of each problem that holds, by its key in `PROBLEMS`.
     problems: Mapping[str, str]
     #: Traffic across the border of its zone is slow, but not yet for long enough to be a fault.

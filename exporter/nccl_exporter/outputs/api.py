@@ -8,6 +8,7 @@ from typing import Any, get_args
 from nccl_exporter import __version__
 from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.model.history import Event
+from nccl_exporter.model.jobs import Job
 from nccl_exporter.model.readings import Judged, Link, Series
 from nccl_exporter.model.sessions import Scope
 from nccl_exporter.model.status import Latest, NodeStatus
@@ -47,6 +48,7 @@ def status(node: NodeStatus) -> dict[str, Any]:
         ],
         "findings": [asdict(finding) for finding in node.findings],
         "acceptances": [acceptance(node, each) for each in node.acceptances],
+        "jobs": [running_job(job) for job in node.jobs if job.id and job.ended is None],
         "changes": list(daemon.changes),
         "peers": [peer._asdict() for peer in node.peers],
         "known_peers": node.known_peers,
@@ -66,6 +68,11 @@ def acceptance(node: NodeStatus, event: Event) -> dict[str, Any]:
     names = ("node", "component", "device", "nic", "peer_node", "measured", "expected")
     facts = {name: getattr(event.finding, name) for name in names}
     return {**facts, "reason": event.note, "time": node.unix_time(event.time)}
+
+
+def running_job(job: Job) -> dict[str, Any]:
+    reasons = sorted({each.reason for each in job.standing})
+    return {"id": job.id, "devices": job.devices, "suspected": reasons}
 
 
 def history(node: NodeStatus) -> dict[str, Any]:

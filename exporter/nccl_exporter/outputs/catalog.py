@@ -96,6 +96,22 @@ CATALOG = {
     "nccl_zone_congested": Spec(
         ("node", "zone"), "Whether the zone's uplink is slow, too briefly so far to be a fault."
     ),
+    "nccl_job_info": Spec(
+        ("node", "device", "job_id", "job_namespace", "job_pod"),
+        "The Slurm job or the pod that holds the device.",
+    ),
+    "nccl_job_sent_bytes_total": Spec(
+        ("node", "device"), "What jobs' timed sends carried through the GPU's NIC.", "counter"
+    ),
+    "nccl_job_send_seconds_total": Spec(
+        ("node", "device", "phase"),
+        "Their time waiting for the gpu, for the receiver, or on the wire.",
+        "counter",
+    ),
+    "nccl_job_suspect": Spec(
+        ("node", "device", "job_id", "reason"),
+        "1 while a job's own traffic shows a slow_link, or a rank that is late or stalled.",
+    ),
     "nccl_node_busy": Spec(NODE, "Whether tenants leave no device free to probe."),
     "nccl_node_info": Spec(("node", "zone", "backend"), "The node's zone and backend."),
     "nccl_device_info": Spec(

@@ -16,7 +16,9 @@ def published(finding: Finding, clock_offset: float) -> Finding:
     since = round(finding.since + clock_offset, 3)
     when = f"{datetime.fromtimestamp(since, UTC):%Y-%m-%d %H:%M} UTC"
     symptom, *rest = re.split("([.;] )", finding.evidence, maxsplit=1)
-    evidence = f"{symptom}, since {when}{''.join(rest)}. {ACTIONS[finding.action]}"
+    jobs = finding.jobs
+    touched = f" It touched job{'s' * (len(jobs) > 1)} {', '.join(jobs)}." if jobs else ""
+    evidence = f"{symptom}, since {when}{''.join(rest)}.{touched} {ACTIONS[finding.action]}"
     return replace(finding, since=since, evidence=evidence)
 
 

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from nccl_exporter import __version__
 from nccl_exporter.model.findings import Status
+from nccl_exporter.model.jobs import Phase
 from nccl_exporter.model.kinds import bus_factor
 from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.readings import Series
@@ -34,7 +35,8 @@ class _StatusCollector(Collector):
             name: Metric(name.removesuffix("_total"), spec.help, spec.type)
             for name, spec in CATALOG.items()
         }
-        for name, values, value in chain(_results(status), _counters(status), _node(status)):
+        rows = chain(_results(status), _counters(status), _jobs(status), _node(status))
+        for name, values, value in rows:
             if value is not None:
                 labels = dict(zip(CATALOG[name].labels, map(str, values), strict=True))
                 families[name].add_sample(name, labels, value)
@@ -107,6 +109,20 @@ def _counters(status: NodeStatus) -> Iterator[Row]:
         yield "nccl_probe_last_success_timestamp_seconds", (node, *probe), status.unix_time(time)
     yield "nccl_probe_rounds_total", [node], status.rounds
     yield "nccl_probe_device_seconds_total", [node], status.device_seconds
+
+
+def _jobs(status: NodeStatus) -> Iterator[Row]:
+    node = status.node
+    for job in status.jobs:
+        if job.id and job.ended is None:
+            for device in job.devices or [""]:
+                yield "nccl_job_info", (node, device, job.id, *job.pod), 1
+        for device, reason in {(each.device, each.reason) for each in job.standing}:
+            yield "nccl_job_suspect", (node, device, job.id, reason), 1
+    for device, sent in status.sent.items():
+        yield "nccl_job_sent_bytes_total", (node, device), sent.bytes
+        for phase in get_args(Phase):
+            yield "nccl_job_send_seconds_total", (node, device, phase), getattr(sent, phase)
 
 
 def _add_durations(family: Metric, status: NodeStatus) -> None:

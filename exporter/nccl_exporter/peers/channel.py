@@ -3,10 +3,11 @@
 from typing import Protocol, TypeVar
 
 from nccl_exporter.model.declines import Decline
+from nccl_exporter.peers.job_messages import JobMessage
 from nccl_exporter.peers.messages import CallMessage
 from nccl_exporter.peers.questions import Question
 
-Message = CallMessage | Question
+Message = CallMessage | Question | JobMessage
 
 #: Seconds to wait for a message that the peer can send at once.
 PROMPT = 10.0

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from nccl_exporter.model.findings import Status
+from nccl_exporter.model.jobs import Job
 from nccl_exporter.peers.fields import Age, Name, PortNumber
 
 
@@ -37,6 +38,7 @@ class PublishedFinding:
     action: str = ""
     since: float | None = None
     times_raised: int = 0
+    jobs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,4 +109,23 @@ class Accepted:
     type: Literal["accepted"] = "accepted"
 
 
-Question = Survey | Rows | Accept | Accepted
+@dataclass(frozen=True, slots=True)
+class JobQuestion:
+    """Asks for a node's part in the job of that name, or in any with one of the communicators."""
+
+    name: str
+    communicators: tuple[int, ...] = ()
+    type: Literal["job_question"] = "job_question"
+
+
+@dataclass(frozen=True, slots=True)
+class JobAnswer:
+    """Its times are Unix times. The findings are those that stood while one of the jobs ran."""
+
+    node: Name
+    jobs: tuple[Job, ...] = ()
+    findings: tuple[PublishedFinding, ...] = ()
+    type: Literal["job_answer"] = "job_answer"
+
+
+Question = Survey | Rows | Accept | Accepted | JobQuestion | JobAnswer

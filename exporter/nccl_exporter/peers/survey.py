@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nccl_exporter.config.schema import Config
 from nccl_exporter.config.token import read_token
-from nccl_exporter.peers.channel import ChannelError, expect
+from nccl_exporter.peers.channel import ChannelError, M, Message, expect
 from nccl_exporter.peers.discovery import Discovery
 from nccl_exporter.peers.questions import Rows, Survey
 from nccl_exporter.peers.signed_channel import SignedChannel
@@ -16,13 +16,13 @@ _AT_ONCE = 64
 _WAIT = 5.0
 
 
-async def ask(address: str, token: bytes, question: Survey) -> Rows | ChannelError:
+async def ask(address: str, token: bytes, question: Message, kind: type[M]) -> M | ChannelError:
     """Returns one peer's answer, or why there is none."""
     channel = None
     try:
         channel = await SignedChannel.connect(address, token)
         channel.send(question)
-        return await expect(channel, Rows, _WAIT)
+        return await expect(channel, kind, _WAIT)
     except ChannelError as error:
         return error
     finally:
@@ -37,7 +37,7 @@ async def survey(
 
     async def in_turn(address: str) -> Rows | ChannelError:
         async with slots:
-            return await ask(address, token, Survey(links))
+            return await ask(address, token, Survey(links), Rows)
 
     asked = addresses[:MAX_SURVEYED]
     return dict(zip(asked, await asyncio.gather(*map(in_turn, asked)), strict=True))

@@ -12,6 +12,7 @@ from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.diagnosis.telling import Told
 from nccl_exporter.diagnosis.ways import Site
+from nccl_exporter.jobs.records import JobRecords
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.hardware import HOST, Backend, Inventory
 from nccl_exporter.model.problems import PROBLEMS
@@ -39,6 +40,7 @@ class Agent:
         self.failed_checks = FailedChecks()
         self.shortfalls = Shortfalls(self.node)
         self.published = Published()
+        self.jobs = JobRecords()
         self.roster = Roster(config.leaf, config.peers.max_partners, rng, self._forget_peer)
         self.turns = Turns()
         self.setup = Setup("")
@@ -155,7 +157,7 @@ class Agent:
         states = {state for each in diagnosis.acceptances.values() for state in each.checks}
         accepted = [check for check in failed.standing if check_state(check) in states]
         joined = join(self.node, zone, probed, failed.standing, report, before, accepted)
-        self.published.update(joined, diagnosis.recovered, now)
+        self.published.update(joined, diagnosis.recovered, self.jobs, now)
         parts = {each.part.as_probed for each in self.findings}
         diagnosis.recovered = {k: v for k, v in diagnosis.recovered.items() if k in parts}
         self.roster.suspects = diagnosis.suspected_peers()

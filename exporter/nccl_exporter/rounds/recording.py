@@ -114,6 +114,8 @@ def _learn(
             diagnosis.paths.observe(agent.node, ",".join(devices), outcome.paths, theirs, offered)
         if plan.backend != HOST:
             agent.failed_checks.note_session(plan.scope, devices)
+            if plan.scope == "pair":
+                agent.jobs.unprobed.difference_update(devices)
             ways += failed_ways(agent, plan, outcome, reports.values(), links)
             pause = max(report.pause for report in reports.values())
             diagnosis.record(first, reports[peer].site, ways, pause, now)

@@ -40,8 +40,10 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
     now = agent.runtime.now()
     can_measure = bool(agent.runtime.access().devices) and agent.budget.left(now) > 0
     usable = set(agent.runtime.access().devices) - agent.diagnosis.dead_devices(agent.node)
-    checked = agent.failed_checks.retests(agent.probes, usable, tuple(agent.roster.contacts))
-    for request in merge([*agent.diagnosis.retests(now), *checked]):
+    peers = tuple(agent.roster.contacts)
+    checked = agent.failed_checks.retests(agent.probes, usable, peers)
+    suspected = agent.jobs.retests(agent.probes["pair"], usable, peers)
+    for request in merge([*agent.diagnosis.retests(now), *checked, *suspected]):
         if request.purpose is Purpose.RECHECK and not (rechecks and _may_recheck(agent, now)):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)

@@ -43,6 +43,8 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         findings=agent.findings,
         acceptances=tuple(each.event() for each in agent.diagnosis.acceptances.values()),
         history=tuple(agent.published.history.events),
+        jobs=tuple(agent.jobs.jobs.values()),
+        sent=_frozen(agent.jobs.sent),
         problems=_frozen(agent.problems()),
         congested=agent.diagnosis.congested(agent.runtime.now()),
         values=_frozen(agent.results.values),

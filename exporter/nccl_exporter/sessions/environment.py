@@ -33,6 +33,8 @@ _NCCL_DEFAULTS = {
 }
 #: Jobs often set these. With either, Python could not run ahead of the GPU and would be timed too.
 _NEVER_BLOCK = {"TORCH_NCCL_BLOCKING_WAIT": "0", "CUDA_LAUNCH_BLOCKING": "0"}
+#: A probe is no job. This overrides /etc/nccl.conf, where a site may name a plugin.
+_NO_PROFILER = {"NCCL_PROFILER_PLUGIN": "none"}
 #: Ranks that share a GPU pass for separate hosts, which NCCL would join by RDMA or by NVLink.
 SOCKETS_ONLY = {"NCCL_IB_DISABLE": "1", "NCCL_MNNVL_ENABLE": "0"}
 #: With PXN, NCCL borrows another GPU's NIC, and a dead rail reads as a sound one.
@@ -116,7 +118,7 @@ def make_job(
         # NCCL's P2P transport is at its best when a rank can see its neighbours' GPUs.
         visible = list(dict.fromkeys(d.uuid for d in neighbours))
         env = _NCCL_DEFAULTS | ({"NCCL_SOCKET_IFNAME": f"={interface}"} if interface else {})
-        forced = dict(_NEVER_BLOCK)
+        forced = _NEVER_BLOCK | _NO_PROFILER
         if shares_gpu(device):
             env |= SOCKETS_ONLY
             # NCCL refuses two ranks on one GPU unless it takes them for separate hosts.

@@ -69,6 +69,7 @@ class StoredFinding:
     action: str = ""
     since: float = 0.0
     times_raised: int = 1
+    jobs: tuple[str, ...] = ()
 
 
 #: The fields of `diagnosis.ways.Site` and `WayPart`, and of `diagnosis.log.Symptom` and `Reading`.
@@ -192,6 +193,35 @@ class StoredChecks:
 
 
 @dataclass
+class StoredSuspect:
+    node: str
+    device: str
+    reason: str
+    rank: int
+    since: float
+    evidence: str
+    nic: str
+    measured: float | None
+    expected: float | None
+    until: float | None
+
+
+@dataclass
+class StoredJob:
+    id: str
+    started: float
+    ended: float | None
+    devices: tuple[str, ...]
+    hostlist: str
+    profiled: bool
+    compared: bool
+    node_count: int
+    communicators: tuple[int, ...]
+    suspects: list[StoredSuspect]
+    slowest_links: tuple[tuple[str, str, str, str, float], ...]
+
+
+@dataclass
 class StoredState:
     #: The daemon's steady clock, on which all other times are, and the wall clock beside it.
     steady: float
@@ -222,6 +252,9 @@ class StoredState:
     checks: StoredChecks = field(default_factory=StoredChecks)
     acceptances: list[StoredAcceptance] = field(default_factory=list)
     history: list[StoredEvent] = field(default_factory=list)
+    jobs: list[StoredJob] = field(default_factory=list)
+    #: The devices that a job has suspected, and that wait for a probe.
+    unprobed: list[str] = field(default_factory=list)
     #: Format 1 had no such field.
     format: int = 1
 

@@ -15,6 +15,7 @@ from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site, WayPart
 from nccl_exporter.model.findings import Finding
 from nccl_exporter.model.history import Event
+from nccl_exporter.model.jobs import Job, LinkRate, Suspect
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.status import Latest, LinkState
 from nccl_exporter.peers.roster import Contact
@@ -65,6 +66,12 @@ def _load_acceptance(stored: schema.StoredAcceptance) -> Acceptance:
     return _load(Acceptance, stored, levels=levels, hidden=hidden, checks=checks)
 
 
+def _load_job(stored: schema.StoredJob) -> Job:
+    suspects = tuple(_load(Suspect, each) for each in stored.suspects)
+    links = tuple(map(LinkRate._make, stored.slowest_links))
+    return _load(Job, stored, suspects=suspects, slowest_links=links)
+
+
 def _load_check_state(part: str, cause: str, saw: str) -> list[tuple[str, str, str]]:
     """Release 0.2.0 stored which GPUs waited for their fabric, and not how far they had come."""
     if not saw.startswith("has no NVLink fabric"):
@@ -107,6 +114,10 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
         hidden = tuple(map(_stored, accepted.hidden))
         state.acceptances.append(_store(schema.StoredAcceptance, accepted, hidden=hidden))
     state.history = [_store(schema.StoredEvent, each) for each in agent.published.history.events]
+    for job in agent.jobs.jobs.values():
+        suspects = [_store(schema.StoredSuspect, each) for each in job.suspects]
+        state.jobs.append(_store(schema.StoredJob, job, suspects=suspects))
+    state.unprobed = sorted(agent.jobs.unprobed)
     return schema.FORMAT.dump_json(state)
 
 
@@ -148,6 +159,8 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     agent.failed_checks.standing = [_load(FailedCheck, each) for each in state.failed_checks]
     agent.shortfalls.latest = {(s.device, s.op): _load(Shortfall, s) for s in state.shortfalls}
     diagnosis.acceptances = {a.finding.part: a for a in map(_load_acceptance, state.acceptances)}
+    agent.jobs.jobs = {each.id: _load_job(each) for each in state.jobs}
+    agent.jobs.unprobed = set(state.unprobed)
     events = [_load(Event, each) for each in state.history]
     agent.published = Published(_load_findings(agent, state), events)
 

@@ -28,6 +28,8 @@ class Claim(NamedTuple):
     reason: BusyReason
     detail: str
     uuid: str = ""
+    #: A Slurm job's number, or a pod's NAMESPACE/NAME.
+    job: str = ""
 
 
 def verdict(claims: Iterable[Claim], inventory: Inventory, partial: bool) -> Tenancy:

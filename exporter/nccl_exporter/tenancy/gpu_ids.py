@@ -34,7 +34,7 @@ def is_tenant(pod: str, kind: str, device: str) -> bool:
 
 def pod_claims(grants: Iterable[Grant], gpus: Sequence[Usage]) -> list[Claim]:
     return [
-        Claim("kubelet", f"pod {pod} holds {device}", uuid)
+        Claim("kubelet", f"pod {pod} holds {device}", uuid, pod)
         for pod, _, device in grants
         for uuid in _uuids(device, gpus) or [""]  # A GPU that cannot be placed may be any of them.
     ]

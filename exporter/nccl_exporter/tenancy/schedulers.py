@@ -48,4 +48,4 @@ class SlurmSource(Source):
         jobs = {step[1] for path in _listening() if (step := _STEP.fullmatch(path.name))}
         # A command that runs inside a job is no stranger to it.
         jobs.discard(os.environ.get("SLURM_JOB_ID", ""))
-        return [Claim("slurm", f"Slurm job {job} runs here") for job in sorted(jobs)]
+        return [Claim("slurm", f"Slurm job {job} runs here", job=job) for job in sorted(jobs)]

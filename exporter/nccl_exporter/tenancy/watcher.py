@@ -8,7 +8,7 @@ from nccl_exporter.errors import UserError
 from nccl_exporter.hardware import nvml
 from nccl_exporter.model.hardware import Inventory, Tenancy
 from nccl_exporter.tenancy.busy_file import FileSource
-from nccl_exporter.tenancy.claims import verdict
+from nccl_exporter.tenancy.claims import Claim, verdict
 from nccl_exporter.tenancy.schedulers import SlurmSource, find_kubelet
 from nccl_exporter.tenancy.sources import KubeletSource, NvmlSource, Source
 from nccl_exporter.tenancy.verify_mark import VerifySource
@@ -101,6 +101,12 @@ class Watcher:
     def resume(self) -> None:
         if self._nvml:
             self._nvml.resume()
+
+    def job_claims(self) -> list[Claim] | None:
+        """Returns the schedulers' claims, or None until they have all been asked."""
+        if any(source.claims is None for source in self._polled):
+            return None
+        return [claim for source in self._polled for claim in source.claims or () if claim.job]
 
     def stuck(self) -> tuple[int, ...]:
         """Returns the PIDs of NVML readers that SIGKILL has not ended."""

@@ -12,6 +12,7 @@ from aiohttp.web import BaseRequest, Response
 
 from nccl_exporter.config.hostlist import expand
 from nccl_exporter.errors import UsageError
+from nccl_exporter.model.jobs import parse_job_name
 from nccl_exporter.outputs.findings import one_line
 from nccl_exporter.outputs.web.refusal import Refusal
 
@@ -37,6 +38,7 @@ class Exporter(Protocol):
     def history(self) -> dict[str, Any]: ...
     async def matrix(self, cluster: bool) -> dict[str, Any]: ...
     async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]: ...
+    async def job(self, name: str) -> dict[str, Any]: ...
     async def probe(self, verbose: bool, operator: bool, repaired: bool) -> dict[str, Any]: ...
     async def reload(self) -> None: ...
     async def pause(self) -> None: ...
@@ -75,6 +77,7 @@ class Routes:
             "/api/v1/history": _reading(lambda: json_response(exporter.history())),
             "/api/v1/matrix": Route(self._matrix),
             "/api/v1/fleet": Route(self._fleet),
+            "/api/v1/job": Route(self._job),
             "/api/v1/probe": Route(self._probe, ("POST",)),
             "/api/v1/pause": _action(exporter.pause, {"paused": True}),
             "/api/v1/resume": _action(exporter.resume, {"paused": False}),
@@ -119,6 +122,13 @@ class Routes:
         except ValueError as error:
             raise Refusal(400, f"nodes: {error}") from None
         return json_response(await self._exporter.fleet(nodes))
+
+    async def _job(self, request: BaseRequest) -> Response:
+        try:
+            name = parse_job_name(request.query.get("id", ""))
+        except ValueError as error:
+            raise Refusal(400, f"id: {error}") from None
+        return json_response(await self._exporter.job(name))
 
     async def _probe(self, request: BaseRequest) -> Response:
         verbose, repaired = (request.query.get(name) == "1" for name in ("verbose", "repaired"))

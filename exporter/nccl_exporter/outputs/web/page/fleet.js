@@ -35,7 +35,7 @@ export function verdict(view) {
 
 export const repeats = (times) => times > 1 && span("badge low", `${ordinal(times)} time in 30 days`);
 
-function card(finding, view) {
+export function card(finding, view) {
   const part = partName(finding, (name) => nodeLink(name, view));
   const title = element(
     "h3",

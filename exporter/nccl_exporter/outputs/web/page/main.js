@@ -3,6 +3,7 @@ import { clock, Source } from "./api.js";
 import { notice } from "./elements.js";
 import * as fleet from "./fleet.js";
 import { history } from "./history.js";
+import * as job from "./job.js";
 import { betweenNodes, MOST_IN_A_TABLE, withinNode } from "./maps.js";
 import { badge, look } from "./names.js";
 import * as node from "./node.js";
@@ -21,6 +22,8 @@ const own = {
 };
 const peers = { fleet: new Source("api/v1/fleet", 60), matrix: new Source("api/v1/matrix?scope=cluster", 120) };
 let chosen = null;
+// The job that the address names. Its report costs a call to every peer too.
+let asked = null;
 
 const part = (id) => document.getElementById(id);
 const show = (id, parts) => patch(part(id), parts.filter(Boolean).map((each) => (each instanceof Node ? each : new Text(each))));
@@ -54,6 +57,8 @@ function render() {
   show("notices", node.notices(status));
   show("measured", node.lastMeasured(status, view));
   show("inventory", node.inventory(status, view));
+  show("running", job.running(status));
+  show("job", asked ? job.report(asked, view) : []);
   show("cluster", betweenNodes(peers.matrix, view));
   const from = (source, build) => [
     source.error && !view.gone && notice(`This could not be renewed (${source.error}).`),
@@ -74,7 +79,16 @@ async function renewOwn() {
 }
 
 function renewPeers() {
-  for (const source of Object.values(peers)) source.renew().then(render);
+  for (const source of [...Object.values(peers), asked]) source?.renew().then(render);
+}
+
+function askForJob() {
+  const id = new URLSearchParams(location.hash.slice(1)).get("job");
+  if (!id) return;
+  part("job-id").value = id;
+  asked = new Source(`api/v1/job?${new URLSearchParams({ id })}`, 90);
+  asked.renew().then(render);
+  render();
 }
 
 function renewWhatIsDue() {
@@ -98,6 +112,12 @@ part("cluster").addEventListener("click", ({ target }) => {
   render();
   (document.querySelector(".chosen") ?? tile).scrollIntoView({ block: "nearest" });
 });
+part("ask-job").addEventListener("submit", (event) => {
+  event.preventDefault();
+  location.hash = job.jobAddress(part("job-id").value.trim());
+});
+window.addEventListener("hashchange", askForJob);
 document.addEventListener("visibilitychange", renewWhatIsDue);
 setInterval(renewWhatIsDue, EVERY * 1000);
 renewAll();
+askForJob();

@@ -1,0 +1,144 @@
+"""What `job` says of one job, put together from its nodes' answers, and its JSON."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
+
+from nccl_exporter.config.hostlist import expand
+from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED
+from nccl_exporter.fleet.culprits import culprits
+from nccl_exporter.fleet.documents import read_finding
+from nccl_exporter.fleet.printing import hostlist
+from nccl_exporter.fleet.report import aliases
+from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.jobs import Job, LinkRate, Suspect
+from nccl_exporter.model.status import NodeStatus
+from nccl_exporter.outputs.findings import published
+from nccl_exporter.peers.questions import JobAnswer, JobQuestion, PublishedFinding
+
+_SLOWEST = 5
+
+
+@dataclass(frozen=True, slots=True)
+class JobNode:
+    devices: tuple[str, ...]
+    pods: tuple[str, ...]
+    #: Whether the plugin's counters were seen there.
+    profiled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class JobReport:
+    """Its times are Unix times."""
+
+    id: str
+    started: float | None
+    ended: float | None
+    nodes: dict[str, JobNode]
+    #: Those that stand. Of an ended job, all that it has had.
+    suspects: list[Suspect]
+    cleared_suspects: list[Suspect]
+    findings: list[Finding]
+    slowest_links: list[LinkRate]
+    #: A sentence for each thing that could not be seen.
+    unseen: list[str]
+
+    @property
+    def exit_status(self) -> int:
+        if self.suspects or self.findings:
+            return EXIT_FAILED
+        return EXIT_NOTHING_MEASURED if self.unseen else 0
+
+
+def own_answer(status: NodeStatus, question: JobQuestion) -> JobAnswer:
+    tied = set(question.communicators)
+    jobs = [
+        job
+        for job in status.jobs
+        if job.is_named(question.name) or tied.intersection(job.communicators)
+    ]
+    offset = status.daemon.clock_offset
+    # Each with its end. A cleared one has lost its figures, but not its evidence.
+    lasted = [(each, status.time + offset) for each in status.findings]
+    lasted += [
+        (published(event.finding, offset), event.time + offset)
+        for event in reversed(status.history)
+        if event.kind in ("cleared", "accepted") and event.finding.action
+    ]
+    jobs = [_shifted(job, offset) for job in jobs]
+    found = (
+        PublishedFinding(**asdict(finding))
+        for finding, until in lasted
+        for job in jobs
+        if job.id in finding.jobs
+        or (job.started <= until and finding.since <= (job.ended or until))
+    )
+    return JobAnswer(status.node, tuple(jobs), tuple(dict.fromkeys(found)))
+
+
+def _shifted(job: Job, seconds: float) -> Job:
+    def unix(time: float) -> float:
+        return round(time + seconds, 3)
+
+    suspects = tuple(
+        replace(each, since=unix(each.since), until=each.until and unix(each.until))
+        for each in job.suspects
+    )
+    ended = job.ended and unix(job.ended)
+    return replace(job, started=unix(job.started), ended=ended, suspects=suspects)
+
+
+def assemble(name: str, answers: Sequence[JobAnswer], silent: int) -> JobReport:
+    """`silent` is how many of the cluster's addresses gave no answer."""
+    stays = {answer.node: answer.jobs for answer in answers if answer.jobs}
+    jobs = [job for own in stays.values() for job in own]
+    ends = [job.ended for job in jobs if job.ended is not None]
+    ended = max(ends) if jobs and len(ends) == len(jobs) else None
+    suspects = sorted((s for job in jobs for s in job.suspects), key=attrgetter("since", "node"))
+    links = sorted((link for job in jobs for link in job.slowest_links), key=attrgetter("rate"))
+    return JobReport(
+        name,
+        min((job.started for job in jobs), default=None),
+        ended,
+        {node: _node(stays[node]) for node in sorted(stays)},
+        [each for each in suspects if ended or not each.until],
+        [each for each in suspects if each.until and not ended],
+        culprits(read_finding(asdict(each)) for answer in answers for each in answer.findings),
+        links[:_SLOWEST],
+        list(_unseen(stays, {answer.node for answer in answers}, silent)),
+    )
+
+
+def _node(jobs: Sequence[Job]) -> JobNode:
+    devices = sorted({device for job in jobs for device in job.devices})
+    pods = sorted(job.id for job in jobs if job.pod[0])
+    return JobNode(tuple(devices), tuple(pods), any(job.profiled for job in jobs))
+
+
+def _unseen(
+    stays: dict[str, tuple[Job, ...]], answered: Collection[str], silent: int
+) -> Iterator[str]:
+    jobs = [job for own in stays.values() for job in own]
+    if not jobs:
+        yield "No node that answered has had this job in the last day."
+    listed = set(expand(",".join({job.hostlist for job in jobs})))
+    size = max([len(listed), *(job.node_count for job in jobs)])
+    missing = listed.difference(*map(aliases, answered))
+    if missing and size > len(stays):
+        yield f"No exporter answered for {hostlist(sorted(missing))}."
+    elif not listed and size > len(stays):
+        yield f"Only {len(stays)} of its {size} nodes answered."
+    elif silent and not size:
+        yield f"{silent} of the cluster's addresses gave no answer, and may be nodes of this job."
+    if blind := [node for node, own in stays.items() if not any(job.profiled for job in own)]:
+        yield (
+            f"The profiler plugin wrote no counters on {hostlist(blind)}, so a slow link, "
+            "a late rank or a stall would not show there."
+        )
+    if alone := [
+        n for n, own in stays.items() if n not in blind and not any(j.compared for j in own)
+    ]:
+        yield f"The ranks on {hostlist(alone)} have not been compared with others yet."
+    timed = any(job.slowest_links for job in jobs)
+    if len(stays) > 1 and len(blind) < len(stays) and not timed:
+        yield "No link has a rate: its messages are small, or its transport cannot be timed."
