@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from grafana import fleet, link, node, rules
+from grafana import fleet, job, link, node, rules
 
 OUTPUT = Path(__file__).resolve().parents[1] / "helm/nccl-exporter/files"
 
@@ -29,7 +29,7 @@ def _json(document: object) -> str:
 
 
 def files() -> dict[str, str]:
-    dashboards = {"fleet": fleet, "node": node, "link": link}
+    dashboards = {"fleet": fleet, "node": node, "link": link, "job": job}
     return {
         "prometheus-rules.yaml": _yaml(rules.for_prometheus()),
         "grafana-alerts.yaml": _yaml(rules.for_grafana()),

@@ -29,6 +29,8 @@ MEANING = "".join(
     f'{{{{ if eq $labels.problem "{name}" }}}}{meaning}{{{{ end }}}}'
     for name, meaning in PROBLEMS.items()
 )
+GPU = "{{ $labels.node }}{{ with $labels.device }} {{ . }}{{ end }}"
+OF_JOB = "{{ with $labels.job_id }}job {{ . }}{{ else }}a job{{ end }}"
 REASON = "{{ $labels.reason }}"
 SWITCH = "rail {{ $labels.device }}{{ with $labels.zone }} in zone {{ . }}{{ end }}"
 MEASURED, EXPECTED = "{{ humanize $measured.Value }}", "{{ humanize $expected.Value }}"
@@ -75,6 +77,12 @@ def _problem(matcher: str) -> str:
     return f"{held(matcher, 'nccl_exporter_problem')} == 1"
 
 
+def _per_job(suspects: str) -> str:
+    """Returns one series for a node's part in a job. It has `device` if just one is suspected."""
+    each = f"group by (node, device, job_id) ({suspects})"
+    return f"(count by (node, job_id) ({each}) > 1 or on (node, job_id) {each})"
+
+
 def _runs(results: str) -> str:
     runs = f'nccl_probe_runs_total{{result=~"{results}"}}'
     return f"sum by (node, probe, scope) (increase({runs}[1h]))"
@@ -86,6 +94,8 @@ def _down(matcher: str) -> str:
     return f"({up} == 0 and {up} offset 10m == 0)"
 
 
+_WHOLE_NODE = 'component="node"'
+_SLOW_IN_JOB = held('reason="slow_link"', "nccl_job_suspect")
 _fresh = culprits.FRESH.format
 _MISMATCH = "bad_token|bad_message|duplicate_name|.*_differs?"
 _DECLINES = f'nccl_peer_declines_total{{role="caller",reason=~"{_MISMATCH}"}}'
@@ -267,6 +277,35 @@ ALERTS = (
         f"NCCL sends over TCP sockets on {NODES}, although an RDMA port is active.",
         ("node",),
         _FALLBACK,
+    ),
+    Alert(
+        "NcclJobSlowLink",
+        "warning",
+        # A finding on the same device or on the whole node has paged already.
+        _per_job(
+            f"{_SLOW_IN_JOB}\nunless on (node, device) {held('')}"
+            f"\nunless on (node) {held(_WHOLE_NODE)}"
+        ),
+        "10m",
+        f"Slow link in {OF_JOB}: {GPU}",
+        f"The sends of {OF_JOB} are slow through the NIC of {GPU}. No probe has confirmed it yet.",
+    ),
+    Alert(
+        "NcclJobRankLate",
+        "warning",
+        _per_job(held('reason="late"', "nccl_job_suspect")),
+        "20m",
+        f"Late rank in {OF_JOB}: {GPU}",
+        f"The other ranks of {OF_JOB} keep waiting for the one on {GPU}. Look at its process.",
+    ),
+    Alert(
+        "NcclJobStalled",
+        "warning",
+        _per_job('nccl_job_suspect{reason="stalled"}'),
+        # Longer than one rank takes to write a checkpoint, and shorter than torch's timeout.
+        "5m",
+        f"Stalled rank in {OF_JOB}: {GPU}",
+        f"The rank of {OF_JOB} on {GPU} has stopped, and the others wait for it.",
     ),
     Alert(
         "NcclExporterProblem",

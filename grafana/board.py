@@ -8,7 +8,7 @@ from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef
 
-Name = Literal["fleet", "node", "link"]
+Name = Literal["fleet", "node", "link", "job"]
 TAG = "nccl-exporter"
 DATASOURCE = DataSourceRef("prometheus", "${datasource}")
 

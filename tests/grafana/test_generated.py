@@ -80,7 +80,7 @@ def test_grafana_pages_once_when_prometheus_is_unreachable():
     assert [(r["execErrState"], r["labels"]["severity"]) for r in paging] == [("Error", "warning")]
 
 
-@pytest.mark.parametrize("name", ["fleet", "node", "link"])
+@pytest.mark.parametrize("name", ["fleet", "node", "link", "job"])
 def test_a_dashboard_opens_on_the_default_data_source_and_shows_its_links(name):
     dashboard = json.loads((OUTPUT / f"dashboards/{name}.json").read_text())
     current = dashboard["templating"]["list"][0]["current"]

@@ -325,7 +325,51 @@ UNDER_RATED = Page(
     "Traffic of gpu-1 rail gpu3 (mlx5_3) is far slower than its hardware is rated for." + READINGS,
 )
 
+
+def suspect(reason, values=ALWAYS, **labels):
+    return series("nccl_job_suspect", values, **{**IN_JOB, "reason": reason, **labels})
+
+
+IN_JOB = {"node": "gpu-1", "device": "gpu3", "job_id": "7"}
+SLOW_IN_JOB = Page(
+    "NcclJobSlowLink",
+    IN_JOB,
+    "Slow link in job 7: gpu-1 gpu3",
+    "The sends of job 7 are slow through the NIC of gpu-1 gpu3. No probe has confirmed it yet.",
+)
+LATE = Page(
+    "NcclJobRankLate",
+    IN_JOB,
+    "Late rank in job 7: gpu-1 gpu3",
+    "The other ranks of job 7 keep waiting for the one on gpu-1 gpu3. Look at its process.",
+)
+STALLED_NODE = Page(
+    "NcclJobStalled",
+    {"node": "gpu-1", "job_id": "7"},
+    "Stalled rank in job 7: gpu-1",
+    "The rank of job 7 on gpu-1 has stopped, and the others wait for it.",
+)
+
 STORIES = {
+    "a job's slow link pages until a finding does, also over a restart": (
+        [
+            suspect("slow_link", "1x12 stale"),
+            suspect("slow_link", "_x15 1x60", instance="new"),
+            *finding("_x20 1x60", SLOW, **SLOW_RAIL.labels),
+        ],
+        {9: [], 11: [SLOW_IN_JOB], 14: [SLOW_IN_JOB], 17: [SLOW_IN_JOB], 35: [SLOW_RAIL]},
+    ),
+    "a late rank pages if it stays late": (
+        [suspect("late", "1x30 stale"), suspect("late", "1x10 stale", node="gpu-2")],
+        {19: [], 21: [LATE], 37: []},
+    ),
+    "a node's stalled ranks page once, and one that writes a checkpoint does not": (
+        [
+            *(suspect("stalled", "1x9 stale", device=f"gpu{gpu}") for gpu in range(8)),
+            suspect("stalled", "1x3 stale", job_id="8"),
+        ],
+        {4: [], 6: [STALLED_NODE], 11: []},
+    ),
     "a healthy fleet pages nobody": (
         [each for node in NODES for each in (*idle(node), runs(node, "success"))],
         {280: []},
