@@ -14,7 +14,7 @@ class Link:
     """What passed between two ranks. Under PXN, `rank` may belong to another process.
 
     At any moment a link is in one phase or idle: on the wire if any step is, else waiting for the
-    receiver if any step has its data, else waiting for the GPU if any step is open.
+    receiver if any step has its data, else waiting for the GPU if a send is open.
     """
 
     rank: int
@@ -48,7 +48,8 @@ class Communicator:
     gpu: str
     #: Launched by the host, which can be ahead of the GPU.
     collectives: int = 0
-    #: Time with a network operation open.
+    #: Time with a network operation of its own open. Those that it carries for others do not count.
+    #: An operation opens at the host's launch, so this includes the GPU's work that is ahead of it.
     busy_seconds: float = 0.0
     #: Whether the network was seen to hold a send until its receiver was ready, which RDMA does and
     #: sockets do not. Without that, `wire_seconds` gives no rate. All ranks use one kind of
@@ -82,7 +83,7 @@ class Gpu:
     sent_bytes: int = 0
     steps: int = 0
     wire_seconds: float = 0.0
-    #: Time with a network operation open, in any communicator.
+    #: Time in which any of its communicators was busy.
     busy_seconds: float = 0.0
     #: Whether any of its communicators has had `wire_trusted`.
     wire_trusted: bool = False

@@ -6,7 +6,6 @@
 
 Communicator communicators[MAX_COMMUNICATORS];
 Link links[MAX_LINKS];
-Step steps[MAX_COMMUNICATORS][MAX_STEPS];
 atomic_int links_taken;
 Counter missed_events;
 Counter sample_clock;
@@ -87,7 +86,6 @@ void close_communicator(void *context) {
             uint16_t number = communicator->index[cell];
             if (number) close_link(&links[number - 1], communicator->gpu);
         }
-        memset(steps[communicator - communicators], 0, communicator->steps_made * sizeof(Step));
         CLEAR_FROM(communicator, has_siblings);
     }
     pthread_mutex_unlock(&lock);

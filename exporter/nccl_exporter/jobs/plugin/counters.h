@@ -6,9 +6,9 @@
 #include "format.h"
 #include "timer.h"
 
-enum { MAX_STEPS = 4096, INDEX_CELLS = 2 * MAX_LINKS, MAX_FUNCTIONS = 8 };
+enum { STEP_SIZES = 256, INDEX_CELLS = 2 * MAX_LINKS, MAX_FUNCTIONS = 8 };
 
-// A link is in the last of these phases that any of its steps is in.
+// A link is in the last of these phases that any of its open sends is in.
 typedef enum { IDLE, WAITS_FOR_GPU, WAITS_FOR_RECEIVER, ON_WIRE, PHASES } Phase;
 
 typedef struct {
@@ -32,18 +32,15 @@ typedef struct {
     Communicator *_Atomic communicator; // NULL while the link is free
     int rank, peer;
     Phase phase;
-    uint32_t steps_in[PHASES];
+    // Whether the last attempt to send has not been followed by a send.
+    bool held_back;
+    unsigned steps_sent, steps_done;
     Counter bytes, steps, phase_changes;
     Timer timers[PHASES];
     Operations sends, receives;
+    // Of the steps on the wire. Channels may end theirs out of turn, which leaves the sum right.
+    uint32_t step_sizes[STEP_SIZES];
 } Link;
-
-typedef struct Step {
-    Link *link; // NULL while the step is free
-    struct Step *next_free;
-    uint32_t bytes;
-    Phase phase;
-} Step;
 
 struct Communicator {
     Counter context; // 0 while the slot is free
@@ -59,16 +56,14 @@ struct Communicator {
         const char *_Atomic name;
         Counter next_sequence;
     } functions[MAX_FUNCTIONS];
+    // Its users are this rank's own operations, and not those that it carries for others.
     Timer busy;
-    Step *free_steps;
-    unsigned steps_made;
     // A hash table of its links, by their place in `links` plus 1.
     _Atomic uint16_t index[INDEX_CELLS];
 };
 
 extern Communicator communicators[MAX_COMMUNICATORS];
 extern Link links[MAX_LINKS];
-extern Step steps[MAX_COMMUNICATORS][MAX_STEPS];
 extern atomic_int links_taken;
 // Events that were not counted, since a table was full.
 extern Counter missed_events;
@@ -82,7 +77,8 @@ int record_state(void *handle, int state, const size_t *bytes);
 // communicators.c: these take a lock, which the data path never does.
 void *open_communicator(uint64_t hash, int nodes, int ranks, int rank);
 void close_communicator(void *context);
-// Fills in the records and their numbers. Returns how often the present links have changed phase.
+// Fills in the records and their numbers. Returns how often the present links have changed phase
+// within samples.
 uint64_t take_snapshot(Snapshot *snapshot);
 
 // Under PXN, NCCL hands one process's context to another, so a context is no pointer. It is the

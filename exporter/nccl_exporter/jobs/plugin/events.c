@@ -4,12 +4,16 @@
 #include "nccl.h"
 #include <pthread.h>
 
-// The handle of a step is its address. That of an operation is its link's, plus 1 for a receive.
-#define IS_IN(array, handle) ((uintptr_t)(handle) - (uintptr_t)(array) < sizeof(array))
+// A handle is its link's address plus its kind, so steps and operations need no memory of their
+// own.
+enum { SEND_STEP, SEND, RECEIVE, KIND_MASK = 3, NOT_OURS = -1 };
 
-static bool is_receive(const void *handle) { return (uintptr_t)handle & 1; }
+static int kind_of(const void *handle) {
+    if ((uintptr_t)handle - (uintptr_t)links >= sizeof links) return NOT_OURS;
+    return (int)((uintptr_t)handle & KIND_MASK);
+}
 
-static Link *link_of(void *handle) { return (Link *)((char *)handle - is_receive(handle)); }
+static Link *link_of(void *handle) { return (Link *)((char *)handle - kind_of(handle)); }
 
 static Link *take_link(Communicator *communicator, int rank, int peer) {
     static atomic_uint next;
@@ -20,6 +24,7 @@ static Link *take_link(Communicator *communicator, int rank, int peer) {
         ADD_SHARED(links_taken, 1);
         link->rank = rank;
         link->peer = peer;
+        link->steps_done = link->steps_sent;
         return link;
     }
     ADD_SHARED(missed_events, 1);
@@ -47,19 +52,27 @@ static Link *find_link(Communicator *communicator, int rank, int peer) {
     }
 }
 
-static bool is_proxy_of(Communicator *communicator) {
-    uint64_t proxy = LOAD(communicator->proxy_thread), self = (uint64_t)pthread_self();
-    if (proxy || current_device() != communicator->gpu->device) return proxy == self;
-    return atomic_compare_exchange_strong(&communicator->proxy_thread, &proxy, self);
+static Communicator *nth_candidate(uint64_t context, unsigned n) {
+    Communicator *candidate = &communicators[(slot_of(context) + n) % MAX_COMMUNICATORS];
+    return same_communicator(candidate->context, context) ? candidate : NULL;
 }
 
 // Returns this process's rank of the communicator whose proxy is the calling thread. Its NIC
 // carries the operation, whichever rank launched it.
 static Communicator *find_carrier(uint64_t context) {
-    for (unsigned tries = 0; tries < MAX_COMMUNICATORS; tries++) {
-        Communicator *candidate = &communicators[(slot_of(context) + tries) % MAX_COMMUNICATORS];
-        if (!same_communicator(candidate->context, context)) continue;
-        if (!LOAD(candidate->has_siblings) || is_proxy_of(candidate)) return candidate;
+    for (unsigned n = 0; n < MAX_COMMUNICATORS; n++) {
+        Communicator *candidate = nth_candidate(context, n);
+        if (!candidate) continue;
+        if (!LOAD(candidate->has_siblings)) return candidate;
+        if (LOAD(candidate->proxy_thread) == (uint64_t)pthread_self()) return candidate;
+    }
+    // In a process with several ranks, a proxy's first operation asks the driver for its GPU.
+    for (unsigned n = 0; n < MAX_COMMUNICATORS; n++) {
+        Communicator *candidate = nth_candidate(context, n);
+        if (!candidate || LOAD(candidate->proxy_thread)) continue;
+        if (current_device() != candidate->gpu->device) continue;
+        STORE(candidate->proxy_thread, (uint64_t)pthread_self());
+        return candidate;
     }
     return NULL;
 }
@@ -85,126 +98,114 @@ static void count_point_to_point(Communicator *communicator, const Event *event)
     ADD_SHARED((function[0] == 'S' ? &link->sends : &link->receives)->launched, 1);
 }
 
-// Returns the event's handle.
-__attribute__((noinline)) static void *start_other(void *context, const Event *event) {
-    if (event->type == EVENT_OPERATION) {
-        Communicator *carrier = find_carrier((uintptr_t)context);
-        Link *link = carrier ? find_link(carrier, event->rank, event->operation.peer) : NULL;
-        return link ? (char *)link + !event->operation.is_send : NULL;
-    }
-    Communicator *communicator = own_communicator(context);
-    if (!communicator) return NULL;
+static void *find_operation(void *context, const Event *event) {
+    Communicator *carrier = find_carrier((uintptr_t)context);
+    Link *link = carrier ? find_link(carrier, event->rank, event->operation.peer) : NULL;
+    return link ? (char *)link + (event->operation.is_send ? SEND : RECEIVE) : NULL;
+}
+
+__attribute__((noinline)) static int start_other(void *context, void **handle, const Event *event) {
+    *handle = NULL;
+    // NCCL 2.27 reports the launches of a group only if the group has a handle.
+    if (event->type == EVENT_GROUP) *handle = communicators;
+    if (event->type == EVENT_OPERATION) *handle = find_operation(context, event);
+    Communicator *communicator = *handle ? NULL : own_communicator(context);
+    if (!communicator) return NCCL_SUCCESS;
     if (event->type == EVENT_COLLECTIVE) count_collective(communicator, event);
     if (event->type == EVENT_POINT_TO_POINT) count_point_to_point(communicator, event);
-    return NULL;
-}
-
-static Step *start_step(void *operation) {
-    if (!IS_IN(links, operation) || is_receive(operation)) return NULL;
-    Link *link = operation;
-    Communicator *communicator = LOAD(link->communicator);
-    if (!communicator) return NULL;
-    Step *step = communicator->free_steps;
-    if (step) {
-        communicator->free_steps = step->next_free;
-    } else {
-        unsigned made = communicator->steps_made;
-        if (made >= MAX_STEPS) {
-            ADD_SHARED(missed_events, 1);
-            return NULL;
-        }
-        step = &steps[communicator - communicators][made];
-        communicator->steps_made = made + 1;
-    }
-    step->link = link;
-    return step;
-}
-
-int start_event(void *context, void **handle, const Event *event) {
-    *handle = event->type == EVENT_STEP ? start_step(event->parent) : start_other(context, event);
     return NCCL_SUCCESS;
 }
 
-static void change_phase(Link *link, Communicator *communicator, Phase phase) {
+int start_event(void *context, void **handle, const Event *event) {
+    if (event->type != EVENT_STEP) return start_other(context, handle, event);
+    *handle = kind_of(event->parent) == SEND ? link_of(event->parent) : NULL;
+    return NCCL_SUCCESS;
+}
+
+__attribute__((noinline)) static void change_phase(Link *link, Phase phase) {
+    Communicator *communicator = LOAD(link->communicator);
+    if (!communicator) return;
     uint64_t now = sample_time();
     if (link->phase != IDLE) timer_leave(&link->timers[link->phase], now);
     if (phase != IDLE) timer_enter(&link->timers[phase], now);
     if (link->phase == ON_WIRE || phase == ON_WIRE)
         timer_change_shared(&communicator->gpu->wire, phase == ON_WIRE, now);
     link->phase = phase;
-    ADD(link->phase_changes, 1);
+    if (sampling()) ADD(link->phase_changes, 1);
 }
 
-static inline void move_step(Step *step, Link *link, Communicator *communicator, Phase to) {
-    link->steps_in[step->phase]--;
-    link->steps_in[to]++;
-    step->phase = to;
-    Phase phase = ON_WIRE;
-    while (phase != IDLE && !link->steps_in[phase])
-        phase--;
-    if (phase != link->phase) change_phase(link, communicator, phase);
+// Between samples an open send counts as waiting for its GPU, the one wait in which NCCL reports
+// nothing. In the others, the next event of a sample puts the phase right.
+static inline void update_phase(Link *link) {
+    Phase phase = WAITS_FOR_GPU;
+    if (LOAD(link->sends.started) == LOAD(link->sends.finished)) {
+        phase = IDLE;
+    } else if (sampling() && link->steps_sent != link->steps_done) {
+        phase = ON_WIRE;
+    } else if (sampling() && link->held_back) {
+        phase = WAITS_FOR_RECEIVER;
+    }
+    if (phase != link->phase) change_phase(link, phase);
 }
 
-__attribute__((noinline)) static void count_operation(void *handle, bool started) {
+static inline void after_step_event(Link *link) {
+    if (sampling() || link->phase > WAITS_FOR_GPU) update_phase(link);
+}
+
+static void change_busy(Communicator *communicator, bool enter) {
+    uint64_t open = LOAD(communicator->busy.word) & USERS;
+    bool first_or_last = open == (enter ? 0 : 1);
+    uint64_t now = first_or_last ? sample_time() : 0;
+    (enter ? timer_enter : timer_leave)(&communicator->busy, now);
+    if (first_or_last) timer_change_shared(&communicator->gpu->busy, enter, now);
+}
+
+__attribute__((noinline)) static int count_operation(void *handle, bool starts) {
     Link *link = link_of(handle);
     Communicator *communicator = LOAD(link->communicator);
-    Operations *operations = is_receive(handle) ? &link->receives : &link->sends;
-    if (!communicator) return;
-    uint64_t open = LOAD(communicator->busy.word) & USERS;
-    if (started) {
-        ADD(operations->started, 1);
-        uint64_t now = open ? 0 : sample_time();
-        timer_enter(&communicator->busy, now);
-        if (!open) timer_change_shared(&communicator->gpu->busy, true, now);
-    } else if (open && LOAD(operations->finished) < LOAD(operations->started)) {
-        ADD(operations->finished, 1);
-        uint64_t now = open > 1 ? 0 : sample_time();
-        timer_leave(&communicator->busy, now);
-        if (open == 1) timer_change_shared(&communicator->gpu->busy, false, now);
-    }
+    Operations *operations = kind_of(handle) == SEND ? &link->sends : &link->receives;
+    bool none_open = LOAD(operations->started) == LOAD(operations->finished);
+    if (!communicator || (!starts && none_open)) return NCCL_SUCCESS;
+    ADD(*(starts ? &operations->started : &operations->finished), 1);
+    if (link->rank == communicator->rank) change_busy(communicator, starts);
+    update_phase(link);
+    return NCCL_SUCCESS;
+}
+
+// A second attempt to send shows that this network holds a send back until its receiver is ready,
+// so that what follows is time on the wire alone. Sockets take every send at once.
+static void trust_wire(Communicator *communicator) {
+    if (!communicator || LOAD(communicator->wire_trusted)) return;
+    STORE(communicator->wire_trusted, true);
+    STORE(communicator->gpu->wire_trusted, true);
 }
 
 int record_state(void *handle, int state, const size_t *bytes) {
-    if (!IS_IN(steps, handle)) {
-        if (state == STATE_OPERATION_STARTED && IS_IN(links, handle)) count_operation(handle, true);
-        return NCCL_SUCCESS;
-    }
-    Step *step = handle;
-    Link *link = step->link;
-    Communicator *communicator = link ? LOAD(link->communicator) : NULL;
-    if (!communicator) return NCCL_SUCCESS;
-    if (state == STATE_WAITS_FOR_GPU) {
-        move_step(step, link, communicator, WAITS_FOR_GPU);
+    if (state == STATE_OPERATION_STARTED && kind_of(handle) > SEND_STEP)
+        return count_operation(handle, true);
+    if (kind_of(handle) != SEND_STEP) return NCCL_SUCCESS;
+    Link *link = handle;
+    if (state == STATE_WAITS_FOR_RECEIVER) {
+        if (link->held_back) trust_wire(LOAD(link->communicator));
+        link->held_back = true;
+        after_step_event(link);
     } else if (state == STATE_ON_WIRE) {
-        step->bytes = (uint32_t)*bytes;
-        move_step(step, link, communicator, ON_WIRE);
-    } else if (state == STATE_WAITS_FOR_RECEIVER && step->phase != WAITS_FOR_RECEIVER) {
-        move_step(step, link, communicator, WAITS_FOR_RECEIVER);
-    } else if (state == STATE_WAITS_FOR_RECEIVER && !LOAD(communicator->wire_trusted)) {
-        // A second attempt: this network holds a send back until its receiver is ready, so what
-        // follows is time on the wire alone. Sockets take every send at once.
-        STORE(communicator->wire_trusted, true);
-        STORE(communicator->gpu->wire_trusted, true);
+        link->held_back = false;
+        link->step_sizes[link->steps_sent++ % STEP_SIZES] = (uint32_t)*bytes;
+        after_step_event(link);
     }
     return NCCL_SUCCESS;
 }
 
 int stop_event(void *handle) {
-    if (!IS_IN(steps, handle)) {
-        if (IS_IN(links, handle)) count_operation(handle, false);
-        return NCCL_SUCCESS;
-    }
-    Step *step = handle;
-    Link *link = step->link;
-    Communicator *communicator = link ? LOAD(link->communicator) : NULL;
-    if (!communicator) return NCCL_SUCCESS;
-    if (step->phase == ON_WIRE && sampling()) {
-        ADD(link->bytes, step->bytes);
+    if (kind_of(handle) > SEND_STEP) return count_operation(handle, false);
+    Link *link = handle;
+    if (kind_of(handle) != SEND_STEP || link->steps_done == link->steps_sent) return NCCL_SUCCESS;
+    uint32_t bytes = link->step_sizes[link->steps_done++ % STEP_SIZES];
+    if (link->phase == ON_WIRE && sampling()) {
+        ADD(link->bytes, bytes);
         ADD(link->steps, 1);
     }
-    step->link = NULL;
-    step->next_free = communicator->free_steps;
-    communicator->free_steps = step;
-    move_step(step, link, communicator, IDLE);
+    after_step_event(link);
     return NCCL_SUCCESS;
 }

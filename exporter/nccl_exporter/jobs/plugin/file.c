@@ -1,9 +1,10 @@
 // The file is written and not mapped. A store to a mapped file can wait for the disk, and kills the
 // process with SIGBUS if the file was cut short or its disk is full.
 #include "file.h"
-#include "timer.h"
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,7 +16,9 @@
 static char path[PATH_MAX];
 static int descriptor = -1;
 static struct stat identity;
-static atomic_bool removed;
+// Keeps the writer from making the file again while the process exits.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool removed;
 
 void name_file(const char *directory) {
     unsigned long long id[2];
@@ -41,7 +44,7 @@ static void create_file(void) {
     struct flock whole_file = {.l_type = F_WRLCK};
     bool ready = fcntl(descriptor, F_SETLK, &whole_file) == 0 && fchmod(descriptor, 0644) == 0 &&
                  posix_fallocate(descriptor, 0, FILE_BYTES) == 0 && describe(&identity);
-    if (!ready || removed) discard_file();
+    if (!ready) discard_file();
 }
 
 // Lets go of a file that someone has removed or changed in size.
@@ -81,13 +84,17 @@ void write_file(const Snapshot *snapshot) {
     uint32_t checksum = adler32(packed + offsetof(HeaderRecord, pid), end);
     memcpy(packed + offsetof(HeaderRecord, checksum), &checksum, sizeof checksum);
 
+    pthread_mutex_lock(&lock);
     if (descriptor >= 0) check_file();
     if (descriptor < 0 && !removed) create_file();
     if (descriptor >= 0 && pwrite(descriptor, packed, (size_t)(end - packed), 0) < 0)
         discard_file();
+    pthread_mutex_unlock(&lock);
 }
 
 void remove_file(void) {
+    pthread_mutex_lock(&lock);
     removed = true;
     unlink(path);
+    pthread_mutex_unlock(&lock);
 }

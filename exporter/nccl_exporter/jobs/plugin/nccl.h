@@ -7,6 +7,8 @@
 enum { NCCL_SUCCESS = 0 };
 
 enum {
+    // The launches of one kernel.
+    EVENT_GROUP = 1 << 0,
     EVENT_COLLECTIVE = 1 << 1,
     EVENT_POINT_TO_POINT = 1 << 2,
     // One channel's part of a collective or of a send or receive, with one peer, over the network.
@@ -16,7 +18,6 @@ enum {
 };
 
 enum {
-    STATE_WAITS_FOR_GPU = 8,
     STATE_ON_WIRE = 9,
     STATE_OPERATION_STARTED = 19,
     // Reported before each attempt to send.

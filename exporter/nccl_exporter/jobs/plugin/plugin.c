@@ -13,7 +13,7 @@
 
 #define DEFAULT_DIRECTORY "/run/nccl-exporter/profiles"
 // Each change of a link's phase reads the clock. Above this many a second, time is sampled.
-enum { TIMED_CHANGES = 40000, SAMPLES_A_SECOND = 10 };
+enum { TIMED_CHANGES = 20000, SAMPLES_A_SECOND = 10 };
 
 static Snapshot snapshot;
 // The process that has the writer's thread, which a forked child does not.
@@ -27,8 +27,9 @@ static void sleep_for(uint64_t duration) {
 
 // Lets a second pass, in which the sample clock runs for long enough to time TIMED_CHANGES.
 static void sample_a_second(uint64_t changes_a_second) {
-    set_sampling(changes_a_second <= TIMED_CHANGES);
-    if (sampling()) {
+    bool throughout = changes_a_second <= TIMED_CHANGES;
+    set_sampling(throughout);
+    if (throughout) {
         sleep_for(SECOND);
         return;
     }
@@ -46,12 +47,21 @@ static void sample_a_second(uint64_t changes_a_second) {
 
 static void *write_forever(void *unused) {
     prctl(PR_SET_NAME, "nccl-exporter");
-    for (uint64_t earlier_changes = 0;;) {
-        uint64_t changes = take_snapshot(&snapshot);
+    // The moment before the first snapshot is too short to give a rate.
+    uint64_t earlier_changes = UINT64_MAX, earlier_time = 0, rate = 0;
+    for (;;) {
         snapshot.header.written_at = nanoseconds(CLOCK_REALTIME);
+        uint64_t changes = take_snapshot(&snapshot), time = snapshot.header.timed_nanoseconds;
         write_file(&snapshot);
-        sample_a_second(changes > earlier_changes ? changes - earlier_changes : 0);
+        // The rate falls slowly, since the samples of one second may all have missed the traffic.
+        rate -= rate / 4;
+        if (changes > earlier_changes && time > earlier_time) {
+            uint64_t seen = (changes - earlier_changes) * SECOND / (time - earlier_time);
+            if (seen > rate) rate = seen;
+        }
         earlier_changes = changes;
+        earlier_time = time;
+        sample_a_second(rate);
     }
     return unused;
 }
