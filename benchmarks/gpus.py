@@ -101,8 +101,9 @@ def readings(daemon):
     }
     found = {}
     for name, (metric, labels) in series.items():
-        (sample,) = daemon.samples(f"{metric}_bytes_per_second", **labels)
-        found[name] = sample.value
+        # A session that was slow at first has a pilot's reading beside its retest's.
+        samples = daemon.samples(f"{metric}_bytes_per_second", **labels)
+        found[name] = max(samples, key=lambda each: int(each.labels["size_bytes"])).value
     return found
 
 

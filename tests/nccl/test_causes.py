@@ -3,7 +3,7 @@
 import contextlib
 
 from tests.grafana.test_in_the_lab import hurried_rules, run_rounds
-from tests.standin.lab import StandinLab
+from tests.standin.lab import RATES, StandinLab
 from tests.standin.shapes import Shape
 from tests.standin.sysfs import write
 from tests.support.prometheus import Alertmanager, Prometheus
@@ -24,7 +24,9 @@ def findings(lab):
 
 def test_a_nic_that_is_slow_and_at_x8_is_one_finding_and_one_page(tmp_path):
     with contextlib.ExitStack() as stack:
-        lab = stack.enter_context(StandinLab(tmp_path, nodes=2, config=CONFIG))
+        # Without a latency of its own, the stand-in has that of the machine's load.
+        rates = RATES | {"latency": 0.005}
+        lab = stack.enter_context(StandinLab(tmp_path, nodes=2, rates=rates, config=CONFIG))
         alertmanager = stack.enter_context(Alertmanager(tmp_path))
         rules = hurried_rules(tmp_path)
         prometheus = stack.enter_context(Prometheus(tmp_path, lab.targets, rules, alertmanager))

@@ -54,6 +54,10 @@ class Reading(NamedTuple):
     repeats: int = 1
     symptom: Symptom | None = None
 
+    @property
+    def is_late(self) -> bool:
+        return self.symptom is not None and self.symptom.reason == "high_latency"
+
     def beats(self, slow: "Reading", margin: float = 0.0) -> bool:
         """Whether it shows that a part of its way is not what holds `slow` back."""
         gap = max(2 * slow.tolerance, slow.loss / 4, margin)
@@ -143,6 +147,8 @@ class Session:
             return whole if indices else None
         reading = self._typical(indices)
         masked = bool(reading.symptom) and not whole.reading.beats(reading)
+        # Late small messages on the other rails are no reason for a low bandwidth on this one.
+        masked &= reading.is_late or not whole.reading.is_late
         return View(reading, (*indices,), False, masked)
 
 
