@@ -230,6 +230,10 @@ def busy_cluster_with_a_slow_node(mates):
 def test_the_only_free_neighbour_is_found_as_a_witness():
     cluster = busy_cluster_with_a_slow_node(mates=1)
     cluster.run(1)
+    log = cluster.nodes["node-0"].agent.diagnosis.evidence.log
+    assert any(session.slow and session.tiers == 0 for _, session in log.of("node-0", False))
+    # The witness's own next session, which may lie in the next round, clears their switch.
+    cluster.run(1)
     assert [(f.node, f.component) for f in cluster.findings()] == [("node-0", "node")]
 
 

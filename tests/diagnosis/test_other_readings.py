@@ -2,10 +2,11 @@
 
 import pytest
 
+from nccl_exporter.diagnosis import log
 from nccl_exporter.diagnosis.baselines import Conditions
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.retest import Purpose
-from nccl_exporter.diagnosis.ways import Site
+from nccl_exporter.diagnosis.ways import Site, WayPart
 from nccl_exporter.model.readings import Measurement, Path, Series
 
 DEVICES = [f"gpu{i}" for i in range(4)]
@@ -143,3 +144,13 @@ def test_rails_with_and_without_gpudirect_are_not_compared(session):
     values = dict(zip(rails, [46e9, 46e9, 20e9, 20e9], strict=True))
     assert session(values, times=9, conditions=Conditions(paths=paths)) == []
     assert session.diagnosis.suspects == []
+
+
+@pytest.mark.parametrize(("reason", "masked"), [("slow", True), ("high_latency", False)])
+def test_late_messages_on_the_other_rail_do_not_hide_a_slow_one(reason, masked):
+    def reading(device, reason):
+        return log.Reading("rails", device, device, 20.0, 0.9, 0.1, 1, log.Symptom(reason))
+
+    sites = Site("a", rails=2), Site("b", rails=2)
+    session = log.Session("s", sites, (reading("gpu0", reason), reading("gpu1", "slow")))
+    assert session.view(WayPart("nic", "rails", "a", "gpu1")).masked == masked

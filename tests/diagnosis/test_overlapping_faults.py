@@ -56,3 +56,19 @@ def test_a_fault_that_begins_with_a_slower_driver_is_not_put_down_to_it(seed, fa
     faults = fleet.inject(Fault("fleet", factor=1), fault)
     fleet.run(7 * HOUR)
     assert fleet.verdict(*faults)[0], fleet.raises()
+
+
+def test_the_second_nic_of_two_is_named_though_the_first_is_as_slow(seed):
+    fleet = Fleet(5, seed, devices=2, start_up=2)
+    for device in ("gpu0", "gpu1"):
+        fleet.run(6)
+        fleet.inject(Fault("nic", "node-1", device, factor=0.5))
+    fleet.run(8)
+    assert fleet.verdict(*fleet.faults)[0], fleet.raises()
+
+
+def test_a_gpu_that_is_dead_from_the_first_session_is_not_taken_for_one_of_its_links(seed):
+    fleet = Fleet(3, seed, start_up=2)
+    faults = fleet.inject(Fault("device", "node-2", "gpu1", factor=0))
+    fleet.run(8)
+    assert fleet.verdict(*faults)[0], fleet.raises()

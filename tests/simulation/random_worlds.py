@@ -217,10 +217,19 @@ class RandomFleet(Fleet):
         if (src, dst) not in self._session:
             self._session[src, dst] = self._sound_share(src, dst)
         sound, drift = self._session[src, dst]
+        # Shares are of the slower end's own speed, which a faster part's loss may not reach.
+        slower = min(self.nodes[end.node].speed for end in (src, dst))
+        sound = min(1, sound / slower)
+        factors = {f: f.factor * self._speed_of(f, slower) / slower for f in faults}
         for fault in faults if self.counting else ():
-            without = min([sound, *(other.factor for other in faults if other is not fault)])
-            fault.taken.append(max(0, 1 - fault.factor / without))
-        return min([sound, *(fault.factor for fault in faults)]) * drift
+            without = min([sound, *(factors[other] for other in faults if other is not fault)])
+            fault.taken.append(max(0, 1 - factors[fault] / without))
+        return min([sound, *factors.values()]) * drift
+
+    def _speed_of(self, fault, slower_end):
+        if fault.component in ("fleet", "link"):
+            return slower_end
+        return self.nodes[fault.node].speed if fault.node else 1
 
     def _note(self, node):
         """Keeps the verdict behind each finding, which has the parts that it cannot tell apart."""

@@ -1,7 +1,8 @@
 """How slow sound parts get in this cluster: by noise, by congestion, and by design."""
 
+from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from math import inf
@@ -59,14 +60,15 @@ class Background:
     def __init__(self, log: Log, verdicts: Verdicts) -> None:
         self._log, self._verdicts = log, verdicts
         self._seen: dict[str, Session] = {}
-        self._revisions = 0, 0
+        self._revisions, self._interval = (0, 0), 1.0
         self._totals = Counter[Sort]()
         #: Other nodes' readings and their dips, over far more sessions than the log holds.
         self._long_totals, self._long_dips = Counter[Sort](), Counter[Sort]()
         #: By session: the slow readings that may yet pass, and those that have.
         self._open: dict[str, list[Sight]] = {}
         self._passed: dict[str, list[Dip]] = {}
-        self._dips: dict[Sort, list[Dip]] = {}
+        #: The losses of the dips in ascending order, of all and of the lasting ones.
+        self._losses: dict[tuple[Sort, bool], list[float]] = {}
         self._spreads: dict[Traffic, float] = {}
 
     def update(self, interval: float) -> None:
@@ -78,16 +80,17 @@ class Background:
             if session := self._seen.pop(name, None):
                 self._count(session, -1)
                 self._open.pop(name, None)
-                self._passed.pop(name, None)
+                self._note(self._passed.pop(name, ()), False)
             if name in log.entries:
                 time, session = log.entries[name]
                 self._seen[name] = session
                 self._count(session, 1)
                 if session.slow:
                     self._open[name] = [Sight(time, session, v) for v in _slow_views(session)]
-        if verdicts.revision != self._revisions[1]:
-            passed = self._passed.items()
-            self._passed = {k: [d for d in v if not self._explained(d.sight)] for k, v in passed}
+        for dips in self._passed.values() if verdicts.revision != self._revisions[1] else ():
+            explained = [dip for dip in dips if self._explained(dip.sight)]
+            self._note(explained, False)
+            dips[:] = [dip for dip in dips if dip not in explained]
         measured = {
             node for name in changed if name in self._seen for node in self._seen[name].nodes
         }
@@ -96,11 +99,17 @@ class Background:
                 self._open[name] = [each for each in sights if not self._settles(each, interval)]
                 if not self._open[name]:
                     del self._open[name]
-        self._dips, self._spreads, self._revisions = {}, {}, (log.revision, verdicts.revision)
-        for dips in self._passed.values():
-            for dip in dips:
-                self._dips.setdefault(dip.sort, []).append(dip)
-        self.__dict__.pop("_pairs", None)
+        self._spreads, self._revisions = {}, (log.revision, verdicts.revision)
+        self._interval = interval
+        for cached in ("_pairs", "rounds"):
+            self.__dict__.pop(cached, None)
+
+    def _note(self, dips: Iterable[Dip], present: bool) -> None:
+        for sight, sort, lasting in dips:
+            for key in {(sort, False), (sort, lasting)}:
+                (insort if present else list.remove)(
+                    self._losses.setdefault(key, []), sight.reading.loss
+                )
 
     def _count(self, session: Session, sign: int) -> None:
         for traffic, whole in session.wholes.items():
@@ -131,7 +140,8 @@ class Background:
         parts = [*ends, *(part for part in uplinks if bool(part.device) != slow.view.wide)]
         lasting = any(self._slow_for(part, slow, interval) > interval / 4 for part in parts)
         sort, reading = Sort.of(slow.session, slow.view), slow.reading
-        self._passed.setdefault(slow.session.name, []).append(Dip(slow, sort, lasting))
+        self._passed.setdefault(slow.session.name, []).append(dip := Dip(slow, sort, lasting))
+        self._note([dip], True)
         if self._log.node not in slow.session.nodes:
             self._long_dips[sort] += SEVERE * reading.tolerance < reading.loss < FAILED
         return True
@@ -152,15 +162,24 @@ class Background:
         return slow.time - began
 
     def shares(
-        self, sort: Sort, reading: Reading, ignored: Callable[[Sight], bool]
+        self, sort: Sort, reading: Reading, part: WayPart, after: float | None = None
     ) -> tuple[float, float, int]:
-        """Returns the share of dips as deep as a reading, that of lasting ones, and of how many."""
-        total, deep, lasting = self._totals[sort], 0, 0
-        for dip in self._dips.get(sort, ()):
-            loss = dip.sight.view.reading.loss
-            if loss >= reading.loss / 2 and not ignored(dip.sight):
-                deep += loss >= reading.loss - max(reading.tolerance, reading.loss / 8)
-                lasting += dip.lasting
+        """Returns the share of dips as deep as a reading, that of lasting ones, and of how many.
+
+        The dips through `part` since `after` are left out, as they may be its doing.
+        """
+        half = reading.loss / 2
+        least = max(half, reading.loss - max(reading.tolerance, reading.loss / 8))
+        losses, lasted = (self._losses.get((sort, each), []) for each in (False, True))
+        deep, total = len(losses) - bisect_left(losses, least), self._totals[sort]
+        lasting = len(lasted) - bisect_left(lasted, half)
+        for time, session, view in self._log.sights(part) if deep or lasting else ():
+            if after is not None and time <= after:
+                break
+            for dip in self._passed.get(session.name, ()):
+                if dip.sort == sort and dip.sight.view.indices[0] in view.indices:
+                    deep -= dip.sight.reading.loss >= least
+                    lasting -= dip.lasting and dip.sight.reading.loss >= half
         # A few sessions say little.
         return deep / (total + 5), lasting / (total + 5), total
 
@@ -175,6 +194,11 @@ class Background:
             widths = (high - low for low, high in zip(losses, losses[third:], strict=False))
             self._spreads[traffic] = min(widths) / 0.75 if third > 3 else 0.0
         return self._spreads[traffic]
+
+    @cached_property
+    def rounds(self) -> int:
+        """In how many rounds the log has seen the fabric. On a busy cluster they are few."""
+        return len({time // self._interval for time, _ in self._log.of("", False)})
 
     @cached_property
     def _pairs(self) -> list[list[tuple[float, Session]]]:

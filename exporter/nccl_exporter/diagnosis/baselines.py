@@ -20,7 +20,7 @@ _WIDE_TOLERANCE = -log(1 - 0.5)
 _SOCKET_SLACK = 2e-3
 #: More readings narrow the tolerance only so far, since what is expected is noisy too.
 _SIGMAS, _FEWEST_SIGMAS = 3, 2
-#: It joins the names of a class and of a rail, for that rail's share of the class's level.
+#: It joins the names of a class and of a rail, for that rail's own level.
 RAIL = "|rail "
 _NO_PATH = Path()
 _DISTANCES = {0: "nodes", 1: "zones", None: "unknown zones"}
@@ -204,18 +204,23 @@ class Baselines:
         for each in readings:
             device = each.series.dst_device
             values[device] = max(each.value or 0.0, values.get(device, 0.0))
-        typical, limit = median_high(values.values()), 1 - self.min_tolerance
-        for device, value in values.items() if len(values) > 1 else ():
-            rail = self.classes[key := f"{name}{RAIL}{device}"]
+        if len(values) < 2:
+            return {}
+        rails = {device: self.classes[f"{name}{RAIL}{device}"] for device in values}
+        for device, rail in rails.items():
             # One partner with a slow NIC must not pass for the design.
             if rail.partner != (partner := {series.src_node, series.dst_node}):
-                rail.own.admit(max(1e-6, value / typical), 0.0, now)
+                rail.own.admit(values[device], 0.0, now)
                 rail.partner = partner
-            if rail.vote < limit:
-                reported = [levels[key] for levels in votes.levels if key in levels]
-                # All but one must agree, or a zone behind a slow switch could outvote the rest.
-                if len(reported) > 1 and sorted([rail.vote, *reported])[-2] < limit:
-                    slower[device] = median_high([rail.vote, *reported])
+        typical, limit = median_high(each.vote for each in rails.values()), 1 - self.min_tolerance
+        for device in (device for device, rail in rails.items() if rail.vote < limit * typical):
+            reported = [shares for each in votes.levels if (shares := _rail_shares(each, device))]
+            # It shows most where little else holds traffic back, whichever class that is.
+            least = [rails[device].vote / typical, *(min(each.values()) for each in reported)]
+            # All but one must agree, or a zone behind a slow switch could outvote the rest.
+            if len(least) > 2 and sorted(least)[-2] < limit:
+                alike = [least[0], *(each[name] for each in reported if name in each)]
+                slower[device] = max(median_high(least), median_high(alike))
         return slower
 
     def settle(self, chosen: Callable[[Series], bool]) -> None:
@@ -242,6 +247,12 @@ class Baselines:
                 for series, baseline in each.members.items()
                 if peer not in (series.src_node, series.dst_node)
             }
+
+
+def _rail_shares(levels: Mapping[str, float], device: str) -> dict[str, float]:
+    """Returns a rail's share of the level of each class, by what one node has told."""
+    rails = ((name, levels.get(f"{name}{RAIL}{device}")) for name in levels if RAIL not in name)
+    return {name: level / levels[name] for name, level in rails if level}
 
 
 class _Scale(NamedTuple):

@@ -1,6 +1,6 @@
 """How unlikely a part's slow readings are by chance, in nats: the negative log of a probability."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice, pairwise
 from math import exp, inf, log
@@ -8,6 +8,7 @@ from math import exp, inf, log
 from nccl_exporter.diagnosis.background import Sort
 from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Sight
+from nccl_exporter.diagnosis.rivals import LEAD
 
 #: What a part is suspected at, and named at.
 SUSPECTED, CONVICTED = 2.5, 10.5
@@ -20,6 +21,7 @@ _ON_ONE_RAIL, _ON_ALL_RAILS, _CONGESTION = 1 / 8, 1 / 3, 4 / 3
 _CONGESTED = 0.02
 #: The sessions that give a part's own record. One of fewer than a few says little.
 _RECORD, _FEW = 48, 10
+_REMEMBERED = 64
 
 
 class Chance:
@@ -36,11 +38,22 @@ class Chance:
         # Slow with every other node, it has no neighbour that a slow uplink would spare.
         self._met_all = not run.part.shared and 0 < evidence.nodes <= len(run.partners) + 1
 
+    @classmethod
+    def of(cls, evidence: Evidence, run: Run) -> "Chance":
+        """A run that is far from a verdict is weighed again only when it or a verdict changes."""
+        key = run.part, run.after, len(run.sights), run.sights[-1].time, evidence.verdicts.revision
+        known = evidence.weighed.pop(key, None)
+        fresh = known if isinstance(known, cls) and sum(known.steps) < LEAD else cls(evidence, run)
+        evidence.weighed[key] = fresh
+        if len(evidence.weighed) > _REMEMBERED:
+            del evidence.weighed[next(iter(evidence.weighed))]
+        return fresh
+
     @cached_property
     def _stays_slow(self) -> bool:
         """Whether it is a link, and other slow links are no sign of chance since they stay so."""
         evidence, run = self._evidence, self._run
-        between = bool(run.part.peer) and not run.part.within
+        between = bool(run.part.peer) and not run.part.within and len(run.sights) > 1
         return between and evidence.background.stays_slow(
             run.part, run.typical, 2 * evidence.interval
         )
@@ -63,15 +76,12 @@ class Chance:
                 )
                 yield sum(1 for _ in slow) / (len(others) + _FEW)
 
-    def _in_run(self, sight: Sight) -> bool:
-        return sight.time > (self._run.after or -inf) and sight.passes(self._run.part)
-
     def odds(self, wide: bool, tiers: int | None, asked: bool) -> tuple[float, float]:
         """Returns the chance of such a slow session, and for how many seconds one would last."""
         evidence, part, reading = self._evidence, self._run.part, self._reading
         sort = Sort(part.traffic, wide, tiers != 0)
         if sort not in self._shares:
-            share, lasting, total = evidence.background.shares(sort, reading, self._in_run)
+            share, lasting, total = evidence.background.shares(sort, reading, part, self._run.after)
             if share and self._stays_slow:
                 share = lasting = 0.0
             self._shares[sort] = share, lasting, total
@@ -88,14 +98,18 @@ class Chance:
         if exposed and (wide or not part.in_node):
             # Other jobs' traffic may have stayed for longer than the log shows.
             lasting = max(lasting, background_share / 2)
+            if not (asked or self._met_all):
+                # The sessions of one round meet the same congestion, or the same lack of it.
+                share = max(share, 1 / (2 * evidence.background.rounds + 30))
         seen = _CONGESTION * min(1, lasting / _CONGESTED) ** 2
         rounds = max(rounds * (not self._met_all), seen)
         return share, max(evidence.dip, rounds * evidence.interval)
 
-    def steps(self, sights: Sequence[Sight]) -> list[float]:
-        """Returns what each session adds. One that follows another closely adds little."""
+    @cached_property
+    def steps(self) -> list[float]:
+        """What each session adds. One that follows another closely adds little."""
         steps, before = list[float](), -inf
-        for sight in sights:
+        for sight in self._run.sights:
             (time, session, view), asked = sight, sight.urgent
             share, lasts = self.odds(view.wide, session.tiers, asked)
             waited = max(time - before, session.pause, asked * 7 * self._evidence.dip)

@@ -288,15 +288,17 @@ class Diagnosis:
                 finding = finding_of(verdict, self.site, self.software.change)
                 self.named[part] = verdict, (finding,) if finding else ()
 
-    def retests(self, now: float) -> list[retest.RetestRequest]:
+    def retests(self, now: float, can_measure: bool = True) -> list[retest.RetestRequest]:
         """What to measure or ask next, the most urgent first."""
         if not (self.suspects or self.named):
             return []
         silent_longest = sorted(self.peers, key=lambda peer: self.heard.get(peer, (0, -inf))[1])
         known = self.site, {peer: self.peers[peer] for peer in silent_longest}, now
         requests = [
-            r for each in self.suspects for r in retest.for_suspect(self.evidence, each, *known)
+            r for s in self.suspects for r in retest.questions(self.evidence, s, *known[1:])
         ]
+        sessions = (retest.best_session(self.evidence, each, *known) for each in self.suspects)
+        requests += filter(None, sessions if can_measure else ())
         lately = now - self.evidence.round
         heard = [peer for peer in self.peers if self.heard.get(peer, (0, -inf))[1] > lately]
         for verdict, findings in self.named.values():

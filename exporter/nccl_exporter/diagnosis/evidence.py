@@ -1,12 +1,13 @@
 """All that the method knows, and the runs of slow sessions that it holds against a part."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.background import Background
-from nccl_exporter.diagnosis.log import Log, Sight
+from nccl_exporter.diagnosis.log import Log, Session, Sight, View
 from nccl_exporter.diagnosis.verdicts import Verdict, Verdicts
 from nccl_exporter.diagnosis.ways import WayPart
 
@@ -26,8 +27,10 @@ class Run(NamedTuple):
 
     @property
     def typical(self) -> Sight:
-        """The median of the latest few."""
-        latest = sorted(self.sights[-5:], key=lambda sight: sight.reading.loss)
+        """The median of the latest few. One that the part has since beaten had another cause."""
+        last = self.sights[-1].reading
+        alike = (sight for sight in reversed(self.sights) if not last.beats(sight.view.reading))
+        latest = sorted(islice(alike, 5), key=lambda sight: sight.view.reading.loss)
         return latest[(len(latest) - 1) // 2]
 
     @property
@@ -43,6 +46,14 @@ class Run(NamedTuple):
         return Verdict(self.part, "steady", view.reading, session.sites, *times, (*partners,), slow)
 
 
+def is_masked(session: Session, view: View, causes: Mapping[int, list[WayPart]]) -> bool:
+    """Whether the rest of the session was as slow, unless each of those has its own known cause."""
+    if not view.masked:
+        return False
+    rest = (i for i in session.wholes[view.reading.traffic].indices if i not in view.indices)
+    return not all(any(part.device for part in causes[i]) for i in rest if i in causes)
+
+
 @dataclass(slots=True)
 class Evidence:
     log: Log
@@ -53,6 +64,8 @@ class Evidence:
     nodes: int = 0
     #: When `locate` last judged the episodes.
     judged_at: float = -inf
+    #: The `Chance` of the latest runs.
+    weighed: dict[object, object] = field(default_factory=dict)
 
     @classmethod
     def of(cls, node: str, interval: float) -> "Evidence":
@@ -76,9 +89,11 @@ class Evidence:
 
     def unexplained(self, part: WayPart, sight: Sight) -> list[int]:
         """Returns the part's slow readings in a session that no other part is known to cause."""
-        if sight.view.masked or not sight.reading.symptom:
+        if not sight.reading.symptom:
             return []
         causes = self.verdicts.causes(sight.session, sight.time)
+        if is_masked(sight.session, sight.view, causes):
+            return []
         return [index for index in sight.view.indices if causes.get(index) in ([], [part])]
 
     def runs(self, part: WayPart) -> Iterator[Run]:

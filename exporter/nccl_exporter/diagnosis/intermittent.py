@@ -66,7 +66,7 @@ def _weight(evidence: Evidence, run: Run, sights: list[Sight]) -> float:
     own = partial(Sight.passes, part=part)
     expected = 0.0
     for sort, sessions in Counter(Sort.of(*sight[1:]) for sight in sights).items():
-        share, _, total = evidence.background.shares(sort, typical.reading, own)
+        share, _, total = evidence.background.shares(sort, typical.reading, part)
         congestible = sort.outside and sort.wide and typical.reading.loss < FAILED
         if congestible or typical.reading.loss < _NEAR_NOISE * typical.reading.tolerance:
             share = max(share, evidence.background.usual_share(sort))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from nccl_exporter.diagnosis import intermittent, standing
 from nccl_exporter.diagnosis.background import disjoint
 from nccl_exporter.diagnosis.chance import CONVICTED, SUSPECTED, Chance
-from nccl_exporter.diagnosis.evidence import Evidence, Run
+from nccl_exporter.diagnosis.evidence import Evidence, Run, is_masked
 from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Entry
 from nccl_exporter.diagnosis.rivals import LEAD, MANY, Rival, Rivals
 from nccl_exporter.diagnosis.verdicts import Verdict
@@ -99,11 +99,12 @@ def _parts_on_slow_ways(
     """Returns those that no verdict of this node accounts for, each with its latest slow time."""
     verdicts, times = evidence.verdicts, dict[WayPart, float]()
     for time, session in entries:
-        for index, causes in verdicts.causes(session, time).items() if session.slow else ():
+        known = verdicts.causes(session, time) if session.slow else {}
+        for index, causes in known.items():
             told = [part for part in causes if part in verdicts.told and part not in verdicts.own]
             for part in told if causes else session.ways[index]:
                 view = (not own or part.belongs_to(own)) and session.view(part)
-                if view and view.reading.symptom and not view.masked:
+                if view and view.reading.symptom and not is_masked(session, view, known):
                     times[part] = time
     return dict(sorted(times.items(), key=lambda each: each[0].size))
 
@@ -114,18 +115,17 @@ def _judge(evidence: Evidence, part: WayPart, sites: Collection[Site]) -> Suspec
     for changes, run in enumerate(evidence.runs(part)):
         if part.kind == "software" and _was_normal(evidence, run):
             continue
-        chance, typical = Chance(evidence, run), run.typical
-        steps = chance.steps(run.sights)
+        chance, typical = Chance.of(evidence, run), run.typical
         deep = typical.reading.loss > max(
             SEVERE * typical.reading.tolerance, evidence.margin(typical)
         )
-        suspect = Suspect(run, chance, sum(steps), deep, part.cost + _CHANGE * changes)
+        suspect = Suspect(run, chance, sum(chance.steps), deep, part.cost + _CHANGE * changes)
         told = evidence.verdicts.standing(part)
         if told and told.state == "check":
             evidence.verdicts.name(run.verdict())
             return None
         if suspect.weight >= SUSPECTED or run.sights[-1].urgent:
-            rivals = Rivals(evidence, run, steps)
+            rivals = Rivals(evidence, run, chance.steps)
             if verdict := _decide(evidence, suspect, rivals, sites):
                 evidence.verdicts.name(verdict)
                 return None
@@ -144,14 +144,16 @@ def _decide(
 ) -> Verdict | None:
     """Returns the verdict if there is enough for one, and else notes what is missing."""
     run, part = suspect.run, suspect.part
+    if rivals.outdone():
+        suspect.outdone, suspect.rivals = True, rivals.lead(suspect.cost, rivals.whole())[1]
+        return None
     fallen = [bool(each.reading.symptom and each.reading.symptom.fell) for each in run.sights]
     fell, common = 3 * sum(fallen) > len(fallen), part.kind == "link" and rivals.common
     nearby = (r.part.cost for r in rivals.whole() if r.part.place == part.place and not r.healed)
     cost, needed = suspect.cost + min([part.cost, *nearby]) - part.cost, CONVICTED
     # An end that fails now and then looks like a dead link for longer, as it is retested alone.
-    needed += SUSPECTED * (
-        part.kind == "link" and not part.within and run.typical.reading.loss >= FAILED
-    )
+    dead_link = part.kind == "link" and not part.within and run.typical.reading.loss >= FAILED
+    needed += SUSPECTED * dead_link
     if common and not fell:
         cost, needed = rivals.link_cost, LEAD
     elif (told := evidence.verdicts.standing(part)) and told.state == "steady":
@@ -159,11 +161,11 @@ def _decide(
         cost, needed = min(cost, _LIKELIER), LEAD
     bad = sum(each.reading.repeats * (1 + (each.reading.loss >= FAILED)) for each in run.sights)
     suspect.beyond_chance = suspect.weight >= needed and bad >= _CONFIRMING
-    suspect.outdone, (lead, closest) = rivals.outdone(), rivals.lead(cost, rivals.all)
+    lead, closest = rivals.lead(cost, rivals.all)
     if closest:
         separable = [r for r in rivals.all if _separable(evidence, run, r.part, sites)]
         suspect.rivals = rivals.lead(cost, separable)[1]
-    if suspect.outdone or not (suspect.deep and suspect.beyond_chance):
+    if not (suspect.deep and suspect.beyond_chance):
         return None
     verdict = run.verdict()
     hopeless = not suspect.rivals or _rounds(evidence, run) >= _PATIENCE

@@ -1,6 +1,7 @@
 """The log of readings: a node's latest sessions, and those that its partners have told it of."""
 
 from bisect import insort
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, FiniteFloat
 
-from nccl_exporter.diagnosis.ways import Site, Traffic, WayPart, tiers_apart, way
+from nccl_exporter.diagnosis.ways import ELSEWHERE, Site, Traffic, WayPart, tiers_apart, way
 
 #: Sessions that are kept, by whether they are this node's own and whether they are within a node.
 _KEPT = {(True, False): 160, (True, True): 96, (False, False): 160, (False, True): 16}
@@ -19,6 +20,8 @@ FAILED, CORRUPT = 20.0, 40.0
 #: To raise a finding, a loss must be this many times its tolerance.
 SEVERE = 1.25
 
+#: A node, a switch, the two ends of a link, or "" for all.
+Owner = str | tuple[str, str]
 Logarithm = Annotated[float, Field(ge=-100, le=100)]
 
 
@@ -110,6 +113,14 @@ class Session:
             return tuple(part for part in parts if part.in_node)
         return parts
 
+    def longest_way(self, index: int) -> tuple[WayPart, ...]:
+        """Adds the uplinks of one end, if the other has no zone and so may be anywhere."""
+        if self.tiers is not None or not any(site.switches for site in self.sites):
+            return self.ways[index]
+        apart = (site._replace(switches=site.switches or (ELSEWHERE,)) for site in self.sites)
+        parts = way(*apart, *self.readings[index][:3])
+        return tuple(part for part in parts if part.owner != ELSEWHERE)
+
     @cached_property
     def slow(self) -> tuple[int, ...]:
         return tuple(index for index, reading in enumerate(self.readings) if reading.symptom)
@@ -132,15 +143,16 @@ class Session:
 
     def view(self, part: WayPart) -> View | None:
         """Returns None if no reading went through the part."""
+        try:
+            return self._views[part]
+        except KeyError:
+            return self._views.setdefault(part, self._view(part))
+
+    def _view(self, part: WayPart) -> View | None:
         if not (whole := self.wholes.get(part.traffic)):
             return None
         if not part.device:
             return whole if part in self.ways[whole.indices[0]] else None
-        if part not in self._views:
-            self._views[part] = self._narrow_view(part, whole)
-        return self._views[part]
-
-    def _narrow_view(self, part: WayPart, whole: View) -> View | None:
         on_rail = (i for i in whole.indices if part.device in self.readings[i][1:3])
         indices = [index for index in on_rail if part in self.ways[index]]
         if len(indices) in (0, len(whole.indices)):
@@ -189,18 +201,20 @@ class Log:
         #: When what was known against a part was set aside.
         self.set_aside: dict[WayPart, float] = {}
         self.revision = 0
+        #: How many of the sessions' ends are behind each switch.
+        self.switches = Counter[str]()
         #: The sessions that have come or gone, and whether each was there when these were taken.
         self._changes: dict[str, bool] = {}
-        #: By whether they are within a node, and by a node or switch, or "" for all. Oldest first.
-        self._lists: dict[tuple[bool, str], list[Entry]] = {}
+        #: By whether they are within a node, and by their owner. The oldest comes first.
+        self._lists: dict[tuple[bool, Owner], list[Entry]] = {}
         self._foreign: dict[bool, list[Entry]] = {False: [], True: []}
 
-    def of(self, owner: str, within: bool) -> list[Entry]:
+    def of(self, owner: Owner, within: bool) -> list[Entry]:
         return self._lists.get((within, owner), [])
 
-    def _owners(self, session: Session) -> set[str]:
+    def _owners(self, session: Session) -> set[Owner]:
         first, second = session.sites
-        return {"", first.node, second.node, *first.switches, *second.switches}
+        return {"", session.nodes, *session.nodes, *first.switches, *second.switches}
 
     def add(self, entry: Entry, replace: bool = False) -> None:
         session = entry.session
@@ -218,6 +232,7 @@ class Log:
         self.entries[session.name] = entry
         self._changes.setdefault(session.name, False)
         self.revision += 1
+        self.switches.update(name for site in session.sites for name in site.switches)
         for owner in self._owners(session):
             insort(self._lists.setdefault((session.within, owner), []), entry, key=itemgetter(0))
         if not own:
@@ -226,6 +241,7 @@ class Log:
     def _remove(self, entry: Entry) -> None:
         session = entry.session
         del self.entries[session.name]
+        self.switches.subtract(name for site in session.sites for name in site.switches)
         if self._changes.pop(session.name, True):
             self._changes[session.name] = True
         for owner in self._owners(session):
@@ -248,10 +264,11 @@ class Log:
         """Yields the sessions that went through a part, the latest first."""
         since = self.set_aside.get(part, -inf)
         owner = "" if part.kind == "software" else part.owner
-        for time, session in reversed(self.of(owner, part.within)):
+        entries = self.of((owner, part.peer) if part.peer else owner, part.within)
+        for time, session in reversed(entries):
             if time <= since:
                 return
-            if (not part.peer or part.peer in session.nodes) and (view := session.view(part)):
+            if view := session.view(part):
                 yield Sight(time, session, view)
 
     def latest(self, own: int, foreign: int) -> tuple[Entry, ...]:

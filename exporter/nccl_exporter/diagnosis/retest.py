@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import IntEnum, auto
+from functools import cache, partial
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from nccl_exporter.diagnosis.locate import Suspect
 from nccl_exporter.diagnosis.log import FAILED, Reading
 from nccl_exporter.diagnosis.standing import CLEARING, good_sights
 from nccl_exporter.diagnosis.verdicts import Verdict
-from nccl_exporter.diagnosis.ways import Site, WayPart, tiers_apart, way_with
+from nccl_exporter.diagnosis.ways import ELSEWHERE, Site, WayPart, tiers_apart, way_with
 
 #: In nats: what a session must promise in order to use the budget's reserve.
 _WORTH_THE_RESERVE = 2.0
@@ -84,8 +85,8 @@ def _to_ask(parts: Iterable[WayPart], peers: Mapping[str, Site]) -> tuple[str, .
     return tuple(dict.fromkeys(name for names in near for name in names[:_ASKED]))
 
 
-def for_suspect(
-    evidence: Evidence, suspect: Suspect, own: Site, peers: Mapping[str, Site], now: float
+def questions(
+    evidence: Evidence, suspect: Suspect, peers: Mapping[str, Site], now: float
 ) -> Iterator[RetestRequest]:
     """`peers` come in the order in which they are to be asked."""
     part, run, last = suspect.part, suspect.run, suspect.run.sights[-1]
@@ -96,27 +97,29 @@ def for_suspect(
         partners = {name: peers[name] for name in reversed(run.partners[-2:]) if name in peers}
         if asked := _to_ask([*sorted(suspect.blocking), *anywhere], partners | {**peers}):
             yield RetestRequest(Purpose.ASK, asked)
-    if not suspect.outdone and (request := _best_session(evidence, suspect, own, peers, now)):
-        yield request
 
 
-def _best_session(
+def best_session(
     evidence: Evidence, suspect: Suspect, own: Site, peers: Mapping[str, Site], now: float
 ) -> RetestRequest | None:
+    if suspect.outdone:
+        return None
     part, reading, last = suspect.part, suspect.run.typical.reading, suspect.run.sights[-1]
     # These stand for the nodes that it has yet to meet: one of its zone, and one of another.
     neighbour = own._replace(node=f"{own.node} neighbour")
-    outsider = Site(f"{own.node} outsider", ("another zone",) * bool(own.switches))
+    outsider = Site(f"{own.node} outsider", (ELSEWHERE,) * bool(own.switches))
     others = [*peers.values(), neighbour, outsider]
     ways = {own: ()} if part.within else _through(own, others, part, reading)
     ways = {peer: way for peer, way in ways.items() if _sound(evidence, way, part, reading)}
     # Ways that are no faster than the fault allows cannot show whether it is still there.
     since = takewhile(lambda sight: sight.time > last.time, evidence.log.sights(part))
     too_slow = {sight.session.tiers for sight in since if not sight.reading.symptom}
+    blocking, met = suspect.blocking, suspect.run.partners
+    gain_with = cache(partial(_gain, evidence, suspect, now))
     gains = {
-        peer: _gain(evidence, suspect, tiers_apart(own, peer), peer.node, now)
+        peer: gain_with(tiers_apart(own, peer), peer.node in met)
         for peer, way in ways.items()
-        if suspect.blocking.isdisjoint(way) and tiers_apart(own, peer) not in too_slow
+        if blocking.isdisjoint(way) and tiers_apart(own, peer) not in too_slow
         if not (part.within and suspect.beyond_chance)
     }
     best = max((gain for p, (gain, _) in gains.items() if p not in others[-2:]), default=0.0)
@@ -137,7 +140,7 @@ def _best_session(
 
 
 def _gain(
-    evidence: Evidence, suspect: Suspect, tiers: int | None, peer: str, now: float
+    evidence: Evidence, suspect: Suspect, now: float, tiers: int | None, met: bool
 ) -> tuple[float, float]:
     """Returns what a session with a peer would show, in nats, and from when it would."""
     last = suspect.run.sights[-1]
@@ -146,9 +149,8 @@ def _gain(
     gain = surprise(share, lasts, max(wait, now - last.time))
     may_be_neighbour = tiers is None and evidence.nodes <= _SMALL and suspect.part.in_node
     # One good reading would acquit it.
-    if (may_be_neighbour and peer not in suspect.run.partners) or (
-        suspect.blocking and suspect.deep
-    ):
+    worth_parting = suspect.deep and (suspect.part.in_node or suspect.beyond_chance)
+    if (may_be_neighbour and not met) or (suspect.blocking and worth_parting):
         gain = max(gain, _WORTH_THE_RESERVE)
     return gain, last.time + wait * (not last.urgent)
 

@@ -1,14 +1,16 @@
 """The cheapest way to explain a part's slow readings without that part."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice, pairwise
 from math import log
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import Reading
+from nccl_exporter.diagnosis.unlabelled import is_as_slow, may_pass, slow_shared_parts
 from nccl_exporter.diagnosis.ways import COSTS, WayPart
 
 #: A run's latest sessions for which rivals are looked for, and the most that are read of a rival.
@@ -39,81 +41,122 @@ class Rivals:
         scale = sum(steps) / (sum(steps[-_COMPARED:]) or 1)
         self._steps = [step * scale for step in steps[-_COMPARED:]]
         self._own = {sight.session.name: sight.view for sight in run.sights}
-        #: The share of other links that stay as slow, and how many have no node in common.
-        self.alike_share, self.alike = 0.0, 0
-        if sum(steps) > LEAD:
-            self.alike_share, self.alike = evidence.background.alike_links(run.part, self._typical)
-        passed: dict[WayPart, set[int]] = {}
+        self._weight, self._margin = sum(steps), evidence.margin(self._typical)
+        #: The places in the run of the sessions that each other part is on all slow ways of.
+        self._passed: dict[WayPart, set[int]] = {}
         for place, sight in enumerate(self._sights):
-            ways = [sight.session.ways[i] for i in evidence.unexplained(run.part, sight)]
-            for part in ways[0] if ways else ():
-                if part != run.part and all(part in way for way in ways[1:]):
-                    passed.setdefault(part, set()).add(place)
-        found = (self._rival(part, places) for part, places in passed.items())
-        self.all = [each for each in (*found, *self._unseen()) if each.covers]
+            ways = [sight.session.longest_way(i) for i in evidence.unexplained(run.part, sight)]
+            shared = set(ways[0]).intersection(*ways[1:]) - {run.part} if ways else set()
+            for part in filter(shared.__contains__, ways[0] if ways else ()):
+                self._passed.setdefault(part, set()).add(place)
+        self._weighed: dict[WayPart, list[Rival]] = {}
+
+    def _rivals(self, parts: Iterable[WayPart]) -> Iterator[Rival]:
+        for part in parts:
+            if part not in self._weighed:
+                spells = self._spells(part, self._passed[part])
+                self._weighed[part] = [each for each in spells if each.covers]
+            yield from self._weighed[part]
+
+    @cached_property
+    def all(self) -> list[Rival]:
+        return [*self._rivals(self._passed), *self._unseen]
+
+    @cached_property
+    def _alike(self) -> tuple[float, int]:
+        """The share of other links that stay as slow, and how many have no node in common."""
+        background = self._evidence.background
+        return (
+            background.alike_links(self._run.part, self._typical) if self._weight > LEAD else (0, 0)
+        )
 
     @property
     def common(self) -> bool:
-        return self.alike >= MANY and self.alike_share >= _COMMON
+        share, count = self._alike
+        return count >= MANY and share >= _COMMON
 
     @property
     def link_cost(self) -> float:
         """A slow link is no surprise where many others are as slow."""
         usual = COSTS["link"]
-        return min(usual, -log(min(1, self.alike_share))) if self.common else usual
+        return min(usual, -log(min(1, self._alike[0]))) if self.common else usual
 
-    def _rival(self, part: WayPart, places: set[int]) -> Rival:
-        evidence = self._evidence
-        margin, last = evidence.margin(self._typical), self._sights[max(places)].time
+    def _spells(self, part: WayPart, places: set[int]) -> Iterator[Rival]:
+        """Yields what the part would explain since it was last faster.
+
+        Congestion comes and goes, so an uplink also explains its earlier slow spells.
+        """
+        evidence, left = self._evidence, places
         verdict = evidence.verdicts.standing(part)
-        cost = self.link_cost if part.kind == "link" else part.cost
-        healed, more, faster_at = False, 0, None
+        usual = self.link_cost if part.kind == "link" else part.cost
+        healed, more = False, 0
+
+        def rival(covers: set[int]) -> Rival:
+            cost = 0.0 if verdict and not (verdict.in_doubt or healed) else usual / (1 + more)
+            cost += _JUST_HEALED * (healed and part.kind != "uplink")
+            cost += _JUST_FAILED * (covers != places)
+            return Rival(part, frozenset(covers), cost, more > 0, healed)
+
         for sight in islice(evidence.log.sights(part), _READ):
-            if sight.reading.beats(self._mildest_around(sight.time), margin):
+            place = bisect_left(self._times, sight.time)
+            if sight.view.reading.beats(self._mildest[place], self._margin):
                 if part.kind == "software" and not sight.reading.symptom:
-                    return Rival(part, frozenset(), cost)
-                if sight.time <= last:
-                    faster_at = sight.time
-                    break
+                    return
+                if sight.time <= self._sights[max(left)].time:
+                    later = {each for each in left if self._sights[each].time > sight.time}
+                    if more or left is places:
+                        yield rival(later)
+                    if part.kind != "uplink" or not (left := left - later):
+                        return
                 healed, more = True, 0
-            elif sight.reading.symptom and not sight.view.masked:
+            elif sight.reading.symptom:
                 own = self._own.get(sight.session.name)
                 beside = set(sight.view.indices).difference(own.indices if own else ())
                 more += bool(beside and beside.intersection(evidence.unexplained(part, sight)))
-        if verdict and not (verdict.in_doubt or healed):
-            cost = 0.0
-        cost = cost / (1 + more) + _JUST_HEALED * (healed and part.kind != "uplink")
-        covers = (p for p in places if faster_at is None or self._sights[p].time > faster_at)
-        covered = frozenset(covers)
-        return Rival(part, covered, cost + _JUST_FAILED * (covered != places), more > 0, healed)
+        if more or left is places:
+            yield rival(left)
 
-    def _mildest_around(self, time: float) -> Reading:
+    @cached_property
+    def _times(self) -> list[float]:
+        return [sight.time for sight in self._run.sights]
+
+    @cached_property
+    def _mildest(self) -> list[Reading]:
         """A part that slows down bit by bit is compared with others as it was at their time."""
-        place = bisect_left(self._run.sights, time, key=itemgetter(0))
-        near = (*self._run.sights[max(0, place - 1) : place + 1], self._typical)
-        return min((sight.view.reading for sight in near), key=attrgetter("loss"))
+        typical = self._typical.reading
+        readings = [typical, *(sight.view.reading for sight in self._run.sights), typical]
+        return [min(*near, typical, key=attrgetter("loss")) for near in pairwise(readings)]
 
-    def _unseen(self) -> Iterable[Rival]:
+    @cached_property
+    def _unseen(self) -> list[Rival]:
         """A node that does not know its zone may be behind any switch or uplink that is as slow."""
-        verdicts, slow = self._evidence.verdicts, self._typical.reading
-        places = frozenset(p for p, s in enumerate(self._sights) if s.session.tiers is None)
-        known = (*verdicts.all_standing(), *verdicts.rumours.values())
-        for each in known if places and not self._run.part.shared else ():
-            part = each.part
-            on_rail = part.device == ("" if self._typical.view.wide else slow.first_device)
-            alike = not (each.reading.beats(slow) or slow.beats(each.reading))
-            if part.shared and part.owner and part.traffic == slow.traffic and on_rail and alike:
-                yield Rival(part, places, 0.0, True)
+        unknown = {p: s for p, s in enumerate(self._sights) if s.session.tiers is None}
+        if self._run.part.shared or not unknown:
+            return []
+        rivals = []
+        for each in slow_shared_parts(self._evidence, self._run):
+            alike = {p: s for p, s in unknown.items() if is_as_slow(each, s)}
+            if is_as_slow(each, self._typical):
+                alike = unknown
+            by_pair = {s.session.nodes: s for s in alike.values()}
+            pairs = {k for k, s in by_pair.items() if may_pass(self._evidence, each, s)}
+            covers = {p for p, s in alike.items() if s.session.nodes in pairs}
+            rivals += [Rival(each.part, frozenset(covers), 0.0, True)] * bool(covers)
+        return rivals
 
     def whole(self) -> list[Rival]:
         """Returns those that explain all of the run."""
-        return [each for each in self.all if len(each.covers) == len(self._sights)]
+        count = len(self._sights)
+        rivals = self._rivals(part for part, places in self._passed.items() if len(places) == count)
+        return [each for each in (*rivals, *self._unseen) if len(each.covers) == count]
 
     def outdone(self) -> bool:
         """Whether a rival explains all and more, or is in the same place and smaller."""
         part, whole = self._run.part, [each for each in self.whole() if not each.healed]
-        inner = [r for r in self.all if r.part.place == part.place and _rank(r.part) < _rank(part)]
-        return any(r.explains_more for r in (*whole, *inner)) or any(r in inner for r in whole)
+        if any(each.explains_more for each in whole):
+            return True
+        smaller = (p for p in self._passed if p.place == part.place and _rank(p) < _rank(part))
+        return any(each.explains_more or each in whole for each in self._rivals(smaller))
 
     def lead(self, cost: float, among: Iterable[Rival]) -> tuple[float, list[Rival]]:
         """Returns the part's lead over the cheapest rivals, and those unless it is enough."""

@@ -1,10 +1,12 @@
 """Follows a part once it is named: its latest figures, and whether its verdict is over."""
 
 from itertools import islice, takewhile
+from operator import attrgetter
 
 from nccl_exporter.diagnosis import intermittent
 from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import CORRUPT, Sight
+from nccl_exporter.diagnosis.unlabelled import is_as_slow, may_pass
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import COLLECTIVES
 
@@ -33,8 +35,9 @@ def updated(evidence: Evidence, verdict: Verdict) -> Verdict:
         latest = [
             s for s in recent[: _RECENT if part.shared else _LATEST] if s.reading.symptom
         ] or slow
-        best = min(latest, key=lambda sight: sight.reading.loss).reading
-        fresh = Run(part, [s for s in latest[::-1] if not best.beats(s.reading)], None).verdict()
+        best = max((sight.reading for sight in latest), key=attrgetter("speed"))
+        alike = [s for s in latest[::-1] if s.reading.speed > best.speed - 2 * best.tolerance]
+        fresh = Run(part, alike, None).verdict()
         verdict = verdict._replace(
             reading=fresh.reading,
             sites=fresh.sites,
@@ -84,13 +87,17 @@ def is_superseded(evidence: Evidence, verdict: Verdict) -> bool:
         for sight in islice(evidence.log.sights(part), 32)
         if sight.time >= verdict.since and sight.reading.symptom
     ]
+
+    def explains(other: Verdict, sight: Sight) -> bool:
+        time, session, own = sight
+        if not other.accounts_for(own.reading, time):
+            return False
+        if view := session.view(other.part):
+            return set(own.indices) <= set(view.indices)
+        return is_as_slow(other, sight) and may_pass(evidence, other, sight)
+
     return bool(sights) and any(
-        all(
-            (view := session.view(other.part))
-            and set(own.indices) <= set(view.indices)
-            and other.accounts_for(own.reading, time)
-            for time, session, own in sights
-        )
+        all(explains(other, sight) for sight in sights)
         for other in standing
         if other.part != part and (verdict.in_doubt or other.part.size[:3] > part.size[:3])
     )

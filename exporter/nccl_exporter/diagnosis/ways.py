@@ -21,6 +21,8 @@ COSTS: dict[Kind, float] = {
     "fleet": 8.0,
 }
 _SIZES = {kind: size for size, kind in enumerate(COSTS)}
+#: It stands for any switch but those that are known.
+ELSEWHERE = "another zone"
 
 
 class Site(NamedTuple):

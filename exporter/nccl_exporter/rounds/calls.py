@@ -47,7 +47,6 @@ async def call(
         roster.take_reply(reply, preference, address, now)
         if reply.evidence and peer.node in roster.contacts:
             agent.add_evidence(peer.node, reply.evidence)
-            agent.update_findings()
         if not request:
             return reply.decline
         if reply.decline:

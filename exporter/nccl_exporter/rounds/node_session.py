@@ -49,6 +49,7 @@ async def _retry_in_pairs(
     p2p = tuple(probe for probe in probes if KINDS[probe.kind].measures_links)
     ring = [{devices[i], devices[(i + 1) % len(devices)]} for i in range(len(devices))]
     failed: set[str] = set()
+    uncounted = []
     for index in [*range(0, len(ring), 2), *range(1, len(ring), 2)]:
         if index % 2 == 0 or ring[index] & failed:
             pair = [device for device in devices if device in ring[index]]
@@ -57,6 +58,11 @@ async def _retry_in_pairs(
                 return
             if outcome.result != "success":
                 failed |= ring[index]
+                uncounted += [pair] * (not agent.setup.proof("node", pair).worked)
+    # A failure counts only once the set-up has worked, which a later pair may have shown.
+    for pair in uncounted:
+        if agent.setup.proof("node", pair).worked:
+            await _run(agent, first, pair, p2p, 1, extra=True)
 
 
 async def _run(

@@ -43,7 +43,7 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
     peers = tuple(agent.roster.contacts)
     checked = agent.failed_checks.retests(agent.probes, usable, peers)
     suspected = agent.jobs.retests(agent.probes["pair"], usable, peers)
-    for request in merge([*agent.diagnosis.retests(now), *checked, *suspected]):
+    for request in merge([*agent.diagnosis.retests(now, can_measure), *checked, *suspected]):
         if request.purpose is Purpose.RECHECK and not (rechecks and _may_recheck(agent, now)):
             break
         possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
@@ -93,6 +93,7 @@ class Retests:
             await node_session(agent, request, urgent=True)
         elif not await (self._ask if request.purpose is Purpose.ASK else self.measure)(request):
             agent.turns.tries[_key(request)] = _TRIES[request.purpose]
+        agent.update_findings()
 
     async def _ask(self, request: RetestRequest) -> bool:
         """Asks the peers for their evidence. Returns whether it is worth asking again."""

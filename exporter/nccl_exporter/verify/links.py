@@ -7,7 +7,7 @@ from dataclasses import replace
 from nccl_exporter.diagnosis.evidence import Evidence
 from nccl_exporter.diagnosis.locate import Suspect, locate
 from nccl_exporter.diagnosis.log import FAILED, Entry
-from nccl_exporter.diagnosis.retest import Purpose, for_suspect
+from nccl_exporter.diagnosis.retest import best_session
 from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site
@@ -110,13 +110,12 @@ class Links:
             for own in (site for site in ends if site.node in standings):
                 others = (*peers[own.node], *suspect.part.ends)
                 sites = {p: self._sites[p] for p in others if p != own.node and p in standings}
-                for each in for_suspect(self._evidence, suspect, own, sites, now):
-                    if each.purpose is not Purpose.ASK:
-                        rails = tuple(sorted(each.devices)) or standings[own.node].rails
-                        rails = tuple(sorted(rails, key=lambda d: self._tries[own.node, d]))
-                        urgency = _SUSPECTED, 2 * each.purpose + bool(suspect.part.peer)
-                        probes = tuple(sorted({"p2p", *each.probes}))
-                        yield Retest(urgency, own.node, each.peers, rails, each.apart, probes)
+                if each := best_session(self._evidence, suspect, own, sites, now):
+                    rails = tuple(sorted(each.devices)) or standings[own.node].rails
+                    rails = tuple(sorted(rails, key=lambda d: self._tries[own.node, d]))
+                    urgency = _SUSPECTED, 2 * each.purpose + bool(suspect.part.peer)
+                    probes = tuple(sorted({"p2p", *each.probes}))
+                    yield Retest(urgency, own.node, each.peers, rails, each.apart, probes)
 
     def doubts(self, standings: Mapping[str, Standing]) -> dict[str, str]:
         """Returns why each node that no verdict names has not passed."""
