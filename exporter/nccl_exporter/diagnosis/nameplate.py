@@ -111,6 +111,8 @@ class Shortfall:
 class Shortfalls:
     node: str
     latest: dict[tuple[str, str], Shortfall] = field(default_factory=dict)
+    #: Whether any rail has been held against a nameplate.
+    rails_judged: bool = False
 
     def observe(self, rated: Rated, peers: int, heard: bool) -> None:
         """`peers` is how many this node works with, and `heard` whether any has given evidence."""
@@ -119,7 +121,9 @@ class Shortfalls:
         before = self.latest.get(key)
         confirmed = before is not None and before.confirmed
         floor = rated.reach * (_RECOVERED if confirmed else _FLOOR)
-        if max(value, rated.expected) >= floor or rated.size < rated.reach * _SHORTEST:
+        too_short = rated.size < rated.reach * _SHORTEST
+        self.rails_judged |= bool(rated.reach) and not (too_short or series.op)
+        if max(value, rated.expected) >= floor or too_short:
             self.latest.pop(key, None)
             return
         if peers and not heard:

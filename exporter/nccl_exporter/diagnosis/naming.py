@@ -50,6 +50,7 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
         subject = f"{node} {device}".strip()
         other = f"{'its' if part.within else there} {peer_device}".strip()
         inbound = None if inbound is None else True
+        found = replace(found, one_way=bool(inbound))
         why = "" if part.within else "both ends are normal with others"
     elif part.shared:
         component = "switch" if part.device else "zone"

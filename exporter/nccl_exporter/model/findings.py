@@ -83,6 +83,8 @@ class Finding:
     measured: float | None = field(default=None, compare=False)
     expected: float | None = field(default=None, compare=False)
     evidence: str = field(default="", compare=False)
+    #: A link that is known to be at fault only from `peer_node` to `node`.
+    one_way: bool = field(default=False, compare=False, kw_only=True)
     #: A key of `CAUSES`. The diagnosis may leave it empty, and it is then published as "unknown".
     cause: str = field(default="", compare=False)
     #: A key of `ACTIONS`.
