@@ -46,6 +46,13 @@ def scrapes(now):
     def down(instance, **more):
         return "up", {"instance": instance, "job": "nccl-exporter", "cluster": "east", **more}, 0, 0
 
+    def link(src, dst, device, rate):
+        ends = {"src_node": src, "dst_node": dst, "dst_device": device, "cluster": "east"}
+        return "nccl_link_bandwidth_bytes_per_second", {**ends, "backend": "nccl"}, rate, 0
+
+    yield from (link("well", "well", device, 400) for device in ("gpu0", "gpu1"))
+    yield from (link("slow", "well", "gpu0", 20), link("moved", "well", "gpu0", 41))
+    yield link("moved", "well", "gpu1", 45)
     yield from scrape("well", "healthy")
     yield from scrape("well", "degraded", cluster="west", instance="elsewhere")
     yield from scrape("slow", "degraded")
@@ -77,7 +84,7 @@ def read(tmp_path_factory):
     status.configure(parser := argparse.ArgumentParser())
     client = Client(parser.parse_args([server.url]))
     with server:
-        yield now, lambda **labels: from_prometheus.read(Source(client, labels), ())
+        yield now, lambda **labels: from_prometheus.read(Source(client, labels), (), speeds=True)
 
 
 def test_stale_scrapes_and_down_targets_are_unknown_with_the_age_of_their_evidence(read):
@@ -91,6 +98,8 @@ def test_stale_scrapes_and_down_targets_are_unknown_with_the_age_of_their_eviden
         "stale": ("Prometheus has had no status", now - 7200),
         "troubled": ("NCCL may not lock the memory", now - 7200),
     }
+    assert report.left_out() == ["slow", "stale"]
+    assert report.nodes["well"].rail_bandwidth == 41
     (finding,) = report.findings
     assert (finding.node, finding.action) == ("slow", "check_cable")
     assert finding.evidence == "20 GB/s, expected 40."

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -32,6 +33,14 @@ def culprits(*findings):
 def test_exit_status(nodes, not_asked, status):
     named = {f"n{i}": node for i, node in enumerate(nodes)}
     assert FleetReport(named, not_asked=not_asked).exit_status == status
+
+
+@pytest.mark.parametrize("component", ["link", "switch", "zone", "fleet"])
+def test_any_finding_fails_it_and_is_in_the_headline(component):
+    finding = replace(link("n1", "n2"), component=component)
+    report = FleetReport({"n1": HEALTHY, "n2": HEALTHY}, [finding])
+    assert (report.exit_status, render(report, "exclude", NOW)) == (1, "")
+    assert render(report, "table", NOW).startswith("2 nodes: 2 healthy, but a finding on the ")
 
 
 def test_a_shared_part_is_listed_once_after_the_nodes_and_before_the_links():

@@ -88,12 +88,30 @@ def test_prometheus_tells_the_same(fleet, prometheus):
     assert [f | unsaid for f in report["findings"]] == [f | unsaid for f in direct["findings"]]
 
 
+@pytest.mark.system
+def test_an_answer_with_data_missing_is_not_taken_for_the_whole(fleet, tmp_path):
+    server = Prometheus(tmp_path, [fleet["gpu-01"].url])
+    store = {"url": f"http://127.0.0.1:{free_port()}/read", "read_recent": True}
+    server.config["remote_read"] = [store]
+    with server:
+        code, report = status(server.url, until=lambda r: states(r) == {"gpu-01": "healthy"})
+        table, best = (command("status", server.url, *words) for words in ([], ["--best=1"]))
+    assert (code, table.returncode, best.returncode, best.stdout) == (3, 3, 3, "\n")
+    for text in (report["warnings"][0], table.stdout.splitlines()[0], best.stderr):
+        assert "remote_read" in text
+    assert "No findings" not in table.stdout
+
+
 @pytest.mark.parametrize("source", ["exporter", "prometheus"])
 @pytest.mark.system
 def test_nodes_narrows_it_and_a_name_that_nobody_has_is_unknown(fleet, prometheus, source):
     url = prometheus.url if source == "prometheus" else fleet["busy.example"].url
     code, report = status(url, "--nodes=gpu-01", until=lambda r: "healthy" in states(r).values())
     assert (code, states(report), report["findings"]) == (0, {"gpu-01": "healthy"}, [])
+    wait_for(lambda: command("status", url, "--best=1").stdout == "gpu-01\n", "the best node")
+    too_many = command("status", url, "--best=2")
+    assert (too_many.returncode, too_many.stdout) == (3, "\n")
+    assert "Fewer than 2 nodes" in too_many.stderr
     code, report = status(url, "--nodes=busy", "--nodes=gpu-[1,03]")
     assert code == 3
     assert states(report) == dict.fromkeys(["busy.example", "gpu-03", "gpu-1"], "unknown")
@@ -135,6 +153,8 @@ def test_no_answer_is_unknown_and_bad_input_is_named(fleet):
         ([f"127.0.0.1:{free_port()}"], 3, "nothing listens"),
         ([fleet["gpu-01"].url, "--label=a=b"], 3, "not the Prometheus that --label needs"),
         ([fleet["gpu-01"].url, "--nodes="], 2, "the hostlist is empty"),
+        ([fleet["gpu-01"].url, "--best=0"], 2, "a whole number above 0"),
+        ([fleet["gpu-01"].url, "--best=1"], 2, "give one of them"),
         ([fleet["gpu-01"].url, "--nodes=n[0-99999999]"], 2, "at most 65536"),
     ):
         result = command("status", "--format=exclude", *words)

@@ -13,6 +13,7 @@ from nccl_exporter.verify.connection import MESSAGES, encode
 from nccl_exporter.verify.coordinator import Coordinator
 from nccl_exporter.verify.member import Member
 from nccl_exporter.verify.setup import Options, make_config
+from nccl_exporter.verify.standards import Standards
 from nccl_exporter.verify.steps import Loss, Steps
 from nccl_exporter.verify.verdict import Verdict, make_report
 from tests.simulation.cluster import BETWEEN, Cluster
@@ -76,15 +77,16 @@ class SimulatedJob:
         self.node_seconds = 0.0
         self._outcomes = {}
 
-    def run(self):
+    def run(self, standards=None):
         steps = Steps(self, "run", lambda share, note: None)
         try:
             Coordinator(steps).run().send(None)
             raise AssertionError("nothing here waits, so it runs to its end at once")
         except StopIteration as end:
             results = end.value
-        report = make_report(results, self.lost, time.time())
-        return Verdict(report, results, time.time(), self.seconds, steps.count)
+        standards = standards or Standards()
+        report = make_report(results, self.lost, time.time(), standards)
+        return Verdict(report, results, time.time(), self.seconds, steps.count, 0, standards)
 
     async def ask(self, requests, kind):
         replies, self._outcomes = {}, {}

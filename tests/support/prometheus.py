@@ -48,6 +48,8 @@ class Prometheus(_Server):
         super().__init__(tmp_path, "prometheus", port)
         self._rules = rules
         self._alertmanager = alertmanager
+        #: Further sections of its config.
+        self.config = {}
         self.set_targets(targets)
 
     def __enter__(self):
@@ -60,6 +62,7 @@ class Prometheus(_Server):
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "scrape_configs": [job],
             "rule_files": [str(self._rules)] if self._rules else [],
+            **self.config,
         }
         if self._alertmanager:
             receiver = {"static_configs": [{"targets": [self._alertmanager.address]}]}

@@ -88,10 +88,16 @@ def test_tasks_that_disagree_stop_the_run(second, message):
         roll.add(second)
 
 
-def test_the_kubernetes_job_names_its_own_first_pod_and_count():
-    service, job = yaml.safe_load_all((ROOT / "examples/verify-job.yaml").read_text())
+@pytest.mark.parametrize(
+    ("example", "kind"), [("verify-job", "containers"), ("verify-init-container", "initContainers")]
+)
+def test_a_kubernetes_job_names_its_own_first_pod_and_count(example, kind):
+    service, job = yaml.safe_load_all((ROOT / f"examples/{example}.yaml").read_text())
     spec, pod = job["spec"], job["spec"]["template"]["spec"]
-    flags = dict(arg.split("=") for arg in pod["containers"][0]["args"][1:])
+    flags = dict(arg.split("=") for arg in pod[kind][0]["args"][1:])
     assert flags["--master-addr"] == f"{job['metadata']['name']}-0.{pod['subdomain']}"
-    assert pod["subdomain"] == service["metadata"]["name"]
+    assert (
+        pod["subdomain"] == service["metadata"]["name"] == service["spec"]["selector"]["job-name"]
+    )
     assert int(flags["--nnodes"]) == spec["completions"] == spec["parallelism"]
+    assert flags.get("--best") == (flags["--nnodes"] if kind == "initContainers" else None)

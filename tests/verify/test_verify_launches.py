@@ -47,13 +47,48 @@ def test_when_rank_0_crashes_the_next_node_gives_the_verdict(lab, start):
     assert (last.returncode, last.stdout) == (1, "")
 
 
-def test_ctrl_c_on_rank_0_ends_every_node(lab, start):
-    tasks = [start(by_hand(lab, node, on_gloo(lab))) for node in lab.names]
+def test_ctrl_c_on_rank_0_ends_every_node_and_leaves_no_old_verdict(lab, start, tmp_path):
+    (output := tmp_path / "verdict.txt").write_text("3 nodes: 3 healthy.")
+    tasks = [start(by_hand(lab, node, on_gloo(lab, f"--output={output}"))) for node in lab.names]
     verify.wait_for_workers(lab, "node-1")
     tasks[0].send_signal(signal.SIGINT)
     ended = [finish(task) for task in tasks]
     assert [(each.returncode, each.stdout) for each in ended] == [(130, ""), (3, ""), (3, "")]
     assert "node-1: interrupted" in ended[1].stderr
+    assert output.read_text() == ""
+
+
+def test_a_missing_node_is_left_out_and_a_set_that_is_slow_alike_fails_its_baseline(
+    lab, start, tmp_path
+):
+    def on_two_nodes(*flags):
+        place = ["--nnodes=2", f"--master-addr={lab.address('node-1')}"]
+        tasks = [
+            start([*lab.prefix(node), *on_gloo(lab, f"--node-name={node}", *place, *own, *flags)])
+            for node, own in (("node-1", ["--node-rank=0"]), ("node-2", ["--node-rank=1"]))
+        ]
+        first, second = map(finish, tasks)
+        assert first.returncode == second.returncode
+        return first
+
+    done = on_two_nodes("--nnodes=3", "--timeout=10s", "--format=exclude")
+    assert (done.returncode, done.stdout) == (3, "node-rank-2\n")
+    assert "node-rank-2: It did not join in time" in done.stderr
+    earlier = tmp_path / "earlier.json"
+    done = on_two_nodes(f"--output={earlier}", "--best=2")
+    assert (done.returncode, done.stdout) == (0, "node-[1-2]\n")
+    assert "only compared with each other" in done.stderr
+    assert "No GPU was tested" in done.stderr
+    done = on_two_nodes(f"--baseline={earlier}", "--size=1MiB")
+    assert (done.returncode, "that run used --size 256KiB" in done.stderr) == (2, True)
+    lab.shape(MBIT / 3)
+    try:
+        for flag in (f"--baseline={earlier}", f"--floor={MBIT // 2}Mbit/s"):
+            verdict = verify.verdict_of(on_two_nodes(flag, "--format=json"), 1)
+            assert [each["component"] for each in verdict["findings"]] == ["fleet"]
+            assert verdict["exclude"] == ["node-1", "node-2"]
+    finally:
+        lab.heal()
 
 
 def test_two_nodes_of_one_name_stop_at_once(lab, start):
@@ -138,6 +173,7 @@ def test_a_node_that_never_finds_rank_0_says_so(lab, start):
         ("--size=1TiB", "at most 64GiB"),
         ("--node-name=a b", "would fit no hostlist"),
         ("--output=/dev/null/report.html", "cannot write there"),
+        ("--floor=40", "'40' is not a rate"),
         ("--nnodes=2", "--nnodes needs --node-rank"),
     ],
 )

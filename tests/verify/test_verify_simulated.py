@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from nccl_exporter.fleet.printing import totals
 from nccl_exporter.model.checks import CheckReport, CheckResult, Nic
 from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.verify import messages, pairing
@@ -97,7 +98,7 @@ def test_a_node_that_is_slow_in_all_its_own_links_is_outvoted():
 
 def test_of_two_nodes_neither_passes_and_neither_is_blamed():
     report = job_of(2, [nic(1, 0.5)]).run().report
-    assert (report.named("unknown"), report.exit_status) == (["node-0", "node-1"], 3)
+    assert (report.named("unknown"), report.exit_status) == (["node-0", "node-1"], 1)
     assert [finding.component for finding in report.culprits()] == ["link"]
 
 
@@ -114,7 +115,8 @@ def test_a_slow_link_is_named_and_neither_of_its_ends(nodes, source):
     for seed in SEEDS:
         report = job_of(nodes, [fault], seed=seed).run().report
         assert [fault.is_named_by(finding) for finding in report.culprits()] == [True]
-        assert len(report.named("healthy")) == nodes
+        assert (len(report.named("healthy")), report.exit_status) == (nodes, 1)
+        assert f"the link from node-{source} gpu1 to node-{source + 1} gpu1" in totals(report)
 
 
 def test_a_slow_uplink_leaves_out_no_node():
@@ -224,12 +226,13 @@ def test_an_uplink_that_is_slow_only_under_load_is_found(zones):
     assert [(f.component, f.zone) for f in job.run().report.culprits()] == [("zone", "zone-1")]
 
 
-@pytest.mark.parametrize(("factor", "smallest", "status"), [(0.3, 7, 0), (0.3, 3, 3), (0, 7, 3)])
-def test_a_bad_all_reduce_with_no_single_cause_blames_no_node(factor, smallest, status):
+@pytest.mark.parametrize(("factor", "smallest", "passed"), [(0.3, 7, 12), (0.3, 3, 0), (0, 7, 0)])
+def test_a_bad_all_reduce_with_no_single_cause_blames_no_node(factor, smallest, passed):
     job = job_of(12)
     job.group_factor = lambda group: factor if len(group) >= smallest else 1.0
     report = job.run().report
-    assert ([f.component for f in report.culprits()], report.exit_status) == (["fleet"], status)
+    assert ([f.component for f in report.culprits()], report.exit_status) == (["fleet"], 1)
+    assert len(report.named("healthy")) == passed
 
 
 def test_nodes_on_one_machine_are_not_held_to_their_luckiest_pair():

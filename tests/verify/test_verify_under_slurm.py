@@ -3,10 +3,13 @@
 import json
 import subprocess
 import sys
+from math import inf
 from pathlib import Path
 
 import pytest
 
+from nccl_exporter.fleet.choosing import with_best
+from nccl_exporter.fleet.documents import read_report
 from tests.support import verify
 from tests.support.lab import Lab, true_rate
 from tests.support.slurm_nodes import SlurmNodes
@@ -65,7 +68,35 @@ def test_the_recipe_leaves_out_a_slow_rank_0_and_a_dead_rail(cluster):
     assert named(verdict) == expected, log
     assert "Leave out: node-[1,5]" in log
     used = sorted(line.split()[-1] for line in log.splitlines() if line.startswith("trained"))
-    assert used == ["node-2", "node-3", "node-4", "node-6"]
+    assert used == ["node-2", "node-3", "node-4", "node-6"] == verdict["best"]
+    failed = [each for each in verdict["pairs"] if each["result"] != "success"]
+    assert failed
+    assert all("node-5" in (each["src_node"], each["dst_node"]) for each in failed)
+
+
+def test_a_link_that_is_slow_both_ways_fails_the_run_and_one_end_is_not_used(cluster, tmp_path):
+    lab, slurm = cluster
+    for src, dst in (("node-1", "node-2"), ("node-2", "node-1")):
+        lab.shape(MBIT / 4, src=src, dst=dst, rail=0)
+    output = tmp_path / "verdict.json"
+    # Under Slurm's tree the fourth node would be alone in its zone.
+    flags = on_gloo(lab, "--zone=one", f"--output={output}")
+    done = slurm.call("srun", "--nodelist=node-[1-4]", *flags)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.stdout.startswith(
+        "4 nodes: 4 healthy, but a finding on the link between node-1 cpu0 and node-2 cpu0 (slow)."
+    )
+    assert "sends and receives" in done.stdout
+    verdict = json.loads(output.read_text())
+    slow = {
+        (each["src_node"], each["dst_node"])
+        for each in verdict["pairs"]
+        if each["bandwidth_bytes_per_second"].get("cpu0", inf) < true_rate(MBIT / 3)
+    }
+    assert slow == {("node-1", "node-2"), ("node-2", "node-1")}
+    report = read_report(verdict)
+    assert with_best(report, 4).exit_status == 3
+    assert len({"node-1", "node-2"} & {*with_best(report, 3).best.nodes}) == 1
 
 
 def test_a_frozen_node_and_a_missing_rank_0_are_named_and_the_rest_judged(cluster, tmp_path):
@@ -79,7 +110,7 @@ def test_a_frozen_node_and_a_missing_rank_0_are_named_and_the_rest_judged(cluste
     assert statuses(verdict) == dict.fromkeys(lab.names, "healthy") | exceptions
     assert named(verdict) == {("node-4", "node", "unreachable", "")}
     assert "node-1: It did not join" in done.stdout
-    assert done.stdout.count("Leave out: node-4") == 1
+    assert done.stdout.count("Leave out: node-[1,4]") == 1
 
 
 def test_scancel_leaves_no_process_and_no_verdict(cluster):

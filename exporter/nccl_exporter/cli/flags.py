@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 
+from nccl_exporter.errors import UsageError
 from nccl_exporter.system.client import DEFAULT_URL
 
 #: Where the systemd unit and the Helm chart keep the config.
@@ -21,6 +23,24 @@ def parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or not int(text):
+        raise ValueError(f"{text[:60]!r} is not a number of nodes; use a whole number above 0")
+    return int(text)
+
+
+def add_best(parser: argparse.ArgumentParser) -> None:
+    help = "print the N nodes to use, as one hostlist; exit with 3 if there are not that many"
+    parser.add_argument("--best", type=parsed_by(_count), metavar="N", help=help)
+
+
+def shown_as(format: str, best: int | None) -> str:
+    """Returns the format of standard output, where `--best` takes the place of the table."""
+    if best and format == "exclude":
+        raise UsageError("--best and --format exclude both print a hostlist; give one of them")
+    return "best" if best and format == "table" else format
 
 
 def config_file(args: argparse.Namespace) -> str | None:

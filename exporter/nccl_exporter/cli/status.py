@@ -9,9 +9,10 @@ from nccl_exporter.cli import flags
 from nccl_exporter.cli.source_flags import add_source
 from nccl_exporter.config.hostlist import expand, is_name
 from nccl_exporter.errors import EXIT_NOTHING_MEASURED, UsageError, UserError
-from nccl_exporter.fleet import from_exporter, from_prometheus
-from nccl_exporter.fleet.printing import FORMATS, render
+from nccl_exporter.fleet import from_exporter, from_prometheus, printing
+from nccl_exporter.fleet.choosing import with_best
 from nccl_exporter.system.client import Client
+from nccl_exporter.system.printable import printable
 from nccl_exporter.system.sources import read_either
 
 
@@ -26,15 +27,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only these nodes, such as gpu-[001-128]; repeatable",
     )
     formats = "exclude prints the degraded nodes as one Slurm hostlist (%(default)s)"
-    add("--format", choices=FORMATS, default="table", help=formats)
+    add("--format", choices=printing.FORMATS, default="table", help=formats)
+    flags.add_best(parser)
     add_source(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    wanted = list(dict.fromkeys(args.nodes))
+    wanted, format = list(dict.fromkeys(args.nodes)), flags.shown_as(args.format, args.best)
     readers = (
         partial(from_exporter.read, wanted=wanted),
-        partial(from_prometheus.read, wanted=wanted),
+        partial(from_prometheus.read, wanted=wanted, speeds=bool(args.best)),
     )
     try:
         report = read_either(Client(args), dict(args.label), *readers, "a fleet's status")
@@ -43,10 +45,12 @@ def run(args: argparse.Namespace) -> int:
         if not isinstance(error, UsageError):
             error.exit_status = EXIT_NOTHING_MEASURED
         raise
-    if report.not_asked and args.format == "exclude":
-        note = f"{report.not_asked} nodes were not asked; name them, or ask Prometheus"
-        print(f"nccl-exporter: {note}", file=sys.stderr)
-    print(render(report, args.format, time.time()))
+    report = with_best(report, args.best) if args.best else report
+    too_few = report.best and not report.best.nodes
+    if format in ("exclude", "best") and (report.not_asked or report.warnings or too_few):
+        note = f"{printing.totals(report)} {printing.best(report) if too_few else ''}".strip()
+        print(f"nccl-exporter: {printable(note)}", file=sys.stderr)
+    print(printing.render(report, format, time.time()))
     return report.exit_status
 
 

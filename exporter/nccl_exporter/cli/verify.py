@@ -8,15 +8,17 @@ import resource
 import shlex
 import signal
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from nccl_exporter.bench import progress
 from nccl_exporter.cli import flags, launch_flags
 from nccl_exporter.cli.bench import check_writable
+from nccl_exporter.cli.output_file import write_output
 from nccl_exporter.config.hostlist import is_name
 from nccl_exporter.config.schema import LARGEST_SIZE
-from nccl_exporter.config.units import format_size, parse_size
+from nccl_exporter.config.units import format_size, parse_rate, parse_size
 from nccl_exporter.errors import UsageError
 from nccl_exporter.fleet import printing
 from nccl_exporter.system.logs import configure_logging
@@ -62,11 +64,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--zone", type=parsed(_zone), metavar="NAME", help="this node's leaf switch or rack")
     add("--format", choices=FORMATS, help="default: by the suffix of --output, else table")
     add("--output", metavar="FILE", default="-", help="write there, and print the table")
+    add("--floor", type=parsed(parse_rate), metavar="RATE", help="for every rail, such as 40GB/s")
+    add("--baseline", metavar="FILE", help="an earlier run's JSON, which no node may fall behind")
+    flags.add_best(parser)
     launch_flags.add_launch(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     configure_logging("error", "logfmt")
+    # Flags that contradict each other are refused before the run.
+    _printed_format(args)
+    _empty_old_output(args)
     # The coordinator has a connection for each node, and a group's store one for each rank.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -93,7 +101,8 @@ async def _until_signalled(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> int:
     launch = launch_flags.launch_of(args)
-    options = Options(launch, args.size, args.node_name or "", args.zone or "")
+    names = args.node_name or "", args.zone or ""
+    options = Options(launch, args.size, *names, args.floor, args.baseline or "", args.best)
     setup = await read_setup(options, os.environ)
     if setup.place.hello.rank == 0:
         if args.output != "-":
@@ -103,20 +112,33 @@ async def _run(args: argparse.Namespace) -> int:
     return await Task(setup, partial(progress.showing, streams=True), partial(_publish, args)).run()
 
 
+def _empty_old_output(args: argparse.Namespace) -> None:
+    """Every task does so, since the one that should write the file may never start."""
+    with suppress(OSError):
+        if args.output != "-" and Path(args.output).is_file():
+            if args.baseline and Path(args.baseline).resolve() == Path(args.output).resolve():
+                raise UsageError("--output would overwrite --baseline; name another file")
+            os.truncate(args.output, 0)
+
+
 def _render(verdict: Verdict, format: str) -> str:
     if format == "json":
         return json.dumps(verdict.as_json(), indent=2)
     if format == "html":
         return html.render(verdict, shlex.join(["nccl-exporter", *sys.argv[1:]]))
     text = printing.render(verdict.report, format, verdict.time)
-    return f"{text}\n\n{printable(verdict.summary())}" if format == "table" else text
+    notes = "\n".join(map(printable, [verdict.summary(), *verdict.limits()]))
+    return f"{text}\n\n{notes}" if format == "table" else text
+
+
+def _printed_format(args: argparse.Namespace) -> str:
+    return flags.shown_as((args.output == "-" and args.format) or "table", args.best)
 
 
 def _publish(args: argparse.Namespace, verdict: Verdict) -> None:
-    format = args.format or _BY_SUFFIX.get(Path(args.output).suffix.lower(), "table")
-    print(_render(verdict, format if args.output == "-" else "table"), flush=True)
+    if (printed := _printed_format(args)) in ("exclude", "best"):
+        print(_render(verdict, "table"), file=sys.stderr)
+    print(_render(verdict, printed), flush=True)
     if args.output != "-":
-        try:
-            Path(args.output).write_text(_render(verdict, format) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"{args.output}: cannot write it: {error.strerror}") from None
+        format = args.format or _BY_SUFFIX.get(Path(args.output).suffix.lower(), "table")
+        write_output(args.output, _render(verdict, format))

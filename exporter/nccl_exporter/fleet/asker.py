@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Container
 from typing import NamedTuple
 
 from nccl_exporter.peers.channel import ChannelError
-from nccl_exporter.peers.questions import Rows, Survey
+from nccl_exporter.peers.questions import Rows, Summary, Survey
 from nccl_exporter.peers.survey import MAX_SURVEYED, ask
 
 #: Seconds that a peer has to answer. It allows for one lost SYN, which TCP repeats after 1 s.
@@ -22,8 +22,7 @@ class LastAnswer(NamedTuple):
     #: On the monotonic clock.
     heard: float
     node: str
-    zone: str = ""
-    last_success: float | None = None
+    told: Summary | None
 
 
 class Asker:
@@ -51,8 +50,7 @@ class Asker:
             kept = max(1, len(self._shared) / ASKS_PER_SECOND)
             asyncio.get_running_loop().call_later(kept, self._shared.pop, address)
         if isinstance(answer, Rows):
-            told = (answer.status.zone, answer.status.last_success) if answer.status else ()
-            self.last[address] = LastAnswer(time.monotonic(), answer.node, *told)
+            self.last[address] = LastAnswer(time.monotonic(), answer.node, answer.status)
         return answer
 
     async def _wait_for_answer(self, address: str) -> Answer:

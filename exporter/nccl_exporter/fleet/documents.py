@@ -25,14 +25,20 @@ def read_report(document: Mapping[str, Any]) -> FleetReport:
 def read_summary(node: Mapping[str, Any]) -> NodeSummary:
     status: Status = node["status"] if node["status"] in get_args(Status) else "unknown"
     why, zone, url = (_text(node, key) for key in ("why", "zone", "url"))
-    return NodeSummary(status, why, _time(node.get("last_success")), zone, url or None)
+    return NodeSummary(
+        *(status, why, _time(node.get("last_success")), zone, url or None),
+        above_zone=tuple(map(str, node.get("above_zone") or ())),
+        rail_bandwidth=_number(node.get("rail_bandwidth")),
+        last_known=node["last_known"] if node.get("last_known") in get_args(Status) else None,
+    )
 
 
 def read_finding(finding: Mapping[str, Any]) -> Finding:
     values: dict[str, Any] = {key: _text(finding, key) for key in _LABELS} | _readings(finding)
     since, times = _time(finding.get("since")) or 0.0, int(finding.get("times_raised") or 0)
     jobs = tuple(map(str, finding.get("jobs") or ()))
-    return Finding(**values, since=since, times_raised=times, jobs=jobs)
+    one_way = bool(finding.get("one_way"))
+    return Finding(**values, since=since, times_raised=times, jobs=jobs, one_way=one_way)
 
 
 def read_acceptance(acceptance: Mapping[str, Any]) -> dict[str, Any]:

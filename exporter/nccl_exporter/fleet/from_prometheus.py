@@ -10,6 +10,7 @@ from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.fleet.documents import read_acceptance, read_finding, read_summary
 from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding
+from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.rates import against
 from nccl_exporter.outputs.catalog import FINDING
@@ -36,7 +37,8 @@ _UNTOLD = "It has no fresh reading, or is retesting a bad one; its own page says
 Target = tuple[str, str]
 
 
-def read(server: Prometheus, wanted: Sequence[str]) -> FleetReport:
+def read(server: Prometheus, wanted: Sequence[str], speeds: bool = False) -> FleetReport:
+    """With `speeds` it also reads every link's series, for the nodes' `rail_bandwidth`."""
     status = server.selector("nccl_node_status")
     rows = server.query(f"(time() - timestamp({status})) and {status} == 1")
     targets = {
@@ -59,7 +61,9 @@ def read(server: Prometheus, wanted: Sequence[str]) -> FleetReport:
         for m, time in server.series("nccl_acceptance_timestamp_seconds")
         if _target(m) in live
     ]
-    report = FleetReport(nodes | _live(server, live), list(_findings(server, live)), accepted)
+    nodes |= _live(server, live, _rail_bandwidths(server) if speeds else {})
+    findings = list(_findings(server, live))
+    report = FleetReport(nodes, findings, accepted, warnings=list(server.warnings))
     return report.among(wanted, _NO_SUCH_NODE) if wanted else report
 
 
@@ -71,7 +75,16 @@ def _only(labels: Mapping[str, str], *names: str) -> dict[str, Any]:
     return {name: labels.get(name, "") for name in names}
 
 
-def _live(server: Prometheus, statuses: Mapping[Target, str]) -> dict[str, NodeSummary]:
+def _rail_bandwidths(server: Prometheus) -> dict[str, float]:
+    links = server.selector("nccl_link_bandwidth_bytes_per_second", f'backend!="{HOST}"', via="")
+    within = f'label_replace(group by (dst_node) ({links}), "src_node", "$1", "dst_node", "(.*)")'
+    rails = f"max by (dst_node, dst_device) ({links} unless on (src_node, dst_node) {within})"
+    return {m["dst_node"]: rate for m, rate in server.query(f"min by (dst_node) ({rails})")}
+
+
+def _live(
+    server: Prometheus, statuses: Mapping[Target, str], speeds: Mapping[str, float]
+) -> dict[str, NodeSummary]:
     """Where two targets have one name, the worse status counts."""
     whys: dict[Target, list[str]] = {}
     for m, _ in server.query(f"{server.selector('nccl_exporter_problem')} == 1"):
@@ -85,6 +98,7 @@ def _live(server: Prometheus, statuses: Mapping[Target, str]) -> dict[str, NodeS
         why = "; ".join(dict.fromkeys(whys.get(target, ())))
         why = f"{why[0].upper()}{why[1:]}." if why else _UNTOLD * (status == "unknown")
         facts = {"why": why, "zone": zones.get(target), "last_success": times.get(target)}
+        facts["rail_bandwidth"] = speeds.get(target[0])
         nodes.append((target[0], read_summary({"status": status, **facts})))
     return dict(sorted(nodes, key=lambda each: _WORST_LAST.index(each[1].status)))
 
@@ -95,6 +109,7 @@ def _silent(
     """Returns the targets that tell no status, under the names they last had. By instance."""
     zones: dict[Target, str] = {}
     times: dict[Target, float] = {}
+    statuses: dict[Target, str] = {}
     instances = list(names)[:_LOOKED_UP]
     for start in range(0, len(instances), _AT_ONCE):
         pattern = "|".join(map(re.escape, instances[start : start + _AT_ONCE]))
@@ -102,14 +117,16 @@ def _silent(
         more = _zones_and_times(server, f"last_over_time({{}}[{_LOOK_BACK}])", matcher)
         zones |= more[0]
         times |= more[1]
+        status = f"last_over_time({server.selector('nccl_node_status', matcher)}[{_LOOK_BACK}])"
+        statuses |= {_target(m): m["status"] for m, _ in server.query(f"{status} == 1")}
     # An address may have been another node's before.
     last = {target[1]: target[0] for target in sorted(zones, key=lambda t: times.get(t, 0))}
     nodes = {}
     for instance, label in names.items():
         target = (label or last.get(instance, instance), instance)
         facts = {"zone": zones.get(target), "last_success": times.get(target)}
-        why = _DOWN if instance in down else _STALE
-        nodes[target[0]] = read_summary({"status": "unknown", "why": why, **facts})
+        facts |= {"why": _DOWN if instance in down else _STALE, "last_known": statuses.get(target)}
+        nodes[target[0]] = read_summary({"status": "unknown", **facts})
     return nodes
 
 

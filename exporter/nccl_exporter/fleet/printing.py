@@ -1,4 +1,4 @@
-"""Prints a report as a table, as JSON, or as the hostlist of the nodes to leave out."""
+"""Prints a report as a table, as JSON, or as the hostlist of the nodes to leave out or use."""
 
 import json
 import re
@@ -17,19 +17,37 @@ FORMATS = ("table", "json", "exclude")
 
 
 def render(report: FleetReport, format: str, now: float) -> str:
-    """Returns the text to print, without its last newline. `now` is the Unix time."""
+    """Returns the text to print, without its last newline. `now` is the Unix time.
+
+    Besides `FORMATS` there is `best`, for the report's choice.
+    """
     if format == "json":
         return json.dumps(report.as_json(), indent=2)
     if format == "exclude":
-        return _exclude(report.named("degraded"))
-    sections = [[_totals(report)]]
-    sections += [list(finding_lines(finding, now)) for finding in report.culprits()]
-    if unknown := list(_unknown(report, now)):
-        sections.append(["Unknown:", *unknown])
-    if report.acceptances:
-        sections.append(["Accepted:", *(_acceptance(each, now) for each in report.acceptances)])
-    if degraded := report.named("degraded"):
-        sections.append([f"Leave out: {hostlist(degraded)}"])
+        return _exclude(report.left_out())
+    if format == "best":
+        return fold(report.best.nodes if report.best else ())
+    sections = [[totals(report)]]
+    for finding in report.culprits():
+        title, *lines = finding_lines(finding, now)
+        silent = finding.node in report.nodes and report.nodes[finding.node].last_known
+        sections.append(
+            [title + " (last known; the node no longer answers)" * bool(silent), *lines]
+        )
+    judged = [*report.named("degraded"), *report.named("healthy")]
+    for title, lines in (
+        ("Unknown:", list(_whys(report, report.named("unknown"), now))),
+        (
+            "Not measuring now:",
+            list(_whys(report, [n for n in judged if report.nodes[n].why], now)),
+        ),
+        ("Accepted:", [_acceptance(each, now) for each in report.acceptances]),
+    ):
+        sections += [[title, *lines]] * bool(lines)
+    if left_out := report.left_out():
+        sections.append([f"Leave out: {hostlist(left_out)}"])
+    if report.best:
+        sections.append([best(report)])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections)
 
 
@@ -46,14 +64,34 @@ def hostlist(names: list[str]) -> str:
     return ",".join(filter(None, [fold(filter(is_name, names)), *odd]))
 
 
-def _totals(report: FleetReport) -> str:
+def totals(report: FleetReport) -> str:
+    """Returns the headline."""
     counts = [(len(report.named(each)), each) for each in ("degraded", "unknown", "healthy")]
     parts = ", ".join(f"{count} {status}" for count, status in counts if count)
-    total = len(report.nodes)
+    total, faults = len(report.nodes), faults_between(report)
+    parts += f", but {faults}" * bool(faults)
     text = f"{total} node{'s' * (total != 1)}: {parts}." if total else "No node is known."
     if report.not_asked:
         text += f" {report.not_asked} more were not asked; name them, or ask Prometheus."
+    if report.warnings:
+        return f"{text} Nodes and findings may be missing: {'; '.join(report.warnings)}"
     return text if report.findings else f"{text} No findings."
+
+
+def faults_between(report: FleetReport) -> str:
+    """Sums up the findings that the nodes' statuses do not show."""
+    degraded = set(report.named("degraded"))
+    faults = [f for f in report.culprits() if not (f.names_node and f.node in degraded)]
+    more = f", and {len(faults) - 1} more" if faults[1:] else ""
+    return f"a finding on {part(faults[0])} ({faults[0].reason}){more}" if faults else ""
+
+
+def best(report: FleetReport) -> str:
+    if not report.best:
+        return ""
+    if report.best.nodes:
+        return f"Use: {hostlist(list(report.best.nodes))}"
+    return f"Fewer than {report.best.wanted} nodes are healthy with no finding between them."
 
 
 def finding_lines(finding: Finding, now: float) -> Iterator[str]:
@@ -87,7 +125,9 @@ def part(finding: Finding) -> str:
             return f"the switch of rail {finding.device} in {zone}"
         case "link":
             source = f"{finding.peer_node} {finding.peer_device}".strip()
-            return f"the link from {source} to {finding.node} {finding.device}".strip()
+            own = f"{finding.node} {finding.device}".strip()
+            ends = f"from {source} to {own}" if finding.one_way else f"between {own} and {source}"
+            return f"the link {ends}"
         case "node":
             return finding.node
         case _:
@@ -95,16 +135,17 @@ def part(finding: Finding) -> str:
             return f"{finding.node}, {finding.component} {devices}".strip()
 
 
-def _unknown(report: FleetReport, now: float) -> Iterator[str]:
+def _whys(report: FleetReport, nodes: Iterable[str], now: float) -> Iterator[str]:
     alike: dict[tuple[str, bool], list[str]] = {}
-    for name in report.named("unknown"):
+    for name in nodes:
         node = report.nodes[name]
-        alike.setdefault((node.why, bool(node.last_success)), []).append(name)
+        why = _sentence(node.why) + "It was degraded before. " * (node.last_known == "degraded")
+        alike.setdefault((why, bool(node.last_success)), []).append(name)
     for (why, _), names in alike.items():
         times = sorted(filter(None, (report.nodes[name].last_success for name in names)))
         ages = " to ".join(dict.fromkeys(_age(now - time) for time in times[-1:] + times[:1]))
         evidence = f"Last measured {ages} ago." if times else "No measurement is known."
-        yield f"  {hostlist(names)}: {_sentence(why)}{evidence}"
+        yield f"  {hostlist(names)}: {why}{evidence}"
 
 
 def _sentence(text: str) -> str:

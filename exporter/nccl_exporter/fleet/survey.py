@@ -12,6 +12,7 @@ from nccl_exporter.fleet.asker import Answer, Asker
 from nccl_exporter.fleet.directory import Directory
 from nccl_exporter.fleet.documents import read_finding
 from nccl_exporter.fleet.report import FleetReport, NodeSummary, aliases
+from nccl_exporter.model.findings import SHARED, Finding
 from nccl_exporter.peers.channel import ChannelError
 from nccl_exporter.peers.questions import Rows, Summary, WebPort
 from nccl_exporter.peers.roster import Roster
@@ -46,10 +47,15 @@ class FleetSurvey:
             answers = await self._asker.ask(addresses[: _room(directory)])
         told = _answered(own, answers, directory)
         nodes = dict.fromkeys(directory.unresolved, NodeSummary("unknown", _UNRESOLVED))
+        findings = list(told.findings)
         for address, error in _silent(answers, directory).items():
-            name = directory.name(address)
-            nodes[name] = self._unknown(address, error, name, measured.get(name))
-        report = replace(told, nodes={**nodes, **told.nodes})
+            name, last = directory.name(address), self._asker.last.get(address)
+            before = last.told if last else None
+            nodes[name] = self._unknown(name, error, before, measured.get(name))
+            if before and name not in told.nodes:
+                # The nodes that still answer speak for the parts that they share with it.
+                findings += (each for each in _findings(before) if each.component not in SHARED)
+        report = replace(told, nodes={**nodes, **told.nodes}, findings=findings)
         if wanted:
             return report.among(wanted, _NO_SUCH_NODE)
         rest = [a for a in addresses if a not in answers and directory.name(a) not in report.nodes]
@@ -89,13 +95,14 @@ class FleetSurvey:
         return answers | await self._asker.ask([a for a in doubtful if moved and a not in answers])
 
     def _unknown(
-        self, address: str, error: ChannelError, name: str, measured: float | None
+        self, name: str, error: ChannelError, last: Summary | None, measured: float | None
     ) -> NodeSummary:
-        last, contact = self._asker.last.get(address), self._roster.contacts.get(name)
+        contact = self._roster.contacts.get(name)
         why = _SILENCES.get(error.reason, f"Its answer cannot be read ({error}).")
         times = filter(None, [measured, last.last_success if last else None])
         zone = last.zone if last else contact.zone if contact else ""
-        return NodeSummary("unknown", why, max(times, default=None), zone)
+        before = last.status if last else None
+        return NodeSummary("unknown", why, max(times, default=None), zone, last_known=before)
 
 
 def _families(addresses: Collection[str]) -> tuple[list[str], list[str]]:
@@ -144,14 +151,19 @@ def _answered(own: Rows, answers: Mapping[str, Answer], directory: Directory) ->
             node = replace(other, status="degraded" if degraded else "unknown", why=_NAMESAKES)
         nodes[rows.node] = node
     told = [rows.status for rows, _ in processes.values() if rows.status]
-    findings = [read_finding(asdict(each)) for status in told for each in status.findings]
+    findings = [each for status in told for each in _findings(status)]
     acceptances = [asdict(each) for status in told for each in status.acceptances]
     return FleetReport(nodes, findings, acceptances)
 
 
+def _findings(told: Summary) -> list[Finding]:
+    return [read_finding(asdict(each)) for each in told.findings]
+
+
 def _summary(told: Summary, host: str) -> NodeSummary:
     url = _page(told.web, host) if told.web else None
-    return NodeSummary(told.status, told.why, told.last_success, told.zone, url)
+    facts = told.status, told.why, told.last_success, told.zone
+    return NodeSummary(*facts, url, told.above_zone, told.rail_bandwidth)
 
 
 def _page(web: WebPort, host: str) -> str | None:

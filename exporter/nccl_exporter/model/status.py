@@ -68,6 +68,8 @@ class DaemonStatus(NamedTuple):
 class NodeStatus:
     node: str
     zone: str
+    #: The switches above it, the nearest first.
+    above_zone: tuple[str, ...] = ()
     inventory: Inventory
     daemon: DaemonStatus
     status: Status

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from nccl_exporter import __version__
 from nccl_exporter.config.schema import HOST_PROBE
+from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.history import Event
 from nccl_exporter.model.jobs import Job
 from nccl_exporter.model.readings import Judged, Link, Series
@@ -22,6 +23,7 @@ def status(node: NodeStatus) -> dict[str, Any]:
     return {
         "node": node.node,
         "zone": node.zone,
+        "above_zone": node.above_zone,
         "zone_source": daemon.zone_source,
         "backend": inventory.backend,
         "version": __version__,
@@ -41,6 +43,7 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "state_problem": daemon.state_problem,
         "last_success": node.unix_time(max(node.succeeded.values(), default=None)),
         "last_successes": {scope: node.unix_time(_last(node, scope)) for scope in get_args(Scope)},
+        "rail_bandwidth": _rail_bandwidth(node),
         "budget_seconds": node.budget_seconds,
         "devices": [
             {key: value for key, value in asdict(device).items() if key != "nic_distances"}
@@ -62,6 +65,16 @@ def _last(node: NodeStatus, scope: str) -> float | None:
         t for (probe, s), t in node.succeeded.items() if s == scope and probe != HOST_PROBE.name
     ]
     return max(times, default=None)
+
+
+def _rail_bandwidth(node: NodeStatus) -> float | None:
+    """Returns the slowest rail's best reading, so that a slow partner does not show in it."""
+    best: dict[str, float] = {}
+    for series, latest in node.values.items():
+        on_rail = series.src_node != node.node and series.backend != HOST
+        if series.quantity == "bandwidth" and on_rail and latest.value:
+            best[series.dst_device] = max(latest.value, best.get(series.dst_device, 0))
+    return min(best.values(), default=None)
 
 
 def acceptance(node: NodeStatus, event: Event) -> dict[str, Any]:

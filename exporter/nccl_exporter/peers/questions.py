@@ -39,6 +39,7 @@ class PublishedFinding:
     since: float | None = None
     times_raised: int = 0
     jobs: tuple[str, ...] = ()
+    one_way: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,8 @@ class Summary:
     findings: tuple[PublishedFinding, ...] = ()
     acceptances: tuple[PublishedAcceptance, ...] = ()
     web: WebPort | None = None
+    above_zone: tuple[Name, ...] = ()
+    rail_bandwidth: Age | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
     return NodeStatus(
         node=agent.node,
         zone=agent.config.leaf,
+        above_zone=agent.config.zone[1:],
         inventory=agent.inventory,
         daemon=daemon,
         status=agent.status(),

@@ -70,6 +70,7 @@ class StoredFinding:
     since: float = 0.0
     times_raised: int = 1
     jobs: tuple[str, ...] = ()
+    one_way: bool = False
 
 
 #: The fields of `diagnosis.ways.Site` and `WayPart`, and of `diagnosis.log.Symptom` and `Reading`.

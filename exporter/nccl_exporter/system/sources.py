@@ -32,6 +32,8 @@ class Prometheus:
 
     def __init__(self, client: Client, labels: Mapping[str, str]) -> None:
         self._client, self._labels = client, labels
+        #: What the answers so far have said of data that is missing from them, each once.
+        self.warnings: dict[str, None] = {}
 
     def selector(self, metric: str, *more: str, **fixed: str) -> str:
         """`more` are matchers in PromQL, and `fixed` are labels with their values."""
@@ -43,6 +45,10 @@ class Prometheus:
     def query(self, expression: str) -> list[Sample]:
         path = "/api/v1/query?" + urlencode({"query": expression})
         answer = self._client.request("GET", path, ANSWER_SECONDS)
+        # VictoriaMetrics says with a flag what Prometheus and Thanos say in words.
+        flagged = ["the answer is partial"] * bool(answer.get("isPartial"))
+        warnings = (str(each)[:300] for each in answer.get("warnings") or flagged)
+        self.warnings |= dict.fromkeys(warnings)
         return [(row["metric"], float(row["value"][1])) for row in answer["data"]["result"]]
 
     def series(self, metric: str, **fixed: str) -> list[Sample]:

@@ -1,15 +1,16 @@
 """The report's heat maps and histograms, as HTML tables and inline SVG."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from html import escape
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median_high
+from typing import NamedTuple
 
+from nccl_exporter.fleet.report import FleetReport
 from nccl_exporter.matrix.grid import natural_key
 from nccl_exporter.model.rates import SHADES, rounded, shade, unit_for
-from nccl_exporter.system.printable import printable
+from nccl_exporter.outputs.document import html_text
 from nccl_exporter.verify.messages import NodeResult
-from nccl_exporter.verify.readings import MEASURES, is_latency
+from nccl_exporter.verify.readings import MEASURES, RAILS, is_latency
 
 Nodes = Mapping[str, NodeResult]
 
@@ -21,11 +22,28 @@ _BINS, _WIDEST = 40, 2.0
 #: What stands for each shade without colour.
 _SIGNS = {"fine": "", "low": "▾", "slow": "▾▾"}
 _KEYS = " ".join(f'<span class="{s}">{_SIGNS[s]} {text}</span>' for s, (_, text) in SHADES.items())
-_LEGEND = f'<p class="legend">Of the median: {_KEYS} <span class="none">not measured</span></p>'
+_KEYS += ' <span class="down">failed</span> <span class="none">&ndash; not measured</span>'
+_LEGEND = f'<p class="legend">Of the median: {_KEYS}</p>'
+#: The measures in a node's row, with their headings.
+_COLUMNS = {
+    "rail_receive": "receives",
+    "rail_send": "sends",
+    "rail_latency": "latency",
+    "device_links": "within",
+    "host_to_device": "from host",
+    "device_to_host": "to host",
+}
 
 
-def html_text(value: str) -> str:
-    return escape(printable(value))
+class Figures(NamedTuple):
+    nodes: Nodes
+    #: For every node in order, also one with no result: the devices whose rails carry nothing.
+    dead: Mapping[str, Collection[str]]
+
+    def of(self, name: str, measure: str) -> dict[str, float]:
+        """Returns a node's readings by device, with 0 for a dead rail."""
+        failed = dict.fromkeys(self.dead[name] if measure in RAILS else (), 0.0)
+        return failed | (self.nodes[name].readings.get(measure, {}) if name in self.nodes else {})
 
 
 class _Scale:
@@ -38,16 +56,19 @@ class _Scale:
     def number(self, value: float) -> str:
         return rounded(value / self._per)
 
-    def shade(self, value: float) -> str:
-        return shade(self.median / value if self._latency and value else value / self.median)
+    def text(self, value: float | None) -> str:
+        return self.number(value) if value else "not measured" if value is None else "failed"
+
+    def shade(self, value: float | None) -> str:
+        """0 stands for a failure."""
+        if not value:
+            return "none" if value is None else "down"
+        return shade(self.median / value if self._latency else value / self.median)
 
     def cell(self, value: float | None) -> str:
-        if value is None:
-            return '<td class="none">&ndash;</td>'
-        if not value:
-            return '<td class="down">failed</td>'
         name = self.shade(value)
-        return f'<td class="{name}">{_SIGNS[name]}{self.number(value)}</td>'
+        text = "&ndash;" if value is None else _SIGNS.get(name, "") + self.text(value)
+        return f'<td class="{name}">{text}</td>'
 
 
 def _scales(nodes: Nodes) -> Iterator[tuple[str, _Scale]]:
@@ -92,13 +113,28 @@ def spreads(nodes: Nodes) -> Iterator[str]:
     yield "</table></div>"
 
 
-def heat_maps(nodes: Nodes, statuses: Mapping[str, str]) -> Iterator[str]:
-    """`statuses` has every node, in order, also those with no result."""
-    scales = [(measure, scale) for measure, scale in _scales(nodes) if not is_latency(measure)]
+def node_rows(figures: Figures, report: FleetReport) -> Iterator[str]:
+    scales = {measure: scale for measure, scale in _scales(figures.nodes) if measure in _COLUMNS}
+    head = "".join(f"<th>{_COLUMNS[each]}, {scale.unit}</th>" for each, scale in scales.items())
+    yield f"<h2>Nodes</h2><p>Each figure is that of the node's worst device.</p>{_LEGEND}"
+    yield '<div class="scroll"><table class="map nodes">'
+    yield f"<thead><tr><th>node</th><th>status</th><th>zone</th>{head}</tr></thead>"
+    for name in figures.dead:
+        node, cells = report.nodes[name], []
+        for measure, scale in scales.items():
+            worst = max if is_latency(measure) else min
+            cells.append(scale.cell(worst(figures.of(name, measure).values(), default=None)))
+        facts = f'<th class="{node.status}">{node.status}</th><th>{html_text(node.zone)}</th>'
+        yield f"<tr><th>{html_text(name)}</th>{facts}{''.join(cells)}</tr>"
+    yield "</table></div>"
+
+
+def heat_maps(figures: Figures) -> Iterator[str]:
+    scales = [(m, scale) for m, scale in _scales(figures.nodes) if not is_latency(m)]
     if scales:
         yield f'<h2>Heat maps</h2>{_LEGEND}<div class="maps">'
         for measure, scale in scales:
-            rows = {n: nodes[n].readings.get(measure, {}) if n in nodes else {} for n in statuses}
+            rows = {name: figures.of(name, measure) for name in figures.dead}
             devices = sorted({device for row in rows.values() for device in row}, key=natural_key)
             title = f"{MEASURES[measure]}, in {scale.unit}"
             if len(rows) <= _FEW:
@@ -134,10 +170,9 @@ def _blocks(
         for x, name in enumerate(block):
             for y, device in enumerate(devices):
                 value = rows[name].get(device)
-                if (look := scale.shade(value) if value else "none") != "fine":
-                    reading = scale.number(value) if value else "not measured"
+                if (look := scale.shade(value)) != "fine":
                     place = f'x="{x * _CELL}" y="{y * _CELL}" width="{_CELL}" height="{_CELL}"'
-                    tip = f"<title>{html_text(f'{name} {device}')}: {reading}</title>"
+                    tip = f"<title>{html_text(f'{name} {device}')}: {scale.text(value)}</title>"
                     cells.append(f'<rect class="{look}" {place}>{tip}</rect>')
         lines = "".join(f"M{x} 0V{height}" for x in range(0, width, _CELL))
         lines += "".join(f"M0 {y}H{width}" for y in range(0, height, _CELL))
@@ -154,13 +189,19 @@ def _worst(rows: Mapping[str, Mapping[str, float]], scale: _Scale) -> str:
         for device, value in row.items()
         if scale.shade(value) != "fine"
     )
-    named = ", ".join(f"{html_text(where)} ({scale.number(value)})" for value, where in slow[:10])
+    named = ", ".join(f"{html_text(where)} ({scale.text(value)})" for value, where in slow[:10])
     more = f", and {len(slow) - 10} more" if len(slow) > 10 else ""
     lowest = f" Lowest: {named}{more}." if slow else ""
     return f'<p class="quiet">A column is a node. Median: {scale.number(scale.median)}.{lowest}</p>'
 
 
 def partners(nodes: Nodes) -> Iterator[str]:
+    """The columns go by number, since names would not fit across a page."""
     if len(nodes) <= _FEW and (scale := dict(_scales(nodes)).get("rail_receive")):
         title = f"The slowest rail in each pair's last session, from column to row, in {scale.unit}"
-        yield _numbers(title, {n: node.partners for n, node in nodes.items()}, [*nodes], scale)
+        numbers = {name: str(number) for number, name in enumerate(nodes, 1)}
+        rows = {
+            f"{name} ({numbers[name]})": {numbers.get(p, ""): v for p, v in node.partners.items()}
+            for name, node in nodes.items()
+        }
+        yield f'<div class="pairs">{_numbers(title, rows, [*numbers.values()], scale)}</div>'

@@ -32,6 +32,7 @@ class Results:
     """What a run has found out. A node that was lost has no `NodeResult`."""
 
     zones: dict[str, str] = field(default_factory=dict)
+    sites: dict[str, Site] = field(default_factory=dict)
     backend: str = ""
     nodes: dict[str, m.NodeResult] = field(default_factory=dict)
     #: Why a node cannot pass, whatever it says of itself.
@@ -97,8 +98,7 @@ class Coordinator:
         #: The partners' reports that each node has yet to get, by step.
         self._reports: defaultdict[str, dict[int, SessionReport]] = defaultdict(dict)
         self._standings: dict[str, m.Standing] = {}
-        self._sites: dict[str, Site] = {}
-        self._links = Links(self._sites, _INTERVAL)
+        self._links = Links(self._results.sites, _INTERVAL)
         self._figures: list[PairFigures] = []
         self._proven_pairs: set[str] = set()
 
@@ -135,7 +135,7 @@ class Coordinator:
     def _take_stock(self, infos: Mapping[str, m.NodeInfo]) -> None:
         results = self._results
         results.zones = {node: info.site.zone for node, info in infos.items()}
-        self._sites |= {node: info.site for node, info in infos.items()}
+        results.sites |= {node: info.site for node, info in infos.items()}
         self._steps.ports = {node: info.port for node, info in infos.items()}
         able = {node: info for node, info in infos.items() if info.devices}
         results.doubts = _misfits(able)

@@ -1,60 +1,40 @@
-"""One self-contained page with the verdict and all that it rests on. It has no script."""
+"""One self-contained page with the verdict and all that it rests on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
-from importlib.resources import files
+from collections.abc import Iterator, Mapping
 
-from nccl_exporter.config.hostlist import fold, is_name
 from nccl_exporter.diagnosis.failed_checks import identity
 from nccl_exporter.fleet import printing
+from nccl_exporter.fleet.printing import hostlist
 from nccl_exporter.matrix.grid import natural_key
 from nccl_exporter.model.causes import ACTIONS
+from nccl_exporter.outputs.document import date, document, header, html_text, table
 from nccl_exporter.verify import charts
-from nccl_exporter.verify.charts import html_text
 from nccl_exporter.verify.messages import NodeResult
 from nccl_exporter.verify.verdict import Verdict
-
-#: More nodes than this have their parts listed only on a click, unless they are degraded.
-_OPEN_NODES = 8
-
-
-def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    """The cells are plain text."""
-    heading = "".join(f"<th>{html_text(cell)}</th>" for cell in head)
-    body = "".join(
-        "<tr>" + "".join(f"<td>{html_text(cell)}</td>" for cell in row) + "</tr>\n" for row in rows
-    )
-    return f'<div class="scroll"><table><tr>{heading}</tr>\n{body}</table></div>'
-
-
-def _hostlist(names: Iterable[str]) -> str:
-    names = list(names)
-    return fold(names) if all(map(is_name, names)) else ", ".join(names)
 
 
 def _verdict(verdict: Verdict) -> Iterator[str]:
     report, total = verdict.report, len(verdict.report.nodes)
     degraded, unknown = report.named("degraded"), report.named("unknown")
-    kind, headline = "healthy", f"All {total} nodes passed" if total > 1 else "The node passed"
     if degraded:
-        kind, headline = "degraded", f"Leave out {_hostlist(degraded)}"
-    elif unknown:
-        kind, headline = "unknown", f"{len(unknown)} of {total} nodes could not be judged"
+        headline = f"Leave out {hostlist(report.left_out())}"
     elif report.findings:
-        kind, headline = "unknown", f"{headline}, but a part between them did not"
-    counts = (
-        f"{len(report.named('healthy'))} healthy, {len(degraded)} degraded, {len(unknown)} unknown."
-    )
-    yield f'<header class="{kind}"><h1>{html_text(headline)}</h1>'
-    yield f"<p>{counts} {html_text(verdict.summary())}</p></header>"
+        headline = f"Failed: {printing.faults_between(report)}"
+    elif unknown:
+        headline = f"{len(unknown)} of {total} nodes could not be judged"
+    else:
+        headline = f"All {total} nodes passed" if total > 1 else "The node passed"
+    kind = "degraded" if report.findings else "unknown" if unknown else "healthy"
+    yield header(kind, headline, printing.totals(report), printing.best(report), verdict.summary())
+    yield from (f'<p class="limit">{html_text(each)}</p>' for each in verdict.limits())
 
 
 def _findings(verdict: Verdict) -> Iterator[str]:
     report = verdict.report
     if findings := report.culprits():
         yield "<h2>Findings</h2>"
-        yield _table(
+        yield table(
             ("part", "fault", "what was seen", "cause", "action"),
             (
                 (printing.part(f), f.reason, printing.seen(f), f.cause, ACTIONS[f.action])
@@ -65,8 +45,14 @@ def _findings(verdict: Verdict) -> Iterator[str]:
     for name in report.named("unknown"):
         alike[report.nodes[name].why].append(name)
     if alike:
-        yield "<h2>Not judged</h2>"
-        yield _table(("nodes", "why"), ((_hostlist(names), why) for why, names in alike.items()))
+        yield "<h2>Not passed</h2>"
+        yield table(("nodes", "why"), ((hostlist(names), why) for why, names in alike.items()))
+
+
+def _rules(verdict: Verdict) -> Iterator[str]:
+    yield "<h2>When a node passes</h2><ul>"
+    yield from (f"<li>{html_text(rule)}</li>" for rule in verdict.rules())
+    yield "</ul><p>The run passes if every node does, and there is no finding between them.</p>"
 
 
 def _software(nodes: Mapping[str, NodeResult]) -> Iterator[str]:
@@ -75,8 +61,11 @@ def _software(nodes: Mapping[str, NodeResult]) -> Iterator[str]:
     for name, node in nodes.items():
         alike[node.model, *(node.versions.get(each, "") for each in columns)].append(name)
     yield "<h2>Versions</h2>"
-    rows = ([_hostlist(names), *(cell or "none" for cell in row)] for row, names in alike.items())
-    yield _table(("nodes", "GPU", *columns), rows)
+    rows = (
+        [hostlist(names) if len(alike) > 1 else "all measured", *(cell or "none" for cell in row)]
+        for row, names in alike.items()
+    )
+    yield table(("nodes", "GPU", *columns), rows)
 
 
 def _parts(verdict: Verdict, nodes: Mapping[str, NodeResult]) -> Iterator[str]:
@@ -91,29 +80,24 @@ def _parts(verdict: Verdict, nodes: Mapping[str, NodeResult]) -> Iterator[str]:
             (nic.name, f"{nic.model} {nic.link_layer}, {nic.gigabits:g} Gb/s", identity(nic))
             for nic in node.nics
         ]
-        shown = " open" if name in degraded or len(having) <= _OPEN_NODES else ""
-        title = html_text(f"{name}, in {zone}" if zone else name)
-        yield f"<details{shown}><summary>{title}</summary>"
-        yield f"{_table(('part', 'model', 'found by'), rows)}</details>"
+        yield f"<h3>{html_text(f'{name}, in {zone}' if zone else name)}</h3>"
+        yield table(("part", "model", "found by"), rows)
 
 
 def render(verdict: Verdict, command: str) -> str:
     names = sorted(verdict.report.nodes, key=natural_key)
     nodes = {name: verdict.results.nodes[name] for name in names if name in verdict.results.nodes}
-    date = f"{datetime.fromtimestamp(verdict.time, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    figures = charts.Figures(nodes, {name: verdict.dead_devices(name) for name in names})
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>nccl-exporter verify, {date}</title>",
-        f"<style>{files(__package__).joinpath('report.css').read_text()}</style>",
         *_verdict(verdict),
-        f'<p class="quiet">{date} · <code>{html_text(command)}</code></p>',
+        f'<p class="quiet">{date(verdict.time)} · <code>{html_text(command)}</code></p>',
         *_findings(verdict),
+        *_rules(verdict),
+        *charts.node_rows(figures, verdict.report),
         *charts.spreads(nodes),
-        *charts.heat_maps(nodes, {name: verdict.report.nodes[name].status for name in names}),
+        *charts.heat_maps(figures),
         *charts.partners(nodes),
         *_software(nodes),
         *_parts(verdict, nodes),
-        "</html>",
     ]
-    return "\n".join(parts)
+    return document(f"nccl-exporter verify, {date(verdict.time)}", parts)

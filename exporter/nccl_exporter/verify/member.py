@@ -233,9 +233,10 @@ class Member:
             *self._status(),
             agent.findings,
             readings.by_measure(agent.node, [*outcomes, *(each.outcome for each in pairs)]),
-            readings.by_partner(agent.node, pairs),
+            readings.by_session(agent.node, self._pairs),
             machine.versions,
             ", ".join(sorted({device.model for device in machine.inventory.devices} - {""})),
             machine.checks.gpus,
             machine.checks.nics,
+            agent.shortfalls.rails_judged,
         )

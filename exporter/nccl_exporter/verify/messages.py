@@ -8,7 +8,7 @@ from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.checks import GpuInfo, Nic
 from nccl_exporter.model.findings import Finding, Status
-from nccl_exporter.model.sessions import Result
+from nccl_exporter.model.sessions import BROKEN, Result
 from nccl_exporter.peers.fields import Name, PortNumber
 from nccl_exporter.peers.messages import SessionReport
 
@@ -171,6 +171,18 @@ class Finish:
 
 
 @dataclass(frozen=True, slots=True)
+class PairReading:
+    """What a node received in one session with `peer`. The figures are by device."""
+
+    peer: Name
+    step: int
+    result: Result
+    devices: tuple[Name, ...]
+    bandwidths: dict[Name, float]
+    latencies: dict[Name, float]
+
+
+@dataclass(frozen=True, slots=True)
 class NodeResult:
     status: Status
     #: Why it is unknown.
@@ -178,13 +190,22 @@ class NodeResult:
     findings: tuple[Finding, ...] = ()
     #: By the name of a measure in `MEASURES`, and then by device. The whole node's is "".
     readings: dict[str, dict[Name, float]] = field(default_factory=dict)
-    #: Bytes a second on the slowest rail from each partner, or 0 if a session failed.
-    partners: dict[Name, float] = field(default_factory=dict)
+    pairs: tuple[PairReading, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     model: str = ""
     gpus: tuple[GpuInfo, ...] = ()
     nics: tuple[Nic, ...] = ()
+    #: Whether its rails were held against a nameplate.
+    has_nameplate: bool = False
     type: Literal["result"] = "result"
+
+    @property
+    def partners(self) -> dict[str, float]:
+        """The slowest rail from each partner in the latest session, or 0 if that failed."""
+        return {
+            each.peer: 0.0 if each.result in BROKEN else min(each.bandwidths.values(), default=0.0)
+            for each in self.pairs
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,14 @@
 """Sums up a node's readings, for the report and for predicting the last all-reduce."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import median
 
 from nccl_exporter.model.readings import Series
-from nccl_exporter.model.sessions import BROKEN, Outcome, Plan
+from nccl_exporter.model.sessions import Outcome, Plan
 from nccl_exporter.peers.messages import SessionReport
+from nccl_exporter.verify.messages import PairReading
 
 #: What each measure is called in the report. All but the latencies are in bytes a second.
 MEASURES = {
@@ -21,6 +22,7 @@ MEASURES = {
     "host_to_device": "Copying from the host to a GPU",
     "device_to_host": "Copying from a GPU to the host",
 }
+RAILS = ("rail_receive", "rail_send")
 
 
 def is_latency(measure: str) -> bool:
@@ -75,20 +77,21 @@ def by_measure(node: str, outcomes: Iterable[Outcome]) -> dict[str, dict[str, fl
     return {measure: dict(sorted(best[measure].items())) for measure in sorted(best)}
 
 
-def _inbound(node: str, outcome: Outcome) -> list[float]:
+def _inbound(node: str, outcome: Outcome, quantity: str = "bandwidth") -> dict[str, float]:
     values = _values(outcome).items()
-    return [value for s, value in values if (s.quantity, s.dst_node) == ("bandwidth", node)]
+    return {s.dst_device: v for s, v in values if (s.quantity, s.dst_node) == (quantity, node)}
 
 
-def by_partner(node: str, sessions: Iterable[PairSession]) -> dict[str, float]:
-    """Returns the slowest rail from each partner in the latest session, or 0 if that failed."""
-    return {
-        each.peer: 0.0
-        if each.outcome.result in BROKEN
-        else min(_inbound(node, each.outcome), default=0.0)
-        for each in sessions
+def by_session(node: str, sessions: Mapping[int, PairSession]) -> tuple[PairReading, ...]:
+    """`sessions` is by step. One whose partner was lost in it is left out."""
+    return tuple(
+        PairReading(
+            *(each.peer, step, each.outcome.result, tuple(each.plan.devices_of(node))),
+            *(_inbound(node, each.outcome, quantity) for quantity in ("bandwidth", "latency")),
+        )
+        for step, each in sessions.items()
         if each.theirs
-    }
+    )
 
 
 def all_reduce_rate(node: str, outcome: Outcome) -> tuple[float | None, int]:
@@ -98,5 +101,5 @@ def all_reduce_rate(node: str, outcome: Outcome) -> tuple[float | None, int]:
     """
     for series, value in _values(outcome).items():
         if series.quantity == "collective":
-            return min(value, sum(_inbound(node, outcome)) or value), series.size
+            return min(value, sum(_inbound(node, outcome).values()) or value), series.size
     return None, 0

@@ -14,6 +14,7 @@ from nccl_exporter.hardware.slurm import is_placeholder
 from nccl_exporter.model.hardware import MOST_TIERS, Inventory
 from nccl_exporter.verify.all_reduce import PROBE
 from nccl_exporter.verify.messages import Hello
+from nccl_exporter.verify.standards import Standards, read_baseline
 
 #: A large all-reduce reaches its full rate only with a large message.
 _LARGE_MESSAGE = 1 << 30
@@ -25,6 +26,10 @@ class Options(NamedTuple):
     size: int | None = None
     node_name: str = ""
     zone: str = ""
+    floor: float | None = None
+    #: The path of an earlier run's JSON.
+    baseline: str = ""
+    best: int | None = None
 
 
 class Place(NamedTuple):
@@ -44,6 +49,19 @@ class Setup(NamedTuple):
     config: Config
     inventory: Inventory
     most_devices: int | None
+    options: Options
+
+    @property
+    def size(self) -> int:
+        """That of the messages on a rail."""
+        return self.options.size or DEFAULT_SIZE[self.inventory.backend]
+
+    def standards(self) -> Standards:
+        """Reads the baseline, which only a coordinator needs. Raises UsageError."""
+        path, backend = self.options.baseline, self.inventory.backend
+        return Standards(
+            self.options.floor, read_baseline(path, backend, self.size) if path else None
+        )
 
 
 async def read_setup(options: Options, env: Mapping[str, str]) -> Setup:
@@ -73,7 +91,7 @@ async def read_setup(options: Options, env: Mapping[str, str]) -> Setup:
         master = launchers.master(launch, launched, env)
         place = place._replace(host=master.host, port=master.port + master.store_exists)
     zone = (options.zone,) if options.zone else _slurm_switches(env)
-    return Setup(place, make_config(options, name, zone, inventory), inventory, most)
+    return Setup(place, make_config(options, name, zone, inventory), inventory, most, options)
 
 
 def _node_name(launched: Launched | None, env: Mapping[str, str]) -> str:

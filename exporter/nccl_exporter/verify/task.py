@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nccl_exporter.errors import EXIT_NOTHING_MEASURED, UsageError, UserError
+from nccl_exporter.fleet.choosing import with_best
 from nccl_exporter.sessions.forkserver import SessionError
 from nccl_exporter.sessions.rendezvous import Rendezvous
 from nccl_exporter.verify import messages as m
@@ -71,8 +72,9 @@ class Task:
 
     async def run(self) -> int:
         """Returns the exit status. Raises UserError."""
+        setup = self._setup
         if self._hello.leads:
-            self._machine = LocalMachine(*self._setup[1:])
+            self._machine = LocalMachine(setup.config, setup.inventory, setup.most_devices)
         try:
             return await self._with_any_coordinator()
         finally:
@@ -132,18 +134,23 @@ class Task:
         return rendezvous.listener
 
     async def _coordinate(self, hub: Hub, first_loss: str) -> Verdict:
+        setup = self._setup
         with self._progress() as show:
             seconds = 2 * self._silence if first_loss else self._timeout
             await hub.call_roll(seconds, lambda count: show(0.01, f"{count} node(s) have joined"))
             # Otherwise it is this node that is cut off, and the others have their coordinator.
             if first_loss and len(hub.hosts) < len(hub.lost):
                 raise NoVerdict(f"{first_loss}, and most other nodes are out of reach too")
+            # Once the others have joined, a bad file ends them too.
+            standards = await asyncio.to_thread(setup.standards)
             hub.welcome(self._hello.node)
             steps = Steps(hub, secrets.token_hex(4), show)
             results = await Coordinator(steps).run()
         losses = {name: loss for name, loss in hub.lost.items() if name not in results.nodes}
-        report, seconds = make_report(results, losses, time.time()), time.monotonic() - self._began
-        return Verdict(report, results, time.time(), seconds, steps.count)
+        report = make_report(results, losses, time.time(), standards)
+        report = with_best(report, setup.options.best) if setup.options.best else report
+        seconds = time.monotonic() - self._began
+        return Verdict(report, results, time.time(), seconds, steps.count, setup.size, standards)
 
     async def _connect(self, candidate: _Candidate) -> Connection:
         deadline = time.monotonic() + candidate.patience
