@@ -31,6 +31,7 @@ class FakeGpu:
     trained_generation: int | None = None
     pcie_width: int = 16
     serial: str | None = None
+    vbios: str | None = None
     #: 3 is completed, and then the status is an NVML error code.
     fabric_state: int = 0
     fabric_status: int = 0

@@ -26,7 +26,8 @@ class _Rise(NamedTuple):
 
 class Counters:
     def __init__(self) -> None:
-        self._values: dict[str, int] = {}
+        #: The latest reading.
+        self.values: dict[str, int] = {}
         self._time = 0.0
         self._rises: defaultdict[str, deque[_Rise]] = defaultdict(lambda: deque(maxlen=_MOST_RISES))
         #: The counters that had a value at the last two readings.
@@ -35,20 +36,20 @@ class Counters:
     def update(self, values: Mapping[str, int], now: float) -> None:
         """Takes a reading. A counter that was missing or reset starts afresh."""
         usable = {name: value for name, value in values.items() if value not in _FAILED_READS}
-        self.known = usable.keys() & self._values.keys()
+        self.known = usable.keys() & self.values.keys()
         for name in self.known:
-            if (count := usable[name] - self._values[name]) > 0:
+            if (count := usable[name] - self.values[name]) > 0:
                 self._rises[name].append(_Rise(self._time, now, count))
             elif count < 0:
                 self._rises[name].clear()
-        self._values, self._time = usable, now
+        self.values, self._time = usable, now
 
     def excess(self, name: str, limit: Limit) -> str:
         """If the counter has just risen and is over its limit, says how; otherwise returns "".
 
         One that was over its limit when it ran full cannot show that the errors have ended.
         """
-        rises, is_full = self._rises.get(name), self._values.get(name) == (1 << limit.bits) - 1
+        rises, is_full = self._rises.get(name), self.values.get(name) == (1 << limit.bits) - 1
         if not rises or not (rises[-1].end == self._time or is_full):
             return ""
         start, end, _ = rises[-1]

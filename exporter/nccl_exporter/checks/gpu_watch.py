@@ -93,7 +93,9 @@ class GpuWatch:
             gpu.absence = absences.get(address)
             gpu.counters.update(health.counters if health else {}, now)
             if health:
-                gpu.info = gpu.info._replace(uuid=health.uuid, serial=health.serial)
+                gpu.info = gpu.info._replace(
+                    uuid=health.uuid, serial=health.serial, firmware=health.firmware
+                )
                 gpu.most_nvlinks = max(gpu.most_nvlinks, health.nvlinks or 0)
                 gpu.best_generation = max(gpu.best_generation, health.pcie_generation)
         return error

@@ -38,6 +38,11 @@ class Checker:
             self._unknown_ports,
         )
 
+    def counters(self) -> dict[str, dict[str, int]]:
+        """Returns the latest error counters of each port and GPU, by its name."""
+        parts: list[WatchedPort | WatchedGpu] = [*self._ports.ports.values()]
+        return {p.info.name: p.counters.values for p in [*parts, *self._gpus.gpus.values()]}
+
     def memory(self) -> CheckMemory:
         faults = [(*key, str(fault.cause), fault.saw) for key, fault in self.verdicts.faults()]
         return CheckMemory(dict(self._ports.linked), self._gpus.known(), faults)

@@ -107,6 +107,7 @@ class GpuHealth:
     model: str
     pci_bus_id: str
     serial: str
+    firmware: str
     mig: bool
     load: int
     pcie_generation: int

@@ -290,6 +290,7 @@ class NvmlReader:
         fabric, fabric_faults = detail(nvml.fabric, gpu) or ("", [])
         return self.identity(gpu) | {
             "serial": detail(nvml.text, "DeviceGetSerial", gpu) or "",
+            "firmware": detail(nvml.text, "DeviceGetVbiosVersion", gpu) or "",
             "mig": mig,
             "load": 0 if mig else optional(nvml.load, gpu) or 0,
             "pcie_generation": detail(nvml.number, "DeviceGetCurrPcieLinkGeneration", gpu) or 0,

@@ -103,6 +103,7 @@ def describe(sysfs: str, name: str, port: Path) -> Nic:
         link_layer=EFA if layer == "Unknown" else layer,
         address=f"MAC {mac}" if mac else f"GUID {guid}" if guid.strip("0:") else "",
         model=nic_model(sysfs, name),
+        firmware=read(card / "fw_ver"),
     )
 
 

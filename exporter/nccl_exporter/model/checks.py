@@ -87,6 +87,7 @@ class Nic(NamedTuple):
     model: str = ""
     #: The links from its PCIe switch up to the root, as far as they are known.
     uplinks: tuple[PcieLink, ...] = ()
+    firmware: str = ""
 
 
 class GpuInfo(NamedTuple):
@@ -99,6 +100,8 @@ class GpuInfo(NamedTuple):
     pcie: PcieLink = PcieLink()
     #: As in `Nic`.
     uplinks: tuple[PcieLink, ...] = ()
+    #: The version of its VBIOS.
+    firmware: str = ""
 
 
 class CheckReport(NamedTuple):
