@@ -8,7 +8,7 @@ from typing import Literal
 
 from grafana import culprits
 from grafana.culprits import SHARED_PART, renamed
-from grafana.promql import FINDING, JOB, copy_label, held
+from grafana.promql import FINDING, JOB, WEEKLY_LOSS, copy_label, declining, held
 from nccl_exporter.model.problems import PROBLEMS
 
 #: Longer than `HOLD`, so a finding that is soon over or renamed never pages.
@@ -30,6 +30,10 @@ MEANING = "".join(
     for name, meaning in PROBLEMS.items()
 )
 GPU = "{{ $labels.node }}{{ with $labels.device }} {{ . }}{{ end }}"
+DECLINING = (
+    "{{ if $labels.dst_node }}{{ $labels.src_node }}/{{ $labels.src_device }} -> "
+    "{{ $labels.dst_node }}/{{ $labels.dst_device }}{{ else }}<count> links{{ end }}"
+)
 OF_JOB = "{{ with $labels.job_id }}job {{ . }}{{ else }}a job{{ end }}"
 REASON = "{{ $labels.reason }}"
 SWITCH = "rail {{ $labels.device }}{{ with $labels.zone }} in zone {{ . }}{{ end }}"
@@ -143,6 +147,12 @@ _UNLESS_GPU_FAILED = "unless on (node) " + culprits.findings(
 )
 _FLEET = held('component="fleet"')
 _FALLBACK = f'component=~"{culprits.ON_NODE}",reason="transport_fallback"'
+_NAMED = f"group by (node) ({held('')})"
+#: A finding of either end has paged already.
+_DECLINING = (
+    f"({declining()}\n  unless on (src_node) {copy_label(_NAMED, 'node', to='src_node')}"
+    f"\n  unless on (dst_node) {copy_label(_NAMED, 'node', to='dst_node')})"
+)
 
 ALERTS = (
     Alert(
@@ -277,6 +287,17 @@ ALERTS = (
         f"NCCL sends over TCP sockets on {NODES}, although an RDMA port is active.",
         ("node",),
         _FALLBACK,
+    ),
+    Alert(
+        "NcclLinkDeclining",
+        "warning",
+        # One ageing NIC takes all its links along, so several are one alert.
+        f"count({_DECLINING}) > 1\nor on ()\n{_DECLINING}",
+        # Over two of the query's steps, so that one day's noise does not page.
+        "25h",
+        f"Declining from week to week: {DECLINING}",
+        f"Bandwidth has fallen by over {WEEKLY_LOSS * 100:.0f} % in each of the last two weeks on "
+        f"{DECLINING}. The fleet dashboard's panel Declining links has the figures.",
     ),
     Alert(
         "NcclJobSlowLink",

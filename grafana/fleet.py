@@ -5,17 +5,24 @@ and the queries over single links read only theirs.
 """
 
 from grafana_foundation_sdk.builders import stat, table, timeseries
+from grafana_foundation_sdk.builders.dashboard import DashboardLink
 from grafana_foundation_sdk.models import dashboard as model
 
 from grafana import promql, tables
 from grafana.board import backend, board, cell, go_to, several, variable
 from grafana.panels import BAD, GOOD, GREY, NEUTRAL, POOR, graph, number, steps, words
-from grafana.promql import JOB, SELF, SILENT, chosen, constant, copy_label
+from grafana.promql import JOB, LINK, SELF, SILENT, WEEKLY_LOSS, chosen, constant, copy_label
 from grafana.tables import Column
 from nccl_exporter.model.findings import SHARED
 
 SHOWN = 18
 WORST_LINKS = 50
+ENDS = {
+    "src_node": "From",
+    "src_device": "From device",
+    "dst_node": "To",
+    "dst_device": "To device",
+}
 
 
 def _in_zone(expr: str) -> str:
@@ -122,16 +129,10 @@ def _between_zones() -> timeseries.Panel:
 def _worst_links() -> table.Panel:
     received = chosen("dst_node", "shown")
     worst = f"bottomk({WORST_LINKS}, {promql.or_failed(promql.share(received), received)})"
-    ends = {
-        "src_node": "From",
-        "src_device": "From device",
-        "dst_node": "To",
-        "dst_device": "To device",
-    }
     return tables.listing(
         "Worst links",
         "The links furthest below what is expected, inside nodes too, that end in the nodes shown.",
-        ends,
+        ENDS,
         [
             Column("Of expected", worst, tables.SHARE),
             Column("Bandwidth", f"{promql.bandwidth(received)} and {worst}", tables.RATE),
@@ -139,8 +140,31 @@ def _worst_links() -> table.Panel:
             Column("Age", f"{promql.age(received)} and {worst}", tables.SECONDS),
         ],
         sort="Of expected",
-        links={"Of expected": go_to("link", **{k: cell(heading) for k, heading in ends.items()})},
+        links={"Of expected": _to_link()},
     ).height(12)
+
+
+def _declining_links() -> table.Panel:
+    elsewhere = f"nccl_node_info{{{chosen('zone').replace('=~', '!~')}}}"
+    links = f"{promql.declining(chosen('backend'))} unless on (dst_node) "
+    links = f"bottomk({WORST_LINKS}, {links}{copy_label(elsewhere, 'node', to='dst_node')})"
+    now = f"max by ({LINK}) ({promql.best_of_week(0, chosen('backend'))})"
+    return tables.listing(
+        "Declining links",
+        f"Links that have lost over {WEEKLY_LOSS * 100:.0f} % in each of the last two weeks. Such"
+        " a slow loss raises no finding at first. An end that many rows share is the likely cause.",
+        ENDS,
+        [
+            Column("Of last week", links, {"unit": "percentunit", "decimals": 0}),
+            Column("Bandwidth", f"{now} and {links}", tables.RATE),
+        ],
+        sort="Of last week",
+        links={"Of last week": _to_link()},
+    ).no_value("No link is declining")
+
+
+def _to_link() -> DashboardLink:
+    return go_to("link", **{label: cell(heading) for label, heading in ENDS.items()})
 
 
 def _nodes() -> table.Panel:
@@ -215,6 +239,8 @@ def build_dashboard() -> model.Dashboard:
             .no_value("No zones"),
             _between_zones(),
             _worst_links(),
+            _declining_links().span(12).height(7),
+            tables.acceptances(_in_zone("nccl_acceptance_timestamp_seconds")).span(12).height(7),
             _nodes().span(12).height(10),
             graph(
                 "Age of results",

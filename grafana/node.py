@@ -155,6 +155,7 @@ def build_dashboard() -> model.Dashboard:
             ).span(6),
             tables.findings(NODE, chosen("peer_node", "node")).height(5),
             tables.problems(f"nccl_exporter_problem{{{NODE}}}").height(4),
+            tables.acceptances(f"nccl_acceptance_timestamp_seconds{{{NODE}}}").height(4),
             _devices("Devices: share of expected bandwidth", promql.share(*INSIDE), shares=True),
             _devices("Devices: GB/s", f"{promql.bandwidth(*INSIDE)} / 1e9", shares=False),
             _rails().span(14).height(10),

@@ -10,6 +10,9 @@ SINCE, CAUSE = "nccl_finding_since_timestamp_seconds", "nccl_finding_cause_info"
 #: In alerts, a finding counts for this long after its last scrape, which bridges a restart.
 HOLD = "5m"
 
+#: What a link must lose in a week to count as declining.
+WEEKLY_LOSS = 0.03
+
 #: Values that no reading can have. Panels show them as words.
 SELF, FAILED, SILENT = -1, -2, -3
 
@@ -69,3 +72,26 @@ def or_failed(expr: str, *matchers: str) -> str:
 
 def age(*matchers: str) -> str:
     return f"time() - max by ({LINK}) ({links('last_success_timestamp_seconds', *matchers)})"
+
+
+def best_of_week(weeks_ago: int, *matchers: str) -> str:
+    """Returns each link's best reading in two days, of which it reads four moments.
+
+    A range of whole days would load every sample of every link.
+    """
+    selected = ",".join(['backend!="host"', *matchers])
+    offset = f" offset {weeks_ago}w" if weeks_ago else ""
+    series = (
+        f"max by ({LINK}, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{{{selected}}})"
+    )
+    return f"max_over_time({series}[2d:12h]{offset})"
+
+
+def declining(*matchers: str) -> str:
+    """Returns the links that have lost bandwidth in each of two weeks, as a share of last week's.
+
+    One step down is no decline: it is a finding, or has been accepted.
+    """
+    now, last, before = (best_of_week(weeks, *matchers) for weeks in range(3))
+    share = 1 - WEEKLY_LOSS
+    return f"min by ({LINK}) ({now} / ({last} < {share} * {before}) < {share})"

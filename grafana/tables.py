@@ -182,6 +182,23 @@ def problems(expr: str) -> table.Panel:
     )
 
 
+def acceptances(expr: str) -> table.Panel:
+    """Lists these series of `nccl_acceptance_timestamp_seconds`."""
+    labels = {"node": "Node", "component": "Part", "device": "Device", "peer_node": "Peer"}
+    accepted = f"max by ({', '.join(labels)}) ({expr})"
+    return listing(
+        "Accepted as intended",
+        "Parts that an operator has accepted as they are. nccl-exporter status gives the reasons.",
+        labels,
+        [
+            Column("Since", f"1000 * {accepted}", MOMENT),
+            Column("Age", f"time() - {accepted}", SECONDS),
+        ],
+        sort="Node",
+        links={"Node": go_to("node", node=cell("Node"))},
+    ).no_value("No acceptances")
+
+
 def diagonal(members: str, label: str, row: str, column: str) -> str:
     """Makes up a cell for each member, so that one without readings keeps its row and column.
 

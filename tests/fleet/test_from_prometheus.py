@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import subprocess
 import time
 
 import pytest
@@ -13,7 +12,6 @@ from nccl_exporter.fleet import from_prometheus
 from nccl_exporter.system.client import Client
 from nccl_exporter.system.sources import Prometheus as Source
 from tests.support.prometheus import Prometheus
-from tests.support.tools import need
 
 pytestmark = pytest.mark.system
 
@@ -75,15 +73,12 @@ def pairs(labels):
 def read(tmp_path_factory):
     server, now = Prometheus(tmp_path_factory.mktemp("scrapes"), []), int(time.time())
     lines = [
-        f"{name}{{{pairs(labels)}}} {value} {now - age}\n"
+        f"{name}{{{pairs(labels)}}} {value} {now - age}"
         for name, labels, value, age in sorted(scrapes(now), key=lambda row: row[0])
     ]
-    (dump := server.directory / "samples").write_text("".join(lines) + "# EOF\n")
-    backfill = [need("promtool"), "tsdb", "create-blocks-from", "openmetrics", "--quiet"]
-    subprocess.run([*backfill, dump, server.directory / "data"], check=True)
     status.configure(parser := argparse.ArgumentParser())
     client = Client(parser.parse_args([server.url]))
-    with server:
+    with server.holding(lines):
         yield now, lambda **labels: from_prometheus.read(Source(client, labels), (), speeds=True)
 
 

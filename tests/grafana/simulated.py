@@ -2,13 +2,11 @@
 
 import contextlib
 import random
-import subprocess
 import time
 from collections import defaultdict
 
 from nccl_exporter.model.problems import PROBLEMS
 from tests.support.prometheus import Prometheus
-from tests.support.tools import need
 
 EXPECTED, NAMEPLATE = 46.8e9, 50e9
 
@@ -114,11 +112,7 @@ class Fleet:
             if name == "up" or node not in self.silent:
                 labels = {**labels, "job": "nccl-exporter", "instance": node}
                 pairs = ",".join(f'{key}="{_escape(text)}"' for key, text in labels.items())
-                families[name].append(f"{name}{{{pairs}}} {value} {self.end}\n")
-        prometheus = Prometheus(tmp_path, [])
-        dump = prometheus.directory / "samples.txt"
-        dump.write_text("".join(line for lines in families.values() for line in lines) + "# EOF\n")
-        backfill = [need("promtool"), "tsdb", "create-blocks-from", "openmetrics", "--quiet"]
-        subprocess.run([*backfill, dump, prometheus.directory / "data"], check=True)
-        with prometheus:
+                families[name].append(f"{name}{{{pairs}}} {value} {self.end}")
+        samples = (line for lines in families.values() for line in lines)
+        with Prometheus(tmp_path, []).holding(samples) as prometheus:
             yield prometheus

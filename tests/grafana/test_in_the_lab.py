@@ -27,6 +27,8 @@ from tests.support.prometheus import Alertmanager, Prometheus
 from tests.support.tools import wait_for
 
 NO_PROBLEMS = ["Exporter problems: A"]
+NO_ACCEPTANCES = [f"Accepted as intended: {ref}" for ref in "AB"]
+NO_DECLINE = [f"Declining links: {ref}" for ref in "AB"]
 NO_ZONES = ["Congested zones: A", "Bandwidth from other zones: A"]
 HOST_COPIES = [f"{title}: {ref}" for title in ("Host to device", "Device to host") for ref in "AB"]
 
@@ -138,7 +140,7 @@ def check_dashboards(grafana, prometheus):
 
     end = wait_for(settled, "a scrape of every node")
     fleet = grafana.open("fleet", prometheus, end=end)
-    assert fleet.empty == NO_PROBLEMS + NO_ZONES
+    assert fleet.empty == NO_PROBLEMS + NO_ZONES + NO_DECLINE + NO_ACCEPTANCES
     assert (fleet.text("Degraded nodes"), fleet.text("Busy nodes")) == ("1", "1")
     shares = fleet.matrix("Share of expected bandwidth")
     slow = {
@@ -152,7 +154,7 @@ def check_dashboards(grafana, prometheus):
     (finding,) = fleet.rows("Findings")
 
     node = grafana.follow(finding["Node"], prometheus, end=end)
-    assert node.empty == NO_PROBLEMS + HOST_COPIES
+    assert node.empty == NO_PROBLEMS + NO_ACCEPTANCES + HOST_COPIES
     assert node.text("Status") == "degraded"
     assert list(node.matrix("Devices: GB/s")) == ["cpu0", "cpu1"]
 

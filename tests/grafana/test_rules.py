@@ -864,4 +864,6 @@ def test_story(story, tmp_path):
 
 def test_every_rule_fires_in_some_story():
     moments = [pages for _, moments in STORIES.values() for pages in moments.values()]
-    assert {page.name for pages in moments for page in pages} == {alert.name for alert in ALERTS}
+    fired = {page.name for pages in moments for page in pages}
+    # That one takes weeks, and is in test_decline.py.
+    assert fired | {"NcclLinkDeclining"} == {alert.name for alert in ALERTS}

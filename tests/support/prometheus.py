@@ -1,6 +1,7 @@
 """Real Prometheus and Alertmanager servers on loopback."""
 
 import json
+import subprocess
 import tempfile
 import threading
 import urllib.error
@@ -73,6 +74,13 @@ class Prometheus(_Server):
             f"--storage.tsdb.path={self.directory / 'data'}",
             "--rules.alert.resend-delay=2s",
         )
+
+    def holding(self, lines):
+        """Loads samples in OpenMetrics's form into its storage, before it starts."""
+        (dump := self.directory / "samples.txt").write_text("\n".join([*lines, "# EOF\n"]))
+        backfill = [need("promtool"), "tsdb", "create-blocks-from", "openmetrics", "--quiet"]
+        subprocess.run([*backfill, dump, self.directory / "data"], check=True)
+        return self
 
     def set_targets(self, targets):
         named = targets.items() if isinstance(targets, dict) else [("", t) for t in targets]

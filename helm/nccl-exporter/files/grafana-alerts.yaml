@@ -1164,6 +1164,50 @@ groups:
       summary: NCCL uses sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}
       description: '{{ $since := $values.since }}{{ $cause := $values.cause }}NCCL sends over TCP sockets on {{ with $labels.node }}{{ . }}{{ else }}{{ $values.count.Value }} nodes{{ end }}, although an RDMA port is active.{{ if lt 0.0 $since.Value }} Since {{ humanizeTimestamp $since.Value }}.{{ end }}{{ with $cause.Labels.cause }} Cause: {{ . }}.{{ end }}{{ with $cause.Labels.action }} Action: {{ . }}.{{ if eq . "check_cable" }} Check the cable, the transceivers and the switch port.{{ end }}{{ if eq . "replace_cable" }} Clean or replace the cable and its transceivers.{{ end }}{{ if eq . "enable_port" }} Enable the port, here and on its switch.{{ end }}{{ if eq . "check_subnet_manager" }} Check that a subnet manager runs and reaches this port.{{ end }}{{ if eq . "check_fabric_manager" }} Check the fabric manager and its log.{{ end }}{{ if eq . "reseat_card" }} Drain the node and reseat the card.{{ end }}{{ if eq . "reset_gpu" }} Drain the node and reset the GPU; replace it if the fault returns.{{ end }}{{ if eq . "reboot_node" }} Drain the node and power-cycle it; reseat the GPU if the fault returns.{{ end }}{{ if eq . "restart_card" }} Drain the node, read dmesg and reboot; replace the card if it stays away.{{ end }}{{ if eq . "check_cooling" }} Check the GPU''s cooling and its power supply.{{ end }}{{ if eq . "test_gpu" }} Drain the node and test the GPU with dcgmi diag.{{ end }}{{ if eq . "inspect_node" }} Drain the node, run nccl-exporter doctor on it, and read dmesg.{{ end }}{{ if eq . "check_route" }} Check the switch ports on the route, and the far end.{{ end }}{{ if eq . "check_switch" }} Check this rail''s switch and its uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "check_uplinks" }} Check the zone''s uplinks; draining nodes mends nothing.{{ end }}{{ if eq . "review_setup" }} Run nccl-exporter doctor on one node, and review what all nodes share.{{ end }}{{ if eq . "review_change" }} Roll the change back, or run nccl-exporter reset if it is intended.{{ end }}{{ if eq . "fix_mtu" }} Give the NIC and its switch port the MTU of the rest of the fabric.{{ end }}{{ if eq . "enable_gpudirect" }} Load nvidia_peermem, or allow DMA-BUF.{{ end }}{{ if eq . "enable_p2p" }} Check nvidia-smi topo -p2p r, and the fabric manager.{{ end }}{{ if eq . "enable_rdma" }} Give NCCL the RDMA devices and libraries; nccl-exporter doctor says which.{{ end }}{{ if eq . "check_nic" }} Check the rail''s own NIC, and that NCCL_IB_HCA allows it.{{ end }}{{ end }}'
       runbook_url: docs/runbooks.md#nccltransportfallback
+  - uid: nccl-link-declining
+    title: NcclLinkDeclining
+    condition: firing
+    data:
+    - refId: count
+      datasourceUid: ${DATASOURCE_UID}
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: count
+        expr: |-
+          count((min by (src_node, src_device, dst_node, dst_device) (max_over_time(max by (src_node, src_device, dst_node, dst_device, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{backend!="host"})[2d:12h]) / (max_over_time(max by (src_node, src_device, dst_node, dst_device, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{backend!="host"})[2d:12h] offset 1w) < 0.97 * max_over_time(max by (src_node, src_device, dst_node, dst_device, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{backend!="host"})[2d:12h] offset 2w)) < 0.97)
+            unless on (src_node) label_replace(group by (node) (last_over_time(nccl_finding{}[5m])), "src_node", "$1", "node", "(.*)")
+            unless on (dst_node) label_replace(group by (node) (last_over_time(nccl_finding{}[5m])), "dst_node", "$1", "node", "(.*)"))) > 1
+          or on ()
+          (min by (src_node, src_device, dst_node, dst_device) (max_over_time(max by (src_node, src_device, dst_node, dst_device, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{backend!="host"})[2d:12h]) / (max_over_time(max by (src_node, src_device, dst_node, dst_device, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{backend!="host"})[2d:12h] offset 1w) < 0.97 * max_over_time(max by (src_node, src_device, dst_node, dst_device, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{backend!="host"})[2d:12h] offset 2w)) < 0.97)
+            unless on (src_node) label_replace(group by (node) (last_over_time(nccl_finding{}[5m])), "src_node", "$1", "node", "(.*)")
+            unless on (dst_node) label_replace(group by (node) (last_over_time(nccl_finding{}[5m])), "dst_node", "$1", "node", "(.*)"))
+        instant: true
+        range: false
+    - refId: firing
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: firing
+        type: threshold
+        expression: count
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 25h
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Declining from week to week: {{ if $labels.dst_node }}{{ $labels.src_node }}/{{ $labels.src_device }} -> {{ $labels.dst_node }}/{{ $labels.dst_device }}{{ else }}{{ $values.count.Value }} links{{ end }}'
+      description: Bandwidth has fallen by over 3 % in each of the last two weeks on {{ if $labels.dst_node }}{{ $labels.src_node }}/{{ $labels.src_device }} -> {{ $labels.dst_node }}/{{ $labels.dst_device }}{{ else }}{{ $values.count.Value }} links{{ end }}. The fleet dashboard's panel Declining links has the figures.
+      runbook_url: docs/runbooks.md#nccllinkdeclining
   - uid: nccl-job-slow-link
     title: NcclJobSlowLink
     condition: firing
