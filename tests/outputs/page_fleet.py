@@ -1,6 +1,7 @@
 """A made-up fleet, whose API answers are handed to the browser in place of a daemon's."""
 
 import time
+from dataclasses import replace
 
 from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding
@@ -73,6 +74,9 @@ class Fleet:
             **facts,
         )
         self.findings.append(finding)
+
+    def hold(self, name, why):
+        self.nodes[name] = replace(self.nodes[name], why=why, last_success=time.time() - 7500)
 
     def silence(self, name, why=SILENT):
         self.links = {pair: row for pair, row in self.links.items() if pair[1] != name}

@@ -16,7 +16,7 @@ from nccl_exporter.model.findings import Finding
 from tests.outputs.page_fleet import SILENT, Fleet
 from tests.support.daemon import Daemon
 from tests.support.lab import Lab
-from tests.support.tools import need, wait_for
+from tests.support.tools import EXPORTER, need, wait_for
 from tests.support.web import busy_daemon, call, command
 
 pytestmark = pytest.mark.system
@@ -104,6 +104,10 @@ def test_a_fault_shows_from_another_node_and_a_dead_peer_loses_its_colour(page, 
         lab.kill("node-2")
         expect(page.locator("#unknown")).to_contain_text(re.compile("does not answer.*node-2"))
         expect(page.locator("#cluster td.fine")).to_have_count(0)
+        expect(finding).to_contain_text("last known")
+        expect(cell).to_have_class("slow last-known")
+        status = lab.run("node-1", [EXPORTER, "status"])
+        assert (status.returncode, "slow (last known" in status.stdout) == (1, True)
 
 
 def test_names_and_errors_stay_text_and_nothing_is_loaded_from_outside(page, tmp_path):
@@ -170,6 +174,10 @@ def test_the_fleet_is_healthy_only_if_every_node_has_just_said_so(page, daemon):
     page.goto(daemon.url)
     verdict = page.locator(".verdict strong")
     expect(verdict).to_have_text("✓ All 4 nodes are healthy")
+    fleet.measure("gpu-1", "gpu-2", 12e9)
+    page.locator("#refresh").click()
+    expect(verdict).to_have_text("? No finding, but 1 bad reading being retested")
+    fleet.measure("gpu-1", "gpu-2", 48e9)
     fleet.not_asked = 7
     page.locator("#refresh").click()
     expect(verdict).to_have_text("? No finding, but 7 nodes unknown")
@@ -202,6 +210,53 @@ def test_among_500_nodes_the_culprit_stands_out_and_one_slow_link_still_shows(pa
     )
     page.keyboard.press("Tab")
     expect(page.locator(":focus")).to_have_attribute("href", fleet.nodes[EKS.format(1)].url)
+
+
+def test_200_nodes_with_30_findings_and_40_unknown_can_be_worked_through(page, daemon, tmp_path):
+    fleet = Fleet(page, daemon.url, 200)
+    for name in fleet.names[100:129]:
+        fleet.slow_down(name)
+    fleet.findings[8] = replace(fleet.findings[8], since=time.time(), cause="link_flaps")
+    fleet.findings.append(Finding("gpu-99", "a", "switch", "slow", "gpu3", since=1e9))
+    for number, name in enumerate(fleet.names[160:]):
+        fleet.silence(name, f"Reason {number if number < 4 else 4 + number % 2}.")
+    fleet.hold("gpu-50", "A job has the node.")
+    page.goto(daemon.url)
+    tiles, cards = page.locator(".tiles > button"), page.locator("#findings article:visible .part")
+    expect(cards).to_contain_text(["zone a, rail gpu3", "gpu-109"])
+    expect(cards).to_have_count(6)
+    expect(page.locator("#findings summary")).to_have_text("24 older findings")
+    expect(page.locator("#unknown > .more")).to_have_text("36 more nodes, for 2 other reasons")
+    expect(page.locator("#waiting .entry")).to_have_text(
+        "A job has the node.gpu-50 (evidence 2 h old)"
+    )
+    page.get_by_role("button", name="Copy").click()
+    page.locator("#job-id").press("Control+V")
+    expect(page.locator("#job-id")).to_have_value("gpu-[101-129]")
+
+    expect(page.locator('.tiles > [tabindex="0"]')).to_have_count(1)
+    tiles.first.focus()
+    for key in ("End", "ArrowLeft", "ArrowUp", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".chosen h3")).to_contain_text("gpu-199")
+    page.keyboard.press("Escape")
+    expect(page.locator(".chosen")).to_have_count(0)
+    expect(page.locator(":focus")).to_have_attribute("value", "gpu-199")
+    page.locator('.tiles [value="gpu-120"]').click()
+    expect(page.locator(":focus .age")).to_have_text("slow")
+    expect(page.locator(".chosen article")).to_contain_text("reseat card")
+    page.screenshot(path=tmp_path / "fleet.png", full_page=True)
+
+    page.locator("#filter").fill("GPU-125, gpu-177,link flaps")
+    page.route("**/api/v1/matrix?scope=*", lambda route: route.fulfill(status=500))
+    page.reload()
+    expect(page.locator("#cluster .notice")).to_contain_text("could not be read")
+    expect(tiles.locator(".value")).to_have_text(["▼ 109", "▼ 125", "? 177"])
+    expect(cards).to_have_text(["gpu-109/gpu3 (mlx5_3)", "gpu-125/gpu3 (mlx5_3)"])
+    expect(page.locator("#unknown .name")).to_contain_text(["gpu-177"])
+    expect(page.locator("#matches")).to_have_text("3 of 200 nodes and 2 of 30 findings match.")
+    page.locator("#filter").clear()
+    expect(tiles).to_have_count(200)
 
 
 def test_short_names_keep_what_tells_nodes_apart(page, daemon):

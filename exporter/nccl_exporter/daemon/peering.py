@@ -15,6 +15,7 @@ from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.fleet.job_report import JobReport, own_answer
 from nccl_exporter.fleet.job_survey import JobSurvey
+from nccl_exporter.fleet.last_links import LastLinks
 from nccl_exporter.fleet.report import aliases
 from nccl_exporter.fleet.survey import FleetSurvey
 from nccl_exporter.jobs.watch import JobWatch
@@ -66,6 +67,7 @@ class Peering:
         self.web: WebPort | None = None
         self._fleet = FleetSurvey(self._token, agent.roster)
         self._jobs = JobSurvey(self._token, self._own_part)
+        self._last_links = LastLinks()
         self._looked_up = float("-inf")
         self._discovery = Discovery()
         self._port: PeerPort | None = None
@@ -202,6 +204,7 @@ class Peering:
             "unreachable": [a for a, each in answers.items() if isinstance(each, ChannelError)],
             "not_asked": len(roster.members.listed - answers.keys()) if answers else 0,
             "links": links,
+            "last_known": self._last_links.of_silent(answers) if answers else [],
         }
 
     async def _surveyed(self) -> dict[str, Rows | ChannelError]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+from nccl_exporter.config.hostlist import fold, is_name
 from nccl_exporter.errors import EXIT_FAILED, EXIT_NOTHING_MEASURED
 from nccl_exporter.fleet.culprits import culprits
 from nccl_exporter.model.findings import Finding, Status
@@ -103,6 +104,7 @@ class FleetReport:
             ],
             "acceptances": [dict(each) for each in self.acceptances],
             "exclude": self.left_out(),
+            "exclude_hostlist": fold(filter(is_name, self.left_out())),
             "not_asked": self.not_asked,
             "warnings": list(self.warnings),
             **({"best": list(self.best.nodes)} if self.best else {}),

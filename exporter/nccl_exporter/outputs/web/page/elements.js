@@ -35,8 +35,8 @@ export function facts(values) {
 
 // The first items, and a line that opens the rest. The style sheet hides what follows that line, so
 // that an item keeps its state when newer ones push it down.
-export function folded(items, shown) {
+export function folded(items, shown, label = `${items.length - shown} more`) {
   if (items.length <= shown + 1) return items;
-  const summary = element("summary", {}, `${items.length - shown} more`);
+  const summary = element("summary", {}, label);
   return [...items.slice(0, shown), element("details", { className: "more" }, summary), ...items.slice(shown)];
 }

@@ -9,14 +9,15 @@ const NAMES_SHOWN = 3;
 
 const having = (status, view) => [...view.nodes].filter(([, node]) => node.status === status);
 
-// The fleet is called healthy only if every node has just said so.
+// The fleet is called healthy only if every node has just said so, and no cell is red.
 export function headline(view) {
-  const { fleet, nodes } = view;
+  const { fleet, nodes, redCells } = view;
   const unsure = nodes.size - having("healthy", view).length + fleet.not_asked;
   if (view.gone) return ["unknown", "No current answer"];
   if (fleet.findings.length) return ["degraded", count(fleet.findings.length, "finding")];
   if (view.partial) return ["unknown", "The fleet is not known"];
-  if (unsure) return ["unknown", `No finding, but ${count(unsure, "node")} unknown`];
+  const doubts = [unsure && `${count(unsure, "node")} unknown`, redCells && `${count(redCells, "bad reading")} being retested`];
+  if (unsure || redCells) return ["unknown", `No finding, but ${doubts.filter(Boolean).join(" and ")}`];
   return ["healthy", nodes.size === 1 ? "The only node is healthy" : `All ${nodes.size} nodes are healthy`];
 }
 
@@ -30,7 +31,18 @@ export function verdict(view) {
     element("p", { className: `verdict ${className}` }, element("strong", {}, `${sign} ${text}`), " ", span("", tally)),
     view.partial && notice(`${view.partial} Only this node's findings are shown.`, "calm"),
     view.fleet.not_asked > 0 && note("One exporter asks only so many peers. For all of them, run nccl-exporter status with Prometheus's URL."),
+    text.includes("retested") && note("A bad reading becomes a finding once retests confirm it, and they wait for free GPUs. Its cell stays until those two nodes measure again."),
   ];
+}
+
+export function leaveOut({ fleet }) {
+  const copy = element("button", { type: "button" }, "Copy");
+  return fleet.exclude_hostlist ? [element("b", {}, "Leave out:"), element("code", {}, fleet.exclude_hostlist), copy] : [];
+}
+
+export function matches({ filter, nodes, fleet }) {
+  const share = (all, wanted, noun) => `${all.filter(wanted).length} of ${count(all.length, noun)}`;
+  return [filter.active && `${share([...nodes.keys()], filter.node, "node")} and ${share(fleet.findings, filter.part, "finding")} match.`];
 }
 
 export const repeats = (times) => times > 1 && span("badge low", `${ordinal(times)} time in 30 days`);
@@ -45,6 +57,7 @@ export function card(finding, view) {
     span("what", `${words(finding.component)}: ${words(finding.reason)}`),
     " ",
     repeats(finding.times_raised),
+    view.nodes.get(finding.node)?.last_known && span("badge unknown", "last known; the node no longer answers"),
   );
   const told = facts({
     Action: finding.action && element("strong", {}, words(finding.action)),
@@ -57,26 +70,40 @@ export function card(finding, view) {
   return keyed([...partKey(finding), finding.reason], element("article", {}, title, told, evidence));
 }
 
-export const findings = (view) => folded(view.fleet.findings.map((each) => card(each, view)), FINDINGS_SHOWN);
+// A shared part slows many nodes, so it comes first and is never folded away. Then come the newest.
+export function findings(view) {
+  const order = (a, b) => isShared(b) - isShared(a) || (b.since ?? 0) - (a.since ?? 0) || natural(a.node, b.node);
+  const sorted = view.fleet.findings.filter(view.filter.part).sort(order);
+  const shown = sorted.filter(isShared).length + FINDINGS_SHOWN;
+  return folded(sorted.map((each) => card(each, view)), shown, count(sorted.length - shown, "older finding"));
+}
 
-// In a busy fleet most nodes are unknown for one reason, so the rare reasons come first.
-export function unknown(view) {
-  const nodes = having("unknown", view).sort(([a], [b]) => natural(a, b));
+export const unknown = (view) => byReason("Unknown", having("unknown", view), view);
+
+// These have a status from their last readings, and are busy or paused now.
+export const waiting = (view) => byReason("Not measuring now", [...view.nodes].filter(([, node]) => node.why && node.status !== "unknown"), view);
+
+// In a busy fleet most nodes have one reason, so the rare reasons come first.
+function byReason(title, all, view) {
+  const nodes = all.filter(([name]) => view.filter.node(name)).sort(([a], [b]) => natural(a, b));
   if (!nodes.length || view.partial) return [];
   const byWhy = new Map();
   for (const [name, { why, last_success: last }] of nodes) {
     const evidence = span("note", last ? ` (evidence ${age(view.now - last)} old)` : "");
     byWhy.set(why, [...(byWhy.get(why) ?? []), keyed(name, span("name", nodeLink(name, view), evidence))]);
   }
-  const groups = [...byWhy].sort((a, b) => a[1].length - b[1].length).map(([why, names]) => {
-    const list = element("div", { className: "names" }, ...folded(names, NAMES_SHOWN));
+  const reasons = [...byWhy].sort((a, b) => a[1].length - b[1].length);
+  const groups = reasons.map(([why, names]) => {
+    const list = element("div", { className: "names" }, ...folded(names, NAMES_SHOWN, count(names.length - NAMES_SHOWN, "more node")));
     return keyed(why, element("div", { className: "entry" }, element("p", {}, why || "No reason was given."), list));
   });
-  return [element("h2", {}, `Unknown: ${count(nodes.length, "node")}`), ...folded(groups, LINES_SHOWN)];
+  const rest = reasons.slice(LINES_SHOWN);
+  const label = `${count(rest.flatMap(([, names]) => names).length, "more node")}, for ${count(rest.length, "other reason")}`;
+  return [element("h2", {}, `${title}: ${count(nodes.length, "node")}`), ...folded(groups, LINES_SHOWN, label)];
 }
 
 export function acceptances(view) {
-  const entries = view.fleet.acceptances.map((each) => {
+  const entries = view.fleet.acceptances.filter(view.filter.part).map((each) => {
     const part = span("name", ...partName(each, (name) => nodeLink(name, view)));
     // Its `reason` is the operator's text, so only the size of a figure tells seconds from a rate.
     const figures = reading({ ...each, reason: each.measured < 1000 ? "high_latency" : "slow" });

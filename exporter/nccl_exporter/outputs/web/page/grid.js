@@ -12,7 +12,7 @@ export function grid(links, names, ends, readAt) {
   const cellOf = (link) => {
     const [row, column] = ends(link).map((end) => index.get(end));
     const key = row * labels.length + column;
-    if (!cells.has(key)) cells.set(key, { row, column, value: null, down: false });
+    if (!cells.has(key)) cells.set(key, { row, column, value: null, down: false, lastKnown: link.lastKnown });
     return cells.get(key);
   };
   for (const link of atLargestSize(links)) {

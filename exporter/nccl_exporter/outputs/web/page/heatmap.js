@@ -31,7 +31,7 @@ function describe(grid, cell, view) {
     const share = cell.down ? " on the others" : `, ${digits(cell.share * 100)} % of ${reference}`;
     parts.push(rate(cell.value) + share);
   }
-  return `${parts.join("; ")}, ${cell.time ? ago(cell.time, view.now) : "age unknown"}`;
+  return `${parts.join("; ")}, ${cell.time ? ago(cell.time, view.now) : "age unknown"}${cell.lastKnown ? " (last known)" : ""}`;
 }
 
 function details(grid, cell, view) {
@@ -56,7 +56,7 @@ export function number(grid, cell, view) {
   const content = link(grid, cell.column, view, span("value", SIGNS[state] + value), " ", when);
   // The headings have the same links, so the keyboard need not stop at every cell.
   content.tabIndex = -1;
-  return element("td", { className: state, title: details(grid, cell, view) }, content);
+  return element("td", { className: cell.lastKnown ? `${state} last-known` : state, title: details(grid, cell, view) }, content);
 }
 
 export function square(grid, view) {
@@ -79,7 +79,8 @@ export function square(grid, view) {
 export const example = (names, short) => short[0] !== names[0] && ` “${short[0]}” is ${names[0]}.`;
 
 export function worst(grid, view) {
-  const poor = grid.cells.filter((cell) => cell.state !== "fine");
+  const wanted = (cell) => !grid.ofNodes || [cell.row, cell.column].some((end) => view.filter.node(grid.labels[end]));
+  const poor = grid.cells.filter((cell) => cell.state !== "fine" && wanted(cell));
   const items = poor.slice(0, 100).map((cell) => {
     const [from, to] = [cell.row, cell.column].map((end) => link(grid, end, view, grid.labels[end]));
     const line = element("p", { className: "poor" }, from, " → ", to, `: ${describe(grid, cell, view)}`);

@@ -1,13 +1,15 @@
 // Keeps the page current, and says when it is not.
 import { clock, Source } from "./api.js";
 import { notice } from "./elements.js";
+import { filter, filterInAddress, keepInAddress } from "./filter.js";
 import * as fleet from "./fleet.js";
 import { history } from "./history.js";
 import * as job from "./job.js";
-import { betweenNodes, MOST_IN_A_TABLE, withinNode } from "./maps.js";
+import { betweenNodes, MOST_IN_A_TABLE, nodeGrid, withinNode } from "./maps.js";
 import { badge, look } from "./names.js";
 import * as node from "./node.js";
 import { patch } from "./patch.js";
+import { tileAfterKey } from "./tiles.js";
 import { age, ago, moment } from "./units.js";
 
 const EVERY = 10;
@@ -21,7 +23,9 @@ const own = {
   matrix: new Source("api/v1/matrix", 10),
 };
 const peers = { fleet: new Source("api/v1/fleet", 60), matrix: new Source("api/v1/matrix?scope=cluster", 120) };
+// The node whose tile is open, and the one whose tile last had the focus.
 let chosen = null;
+let current = null;
 // The job that the address names. Its report costs a call to every peer too.
 let asked = null;
 
@@ -37,7 +41,10 @@ function currentView(status) {
   const known = partial ? { ...status, nodes: { [status.node]: status }, not_asked: 0 } : answer;
   const skew = status.time - own.status.answeredAt;
   const nodes = new Map(Object.entries(known.nodes));
-  return { node: status.node, fleet: known, nodes, gone, partial, chosen, skew, now: clock() + skew };
+  const map = nodeGrid(peers.matrix, nodes, { gone, skew });
+  const redCells = map.cells.filter((cell) => ["slow", "down"].includes(cell.state)).length;
+  const chosenBy = { chosen, current, filter: filter(part("filter").value, nodes, known.findings) };
+  return { node: status.node, fleet: known, nodes, map, redCells, gone, partial, skew, now: clock() + skew, ...chosenBy };
 }
 
 function render() {
@@ -51,7 +58,8 @@ function render() {
   document.title = `${look(state).sign} ${headline} · ${status.node} · nccl-exporter`;
   const renewal = `The fleet was asked ${ago(peers.fleet.answeredAt, clock())}, and is asked every ${age(fleetInterval())}.`;
   show("renewal", [!view.partial && renewal]);
-  for (const id of ["verdict", "findings", "unknown", "acceptances"]) show(id, fleet[id](view));
+  for (const id of ["verdict", "matches", "findings", "unknown", "waiting", "acceptances"]) show(id, fleet[id](view));
+  show("leave-out", fleet.leaveOut(view));
   for (const id of ["node", "origin"]) show(id, [status.node]);
   show("status", [badge(view.gone ? "unknown" : status.status)]);
   show("notices", node.notices(status));
@@ -59,7 +67,7 @@ function render() {
   show("inventory", node.inventory(status, view));
   show("running", job.running(status));
   show("job", asked ? job.report(asked, view) : []);
-  show("cluster", betweenNodes(peers.matrix, view));
+  show("cluster", betweenNodes(peers.matrix, view.map, view));
   const from = (source, build) => [
     source.error && !view.gone && notice(`This could not be renewed (${source.error}).`),
     ...(source.answer ? build(source.answer, view) : []),
@@ -104,13 +112,48 @@ function renewAll() {
   renewPeers();
 }
 
+// Closes the details that have the focus, or else the open tile.
+function close(focused) {
+  const details = focused.closest("details[open]");
+  if (details) {
+    details.open = false;
+    return;
+  }
+  document.querySelector('.tiles > [aria-expanded="true"]')?.focus();
+  [current, chosen] = [chosen ?? current, null];
+  render();
+}
+
 part("refresh").addEventListener("click", renewAll);
 part("cluster").addEventListener("click", ({ target }) => {
   const tile = target.closest("button");
   if (!tile) return;
-  chosen = tile.value === chosen ? null : tile.value;
+  current = tile.value;
+  chosen = current === chosen ? null : current;
   render();
   (document.querySelector(".chosen") ?? tile).scrollIntoView({ block: "nearest" });
+});
+part("cluster").addEventListener("keydown", (event) => {
+  const next = event.target.matches(".tiles > button") && tileAfterKey(event.target, event.key);
+  if (!next) return;
+  event.preventDefault();
+  current = next.value;
+  next.focus();
+  render();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && event.target !== part("filter")) close(event.target);
+});
+part("filter").value = filterInAddress();
+part("filter").addEventListener("input", ({ target }) => {
+  keepInAddress(target.value);
+  render();
+});
+part("leave-out").addEventListener("click", ({ target }) => {
+  if (!target.matches("button")) return;
+  // The clipboard's own API is not there over plain HTTP.
+  getSelection().selectAllChildren(part("leave-out").querySelector("code"));
+  document.execCommand("copy");
 });
 part("ask-job").addEventListener("submit", (event) => {
   event.preventDefault();

@@ -33,7 +33,7 @@ export function partName(part, named) {
   if (isShared(part)) return [[part.zone && `zone ${part.zone}`, part.device && `rail ${part.device}`].filter(Boolean).join(", ") || "this zone"];
   const end = (node, device) => [named(node), device && (named(node) ? `/${device}` : device)];
   const own = [...end(part.node, part.device), part.nic && ` (${part.nic})`];
-  const far = part.component === "link" && part.peer_node ? [...end(part.peer_node, part.peer_device), " → "] : [];
+  const far = part.component === "link" && part.peer_node ? [...end(part.peer_node, part.peer_device), part.one_way ? " → " : " ↔ "] : [];
   return [...far, ...own].filter(Boolean);
 }
 

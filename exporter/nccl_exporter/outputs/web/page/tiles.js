@@ -1,9 +1,10 @@
 // A tile for each node. In a large fleet a node measures a few partners, and the square of all
 // pairs would be mostly empty.
 import { element, keyed, note, span } from "./elements.js";
+import { card } from "./fleet.js";
 import { caption, example, head, number, stateOf, statusOf } from "./heatmap.js";
-import { badge, look, nodeLink, shortNames } from "./names.js";
-import { age } from "./units.js";
+import { badge, isShared, look, nodeLink, shortNames } from "./names.js";
+import { age, words } from "./units.js";
 
 const PARTNERS_IN_A_COLUMN = 4;
 const MEANINGS = {
@@ -21,15 +22,29 @@ export function tiles(grid, view) {
     cellsOf[cell.column].push(cell);
   }
   const names = shortNames(grid.labels, 0);
-  const items = cellsOf.flatMap((cells, index) => [
-    tile(grid, index, names[index], cells, view),
-    grid.labels[index] === view.chosen && partners(grid, index, cells, view),
+  const shown = [...grid.labels.keys()].filter((index) => view.filter.node(grid.labels[index]));
+  // All tiles are one stop for the Tab key, and the arrow keys move among them.
+  const stop = shown.find((index) => grid.labels[index] === view.current) ?? shown[0];
+  const items = shown.flatMap((index) => [
+    Object.assign(tile(grid, index, names[index], cellsOf[index], view), { tabIndex: index === stop ? 0 : -1 }),
+    grid.labels[index] === view.chosen && partners(grid, index, cellsOf[index], view),
   ]);
   const all = element("div", { className: "tiles" }, ...items);
   all.style.setProperty("--letters", Math.max(4, ...names.map((name) => name.length)));
-  const how = "A tile has a node's status, the age of its newest reading, and a bar of its links. Choose one for its numbers and its page.";
+  const how = "A tile has a node's status, its fault or the age of its newest reading, and a bar of its links. Choose one for its findings, numbers and page.";
   return [note(how, example(grid.labels, names)), all];
 }
+
+// Returns the tile that a key leads to from this one, if any.
+export function tileAfterKey(from, key) {
+  const all = [...from.parentNode.querySelectorAll(":scope > button")];
+  const column = all.filter((each) => each.offsetLeft === from.offsetLeft);
+  const beside = (list, step) => list[list.indexOf(from) + step];
+  const steps = { ArrowLeft: beside(all, -1), ArrowRight: beside(all, 1), ArrowUp: beside(column, -1), ArrowDown: beside(column, 1) };
+  return { ...steps, Home: all[0], End: all.at(-1) }[key];
+}
+
+const findingsOf = (name, view) => view.fleet.findings.filter((each) => !isShared(each) && [each.node, each.peer_node].includes(name));
 
 // A culprit's tile changes as a whole; each of its partners shows one bad piece in its bar.
 function tile(grid, index, short, cells, view) {
@@ -46,12 +61,13 @@ function tile(grid, index, short, cells, view) {
   }
   const newest = Math.max(0, ...cells.map((cell) => cell.time ?? 0));
   const { className, sign } = look(status);
-  const title = `${name} is ${status}; links: ${counts.join(", ") || "not measured"}`;
+  const faults = findingsOf(name, view).map((each) => [each.component === "link" ? "link" : each.device, words(each.reason)]);
+  const title = `${[`${name} is ${status}`, ...faults.map((each) => each.join(" ").trim())].join("; ")}; links: ${counts.join(", ") || "not measured"}`;
   const button = element(
     "button",
     { type: "button", value: name, className, title, ariaLabel: title, ariaExpanded: `${name === view.chosen}` },
     span("value", status === "healthy" ? short : `${sign} ${short}`),
-    span("age", newest ? age(view.now - newest) : "·"),
+    span("age", faults.length ? faults[0][1] : newest ? age(view.now - newest) : "·"),
     bar,
   );
   return keyed(name, button);
@@ -71,12 +87,13 @@ function partners(grid, own, cells, view) {
     const body = element("tbody", {}, ...rows.splice(0, PARTNERS_IN_A_COLUMN));
     tables.push(element("table", { className: "heat tight" }, element("thead", {}, heads), body));
   }
-  const why = view.nodes.has(name) ? view.nodes.get(name).why : "It was not asked, or did not answer.";
+  const { why, last_success: last } = view.nodes.get(name) ?? { why: "It was not asked, or did not answer." };
   return element(
     "div",
     { className: "chosen" },
     element("h3", {}, nodeLink(name, view), " ", badge(statusOf(name, view))),
-    why && element("p", {}, why),
+    why && element("p", {}, why, last && ` Its evidence is ${age(view.now - last)} old.`),
+    ...findingsOf(name, view).map((each) => card(each, view)),
     note(others.length ? `With its partners, worst first: ${caption(grid)}.` : "No link has been measured."),
     element("div", { className: "partners" }, ...tables),
   );
