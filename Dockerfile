@@ -26,12 +26,16 @@ RUN case "$VARIANT" in \
  && install -d -o 65532 -g 0 -m 0770 /var/lib/nccl-exporter
 ENV PATH=/opt/nccl-exporter/bin:$PATH
 
-# The package and its build tools. Only the results reach the image, as a small last layer, so a
-# change to the code does not make every node pull torch again.
+# The package, the profiler plugin and their build tools. Only the results reach the image, as a
+# small last layer, so a change to the code does not make every node pull torch again.
 FROM system AS package
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends gcc libc6-dev
 COPY pyproject.toml README.md LICENSE /source/
 COPY exporter /source/exporter
 RUN pip install --no-deps --root /staged /source \
+ && cd /staged/opt/nccl-exporter/lib/python3*/site-packages \
+ && python -m nccl_exporter install-plugin nccl_exporter/jobs/plugin \
  && python -c 'import tomllib; data = tomllib.load(open("/source/pyproject.toml", "rb")); \
       print(*data["project"]["dependencies"], sep="\n")' > /requirements.txt
 

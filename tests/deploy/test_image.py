@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from nccl_exporter.jobs.build import LIBRARY
 from tests.support import kubelet as protocol
 from tests.support.image import built_image
 from tests.support.kubelet import Kubelet
@@ -55,6 +56,10 @@ def test_the_image_measures_with_no_settings_as_non_root_on_a_read_only_root(ima
             bench = "nccl-exporter bench p2p --backend gloo --nproc 2 --size 1MiB"
             done = container.exec(*bench.split())
             assert done.returncode == 0, done.stderr
+
+            assert container.exec("sh", "-c", "command -v cc").returncode
+            done = container.exec("nccl-exporter", "install-plugin", "/tmp/lib")
+            assert done.stdout == f"NCCL_PROFILER_PLUGIN=/tmp/lib/{LIBRARY}\n", done.stderr
 
             container.exec("sh", "-c", "sleep 600 >/dev/null 2>&1 &")
             [orphan] = [child for child in container.children() if child.name() == "sleep"]

@@ -125,6 +125,6 @@ def built_image():
         container = buildah("from", "--pull-never", NAME)
         try:
             config = json.loads(buildah("inspect", "--type=image", NAME))["OCIv1"]["config"]
-            yield Image(Path(buildah("mount", container)), config)
+            yield Image(Path(buildah("mount", container)).resolve(), config)
         finally:
             buildah("rm", container)
