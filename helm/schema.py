@@ -44,6 +44,15 @@ _RULES: dict[str, Schema] = {
     "log.format": {"enum": ["logfmt", "json"]},
     "podResources.hostPath": {"type": "string", "pattern": "^/"},
     "state.hostPath": {"type": "string", "pattern": "^(/|$)"},
+    # Nothing is required, since `helm upgrade --reuse-values` gives a new value no default.
+    "plugin": {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": {
+            "enabled": {"type": "boolean"},
+            "hostPath": {"type": "string", "pattern": "^/"},
+        },
+    },
     "token.key": {"type": "string", "minLength": 1},
     "ports.metrics": _PORT,
     "ports.peers": _PORT,
@@ -89,7 +98,9 @@ def _from_default(path: str, default: object) -> Schema:
     required = [
         key
         for key, rule in properties.items()
-        if key != "config" and rule not in (_TEXTS, _PASSED_ON) and rule.get("type") != "array"
+        if key not in ("config", "plugin")
+        and rule not in (_TEXTS, _PASSED_ON)
+        and rule.get("type") != "array"
     ]
     return {
         "type": "object",

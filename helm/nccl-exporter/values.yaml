@@ -37,6 +37,13 @@ state:
   # so that each rollout forgets them.
   hostPath: /var/lib/nccl-exporter
 
+# Puts the profiler plugin on each node, and reads what jobs write with it to config.jobs.directory.
+# examples/job-with-plugin.yaml shows a job that loads it.
+plugin:
+  enabled: false
+  # Where the library goes. It must not be on a mount that is noexec.
+  hostPath: /var/lib/nccl-exporter-plugin
+
 # The secret that peers sign their offers with.
 token:
   # Empty generates one at install. Set it where manifests are rendered without a cluster (Argo CD).

@@ -20,6 +20,7 @@ OPERATOR = [
     f"--api-versions=monitoring.coreos.com/v1/{k}" for k in ("PodMonitor", "PrometheusRule")
 ]
 RUNBOOK = "https://docs.example.com/runbooks?v=1&raw"
+NO_HOST_PATHS = "podResources.enabled=false,state.hostPath="
 
 
 def of_kind(objects, kind):
@@ -101,6 +102,19 @@ def test_shared_memory_has_no_limit_of_its_own_unless_one_is_given():
     assert shared_memory(pod(render({"shmSize": "1Gi"}))["spec"])["sizeLimit"] == "1Gi"
 
 
+def test_the_plugin_and_its_counters_go_where_the_values_say():
+    assert "initContainers" not in pod(render())["spec"]
+    plugin = {"enabled": True, "hostPath": "/opt/plugin"}
+    spec = pod(render({"plugin": plugin, "config": {"jobs": {"directory": "/run/ours"}}}))["spec"]
+    paths = {each["name"]: each.get("hostPath", {}).get("path") for each in spec["volumes"]}
+
+    def mounts(container):
+        return {each["mountPath"]: paths[each["name"]] for each in container["volumeMounts"]}
+
+    assert mounts(spec["initContainers"][0]) == {"/plugin": "/opt/plugin", "/jobs": "/run/ours"}
+    assert mounts(spec["containers"][0])["/run/ours"] == "/run/ours"
+
+
 def test_config_values_reach_the_exporter_as_they_were_written(tmp_path):
     env = {"A": "no", "B": "1:20", "C": "{{ .Release.Name }}\n'ü'", "D": "010", "E": 8388608}
     probes = {"big": {"kind": "p2p", "sizes": [1 << 30, "64MiB"]}}
@@ -129,6 +143,8 @@ def test_config_values_reach_the_exporter_as_they_were_written(tmp_path):
         ("podSecurityContext.runAsUser=1000", "answers UID 0 only"),
         ("podSecurityContext=null", "UID 65532"),
         ("securityContext.runAsUser=1000,podResources.enabled=false", "state.hostPath"),
+        (f"{NO_HOST_PATHS},securityContext.runAsUser=1000,plugin.enabled=true", "plugin.enabled"),
+        ("plugin.hostPath=lib", "plugin.hostPath"),
         ("zoneLabel=leaf,config.zone=a", "both set the zone"),
         ("podMonitor.enabled=true,serviceMonitor.enabled=true", "twice"),
         ("events.enabled=true,serviceAccount.create=false", "serviceAccount.name"),

@@ -27,6 +27,19 @@
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") (not $monitored)) }}true{{ end }}
 {{- end }}
 
+{{/* With --reuse-values, the values of an earlier chart have no `plugin`. */}}
+{{- define "nccl-exporter.plugin" -}}
+{{- if (.Values.plugin).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "nccl-exporter.pluginDirectory" -}}
+{{ (.Values.plugin).hostPath | default "/var/lib/nccl-exporter-plugin" }}
+{{- end }}
+
+{{- define "nccl-exporter.jobsDirectory" -}}
+{{ dig "jobs" "directory" "/run/nccl-exporter/profiles" (.Values.config | default dict) }}
+{{- end }}
+
 {{- define "nccl-exporter.writesToApi" -}}
 {{- if or .Values.nodeCondition.enabled .Values.nodeLabel.enabled .Values.events.enabled }}true{{ end }}
 {{- end }}

@@ -7,6 +7,9 @@
 {{- if and .Values.state.hostPath (ne $user 0) }}
 {{- fail (printf "state.hostPath: the kubelet makes that directory for UID 0, and the pod would run as UID %d; set podSecurityContext.runAsUser to 0, or state.hostPath to \"\"" $user) }}
 {{- end }}
+{{- if and (include "nccl-exporter.plugin" .) (ne $user 0) }}
+{{- fail (printf "plugin.enabled: the kubelet makes its directories for UID 0, and the pod would run as UID %d; set podSecurityContext.runAsUser to 0" $user) }}
+{{- end }}
 {{- if eq (int .Values.ports.metrics) (int .Values.ports.peers) }}
 {{- fail "ports.metrics and ports.peers are the same; give each its own" }}
 {{- end }}

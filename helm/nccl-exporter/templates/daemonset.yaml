@@ -4,6 +4,11 @@
 {{- $_ := set $annotations "prometheus.io/scrape" "true" }}
 {{- $_ := set $annotations "prometheus.io/port" (.Values.ports.metrics | int | toString) }}
 {{- end }}
+{{- $plugin := include "nccl-exporter.plugin" . }}
+{{- if $plugin }}
+{{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "nccl-exporter" }}
+{{- end }}
+{{- $jobsDirectory := include "nccl-exporter.jobsDirectory" . }}
 {{- $security := .Values.securityContext | default dict }}
 {{- if $security.privileged }}
 {{- $security = omit $security "allowPrivilegeEscalation" "capabilities" }}
@@ -61,6 +66,22 @@ spec:
       {{- end }}
       securityContext:
         {{- .Values.podSecurityContext | default dict | toYaml | nindent 8 }}
+      {{- if $plugin }}
+      initContainers:
+        - name: install-plugin
+          image: {{ include "nccl-exporter.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- /* Any user may add a file, and only the directory's owner may list the files. */}}
+          command: [sh, -c, chmod 1733 /jobs && nccl-exporter install-plugin /plugin]
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- .Values.resources | default dict | toYaml | nindent 12 }}
+          securityContext:
+            {{- toYaml $security | nindent 12 }}
+          volumeMounts:
+            - {name: plugin, mountPath: /plugin}
+            - {name: job-counters, mountPath: /jobs}
+      {{- end }}
       containers:
         - name: nccl-exporter
           image: {{ include "nccl-exporter.image" . | quote }}
@@ -119,6 +140,9 @@ spec:
             {{- if .Values.podResources.enabled }}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             {{- end }}
+            {{- if $plugin }}
+            - {name: job-counters, mountPath: {{ quote $jobsDirectory }}}
+            {{- end }}
             {{- if .Values.webConfig.existingSecret }}
             - {name: web, mountPath: /etc/nccl-exporter/web, readOnly: true}
             {{- end }}
@@ -159,6 +183,16 @@ spec:
           hostPath:
             path: {{ quote .Values.podResources.hostPath }}
             type: Directory
+        {{- end }}
+        {{- if $plugin }}
+        - name: plugin
+          hostPath:
+            path: {{ include "nccl-exporter.pluginDirectory" . | quote }}
+            type: DirectoryOrCreate
+        - name: job-counters
+          hostPath:
+            path: {{ quote $jobsDirectory }}
+            type: DirectoryOrCreate
         {{- end }}
         {{- with .Values.webConfig.existingSecret }}
         - name: web
