@@ -19,13 +19,15 @@ def holders(daemon):
 
 def test_a_job_is_known_by_its_gpus_and_findings_and_outlasts_its_end_and_a_restart(nodes):
     first, second = nodes
-    first.kubelet.set_pods(pod("train-0", devices(uuid(0))), pod("notebook", devices(uuid(5))))
+    by_minor = f"nvidia{first.machine.nvml.gpus[5].minor}"
+    first.kubelet.set_pods(pod("train-0", devices(uuid(0))), pod("train-v2-0", devices(by_minor)))
     second.kubelet.set_pods(pod("train-1", devices(uuid(0), uuid(1))))
     one, two = (node.daemon.start() for node in nodes)
-    assert wait_for(lambda: holders(one), "the pods") == {
+    pods = {
         ("gpu0", "team/train-0", "team", "train-0"),
-        ("gpu5", "team/notebook", "team", "notebook"),
+        ("gpu5", "team/train-v2-0", "team", "train-v2-0"),
     }
+    wait_for(lambda: holders(one) == pods, "the pods")
     assert {each[0] for each in wait_for(lambda: holders(two), "the pod")} == {"gpu0", "gpu1"}
     blind = job(one, "team/train")
     assert blind.returncode == 3, blind.stderr
@@ -58,7 +60,6 @@ def test_a_job_is_known_by_its_gpus_and_findings_and_outlasts_its_end_and_a_rest
     ]
     text = job(two, "team/train").stdout
     assert text.startswith("Job team/train has ended: 1 finding.")
-    print(text)
 
     unknown, typo = job(one, "4711"), job(one, "train")
     assert (unknown.returncode, unknown.stdout.split("\n")[0]) == (3, "Job 4711 is not known.")

@@ -19,9 +19,9 @@ from nccl_exporter.model.jobs import Job, Suspect
 from nccl_exporter.peers.channel import ChannelError, Message
 from nccl_exporter.peers.roster import Members
 from nccl_exporter.system.offload import Offload
-from nccl_exporter.tenancy.claims import Claim
 
-_READING, _ANSWER = 3.0, 3.0
+#: Seconds: for reading the files, for an answer, and before Slurm is asked again.
+_READING, _ANSWER, _RETRY = 3.0, 3.0, 120.0
 
 log = structlog.get_logger()
 
@@ -31,7 +31,6 @@ class NodeJobs:
         self._node, self._agent, self._watch = node, node.agent, watch
         self._files = Offload(_READING)
         self._trouble = ""
-        self._claims: Sequence[Claim] = ()
         self._allocations: dict[str, asyncio.Task[Allocation]] = {}
 
     async def run(self, members: Callable[[], Awaitable[Members]]) -> None:
@@ -51,19 +50,23 @@ class NodeJobs:
     async def _turn(self, tasks: asyncio.TaskGroup) -> None:
         agent, watch, records = self._agent, self._watch, self._agent.jobs
         snapshots = await self._read()
-        if (claims := self._node.gate.watcher.job_claims()) is not None:
-            self._claims = claims
+        claims = self._node.gate.watcher.job_claims()
+        if claims is None:
+            return
+        asked = self._allocations
         self._allocations = {
-            claim.job: self._allocations.get(claim.job) or tasks.create_task(self._ask(claim.job))
-            for claim in self._claims
+            claim.job: asked.get(claim.job) or tasks.create_task(self._ask(claim.job))
+            for claim in claims
             if claim.reason == "slurm"
         }
+        for ended in asked.keys() - self._allocations.keys():
+            asked[ended].cancel()
         if self._allocations:
             await asyncio.wait(self._allocations.values(), timeout=_ANSWER / 10)
         given = {job: task.result() for job, task in self._allocations.items() if task.done()}
         before, devices, now = dict(records.jobs), agent.inventory.devices, self._node.clock.now()
-        users = watch.read(snapshots, devices, partial(job_of, claims=self._claims), now)
-        came_or_went = records.update(holders(self._claims, given, users, devices), now)
+        users = watch.read(snapshots, devices, partial(job_of, claims=claims), now)
+        came_or_went = records.update(holders(claims, given, users, devices), now)
         watch.judge(agent.info, agent.diagnosis.site._replace(software=""), devices, now)
         if _log_suspects(before, records.jobs) or came_or_went:
             agent.update_findings()
@@ -73,24 +76,23 @@ class NodeJobs:
 
     async def _read(self) -> Sequence[Snapshot]:
         path = Path(self._agent.config.jobs.directory)
+        contents, trouble = directory.Contents(), ""
         try:
-            snapshots, trouble = (
-                (await self._files.run(partial(directory.read, path))).snapshots,
-                "",
-            )
+            contents = await self._files.run(partial(directory.read, path))
         except OSError as error:
-            snapshots, trouble = (), error.strerror or "no answer"
+            trouble = error.strerror or "no answer"
         if trouble and trouble != self._trouble:
             log.info("jobs' traffic is not seen", directory=str(path), cause=trouble)
         self._trouble = trouble
-        return snapshots
+        return contents.snapshots
 
     async def _ask(self, job: str) -> Allocation:
-        try:
-            return await read_allocation(job, self._agent.node)
-        except UserError as error:
-            log.warning("a job's GPUs are not known", job=job, cause=str(error))
-            return Allocation()
+        while True:
+            try:
+                return await read_allocation(job, self._agent.node)
+            except UserError as error:
+                log.warning("a job's GPUs are not known", job=job, cause=str(error))
+            await asyncio.sleep(_RETRY)
 
     async def _call(self, address: str, message: Message) -> None:
         answer = None

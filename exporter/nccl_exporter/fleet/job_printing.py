@@ -44,7 +44,8 @@ def as_text(report: JobReport, now: float) -> str:
         ("Slowest links, on the wire:", links),
         ("Not seen:", [f"  {sentence}" for sentence in report.unseen]),
     ):
-        sections += [[title, *lines]] * bool(lines)
+        if lines:
+            sections.append([title, *lines])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections)
 
 

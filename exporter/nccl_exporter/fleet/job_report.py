@@ -1,6 +1,6 @@
 """What `job` says of one job, put together from its nodes' answers, and its JSON."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
 
@@ -17,6 +17,9 @@ from nccl_exporter.outputs.findings import published
 from nccl_exporter.peers.questions import JobAnswer, JobQuestion, PublishedFinding
 
 _SLOWEST = 5
+
+#: Each node's records of the job. Several of its pods can be on one node.
+Stays = Mapping[str, tuple[Job, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +45,14 @@ class JobReport:
     slowest_links: list[LinkRate]
     #: A sentence for each thing that could not be seen.
     unseen: list[str]
+    #: Enough was seen for a lack of suspects to mean something.
+    conclusive: bool
 
     @property
     def exit_status(self) -> int:
         if self.suspects or self.findings:
             return EXIT_FAILED
-        return EXIT_NOTHING_MEASURED if self.unseen else 0
+        return 0 if self.conclusive else EXIT_NOTHING_MEASURED
 
 
 def own_answer(status: NodeStatus, question: JobQuestion) -> JobAnswer:
@@ -84,8 +89,10 @@ def _shifted(job: Job, seconds: float) -> Job:
         replace(each, since=unix(each.since), until=each.until and unix(each.until))
         for each in job.suspects
     )
-    ended = job.ended and unix(job.ended)
-    return replace(job, started=unix(job.started), ended=ended, suspects=suspects)
+    ended, stuck = (time and unix(time) for time in (job.ended, job.stuck_since))
+    return replace(
+        job, started=unix(job.started), ended=ended, stuck_since=stuck, suspects=suspects
+    )
 
 
 def assemble(name: str, answers: Sequence[JobAnswer], silent: int) -> JobReport:
@@ -94,8 +101,10 @@ def assemble(name: str, answers: Sequence[JobAnswer], silent: int) -> JobReport:
     jobs = [job for own in stays.values() for job in own]
     ends = [job.ended for job in jobs if job.ended is not None]
     ended = max(ends) if jobs and len(ends) == len(jobs) else None
-    suspects = sorted((s for job in jobs for s in job.suspects), key=attrgetter("since", "node"))
+    suspects = [replace(s, until=s.until or job.ended) for job in jobs for s in job.suspects]
+    suspects.sort(key=attrgetter("since", "node"))
     links = sorted((link for job in jobs for link in job.slowest_links), key=attrgetter("rate"))
+    gaps = [*_missing_nodes(stays, {each.node for each in answers}, silent), *_gaps(stays)]
     return JobReport(
         name,
         min((job.started for job in jobs), default=None),
@@ -105,7 +114,8 @@ def assemble(name: str, answers: Sequence[JobAnswer], silent: int) -> JobReport:
         [each for each in suspects if each.until and not ended],
         culprits(read_finding(asdict(each)) for answer in answers for each in answer.findings),
         links[:_SLOWEST],
-        list(_unseen(stays, {answer.node for answer in answers}, silent)),
+        [*gaps, *_blind_spots(stays)],
+        conclusive=not gaps,
     )
 
 
@@ -115,9 +125,7 @@ def _node(jobs: Sequence[Job]) -> JobNode:
     return JobNode(tuple(devices), tuple(pods), any(job.profiled for job in jobs))
 
 
-def _unseen(
-    stays: dict[str, tuple[Job, ...]], answered: Collection[str], silent: int
-) -> Iterator[str]:
+def _missing_nodes(stays: Stays, answered: Collection[str], silent: int) -> Iterator[str]:
     jobs = [job for own in stays.values() for job in own]
     if not jobs:
         yield "No node that answered has had this job in the last day."
@@ -126,19 +134,41 @@ def _unseen(
     missing = listed.difference(*map(aliases, answered))
     if missing and size > len(stays):
         yield f"No exporter answered for {hostlist(sorted(missing))}."
-    elif not listed and size > len(stays):
-        yield f"Only {len(stays)} of its {size} nodes answered."
+    elif not listed and size > len(jobs):
+        # NCCL takes each pod for a node.
+        yield f"Only {len(jobs)} of its {size} nodes or pods were found."
     elif silent and not size:
         yield f"{silent} of the cluster's addresses gave no answer, and may be nodes of this job."
-    if blind := [node for node, own in stays.items() if not any(job.profiled for job in own)]:
+
+
+def _nodes(stays: Stays, holds: Callable[[Job], object]) -> str:
+    """Returns the nodes on which that holds for the job, as a hostlist."""
+    return hostlist([node for node, jobs in stays.items() if any(map(holds, jobs))])
+
+
+def _gaps(stays: Stays) -> Iterator[str]:
+    """Yields the reasons for which a job with no suspect may still be at fault."""
+    if blind := _nodes(stays, lambda job: not job.profiled):
         yield (
-            f"The profiler plugin wrote no counters on {hostlist(blind)}, so a slow link, "
+            f"The profiler plugin wrote no counters on {blind}, so a slow link, "
             "a late rank or a stall would not show there."
         )
-    if alone := [
-        n for n, own in stays.items() if n not in blind and not any(j.compared for j in own)
-    ]:
-        yield f"The ranks on {hostlist(alone)} have not been compared with others yet."
-    timed = any(job.slowest_links for job in jobs)
-    if len(stays) > 1 and len(blind) < len(stays) and not timed:
+    if alone := _nodes(stays, lambda job: job.profiled and not job.compared):
+        yield f"The ranks on {alone} have not been compared with those of other nodes."
+    explained = _nodes(
+        stays, lambda job: any(s.reason == "stalled" for s in job.suspects if not s.until)
+    )
+    if not explained and (stuck := _nodes(stays, attrgetter("stuck_since"))):
+        yield (
+            f"The ranks on {stuck} wait in NCCL with no progress, and no rank is seen to be "
+            "behind. Look for a dead link or a hung GPU."
+        )
+
+
+def _blind_spots(stays: Stays) -> Iterator[str]:
+    """Yields what the plugin cannot show of this kind of job."""
+    jobs = [job for own in stays.values() for job in own]
+    if unseen := _nodes(stays, lambda job: job.profiled and not job.waits_seen):
+        yield f"A late rank may not show on {unseen}: it is only seen by its waits on the network."
+    if any(job.node_count > 1 for job in jobs) and not any(job.slowest_links for job in jobs):
         yield "No link has a rate: its messages are small, or its transport cannot be timed."

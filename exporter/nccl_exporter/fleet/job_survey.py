@@ -44,6 +44,5 @@ class JobSurvey:
         with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST):
                 await asyncio.gather(*(keep_asking() for _ in addresses[:MAX_SURVEYED]))
-        return list({each.node: each for each in answers}.values()), len(addresses) + 1 - len(
-            answers
-        )
+        silent = len(addresses) + 1 - len(answers)
+        return list({each.node: each for each in answers}.values()), silent

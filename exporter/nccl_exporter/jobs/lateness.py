@@ -1,10 +1,9 @@
 """Finds the rank that keeps coming last: it spends less time in NCCL than those who wait for it."""
 
 from collections.abc import Sequence
-from statistics import median_high
 from typing import NamedTuple
 
-from nccl_exporter.jobs.stalls import Members
+from nccl_exporter.jobs.members import Members
 from nccl_exporter.peers.job_messages import RankState
 
 #: The share of the job's time that a late rank costs at least.
@@ -22,20 +21,22 @@ class Waits(NamedTuple):
 
 
 def waits_of(rank: RankState, members: Members) -> Waits | None:
-    """Compares it in the communicator where it stands out least, or returns None if it cannot.
+    """Compares it with the ranks of other nodes, or returns None if it cannot.
 
-    The stages of a pipeline differ, but each is like the others of some communicator.
+    Everybody waits for a late rank, so it is compared with the one that waits least. Others may
+    be as quick as it is because they are on a faster rail, or in the same stage of a pipeline.
     """
-    typical = []
-    for own in (each for each in rank.memberships if each.active):
-        others = [state.waiting for state, _ in members[own.seat.communicator] if state is not rank]
-        known = [share for share in others if share is not None]
-        if own.nodes == 1 and len(known) < len(others):
-            # It may be waiting for one of those, unseen.
-            return None
-        if own.nodes > 1 and known:
-            typical.append(median_high(known))
-    return Waits(rank.waiting, min(typical)) if typical and rank.waiting is not None else None
+    active = [own for own in rank.memberships if own.active]
+    fellows = [(own, each) for own in active for each in members[own.seat.communicator]]
+    if any(own.nodes == 1 and each.state.waiting is None for own, each in fellows):
+        # It may be waiting for that one, unseen.
+        return None
+    others = [each.state.waiting for _, each in fellows if not each.local]
+    known = [share for share in others if share is not None]
+    if rank.waiting is None or not known:
+        return None
+    # Once its own transfers are done, a rank waits unseen for those of slower NICs.
+    return Waits(max(rank.waiting, *(each.state.sending for _, each in fellows)), min(known))
 
 
 class Lateness:
@@ -50,12 +51,15 @@ class Lateness:
     def take(self, waits: Waits | None, now: float) -> None:
         """Takes a turn in which the rank has launched something."""
         if waits and waits.others - waits.own >= _COST:
-            self.since = self.since if self._late_turns or self.waits else now
+            if not (self._late_turns or self.waits):
+                self.since = now
             self._late_turns, self._punctual_turns = self._late_turns + 1, 0
-            self.waits = waits if self.waits or self._late_turns >= _LATE_TURNS else None
+            if self.waits or self._late_turns >= _LATE_TURNS:
+                self.waits = waits
         else:
             self._late_turns, self._punctual_turns = 0, self._punctual_turns + 1
-            self.waits = self.waits if self._punctual_turns < _PUNCTUAL_TURNS else None
+            if self._punctual_turns >= _PUNCTUAL_TURNS:
+                self.waits = None
 
 
 def tied(rank: RankState, late: Sequence[RankState]) -> list[RankState]:

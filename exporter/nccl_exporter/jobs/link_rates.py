@@ -70,11 +70,11 @@ class LinkRates:
         return [(rank.device, each.sent(rank.job in trusted)) for rank, each in sends.items()]
 
     def samples(self) -> tuple[LinkSample, ...]:
-        latest = [(link, each.samples[-1], each.time) for link, each in self._sampled()]
-        latest.sort(key=lambda each: -each[1].bytes)
+        latest = [(link, each, each.samples[-1]) for link, each in self._sampled()]
+        latest.sort(key=lambda each: -each[2].bytes)
         return tuple(
-            LinkSample(*link[1:], gain.bytes / gain.seconds, gain.bytes / gain.steps, time)
-            for link, gain, time in latest[:_MOST_TOLD]
+            LinkSample(*link[1:], size / seconds, size / steps, rate.jitter, rate.time)
+            for link, rate, (size, steps, seconds) in latest[:_MOST_TOLD]
         )
 
     def _sampled(self) -> Iterator[tuple[JobLink, WireRate]]:
@@ -92,13 +92,12 @@ class LinkRates:
         self, slow: SlowNic, own: Site, states: Mapping[Rank, RankState], devices: Sequence[Device]
     ) -> list[tuple[str, Suspect]]:
         """Returns a suspect for each job that has the slow NIC's GPU."""
-        (sender, sending_device), (receiver, receiving_device) = slow.link.ends
+        sender, (sending_device, receiver, receiving_device, *_), expected, _ = slow.link
         means = {link[1:]: rate.mean for link, rate in self._sampled() if sender == own}
         rate = means.get((sending_device, receiver, receiving_device), slow.link.sample.rate)
         does = f"sends {rate_text(rate)} to {receiver.node} {receiving_device}"
         if sender != own:
             does = f"receives {rate_text(rate)} from {sender.node} {sending_device}"
-        expected = slow.link.expected
         evidence = f"Its NIC {does} on the wire, where other links reach {rate_text(expected)}. "
         evidence += (
             "Only this link is slow, so the receiver's NIC or the fabric may be the cause too."

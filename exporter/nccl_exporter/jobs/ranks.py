@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from nccl_exporter.jobs.counters import Communicator, Link, Snapshot
+from nccl_exporter.jobs.counters import Communicator, Gpu, Link, Snapshot
 from nccl_exporter.peers.job_messages import MOST_CALLS, Calls, Membership, RankState, Seat
 
 #: `waiting` covers this many turns in which the rank launched something, so that it spans several
@@ -37,7 +37,7 @@ class _Mark(NamedTuple):
     """The counters at the end of a turn with launches."""
 
     timed_seconds: float
-    busy_seconds: float
+    gpu: Gpu
     collectives: Mapping[Seat, int]
     #: Point-to-point calls with ranks of this node, whose time is not seen.
     local_calls: int
@@ -54,7 +54,6 @@ class Rank:
         self._missed_readings = 0
         self._used: dict[Seat, float] = {}
         self._progress, self._progressed = -1, now
-        self._busy_seconds = 0.0
         self._marks = deque[_Mark](maxlen=_WINDOW + 1)
 
     @property
@@ -73,9 +72,6 @@ class Rank:
         self.communicators = {seat_of(c): c for c in latest.communicators if c.gpu == self.gpu}
         for seat, communicator in self.communicators.items():
             old = earlier.get(seat)
-            self._busy_seconds += max(
-                0, communicator.busy_seconds - (old.busy_seconds if old else 0)
-            )
             if not old or _launches(old) != _launches(communicator):
                 self._used[seat] = self.launched = now
         self._used = {seat: self._used[seat] for seat in self.communicators}
@@ -84,19 +80,23 @@ class Rank:
         """Call it once after each `take`. `links` has a key for each of this node's ranks."""
         own = [link for seat in self.communicators for link in links[seat]]
         progress = sum(link.steps + link.sends_finished + link.receives_finished for link in own)
-        if progress != self._progress or self.launched == now:
-            self._progress, self._progressed = progress, now
-        if self.launched == now:
+        # The sum falls when a process that carried some of its sends is gone.
+        if progress > self._progress or self.launched == now:
+            self._progressed = now
+        self._progress = progress
+        if self.launched == now or not self._marks:
             self._marks.append(self._mark(links))
         seats = sorted(self.communicators, key=self._used.__getitem__, reverse=True)
         members = tuple(self._membership(seat, links[seat]) for seat in seats)
         process: Literal["running", "stopped"] = "running" if self.written == now else "stopped"
+        waiting, sending = self._shares(members)
         return RankState(
             self.device,
             members,
             "exited" if self.exited else process,
             now - self._progressed,
-            self._waiting(members),
+            waiting,
+            sending if trusted else 0.0,
             trusted,
         )
 
@@ -108,7 +108,8 @@ class Rank:
             if link.peer != seat.rank and Seat(seat.communicator, link.peer) in links
         )
         collectives = {seat: each.collectives for seat, each in self.communicators.items()}
-        return _Mark(self.snapshot.timed_seconds, self._busy_seconds, collectives, local_calls)
+        gpu = next(each for each in self.snapshot.gpus if each.uuid == self.gpu)
+        return _Mark(self.snapshot.timed_seconds, gpu, collectives, local_calls)
 
     def _membership(self, seat: Seat, links: Sequence[Link]) -> Membership:
         communicator = self.communicators[seat]
@@ -131,12 +132,15 @@ class Rank:
             replays_graphs=communicator.replays_graphs,
         )
 
-    def _waiting(self, members: Sequence[Membership]) -> float | None:
+    def _shares(self, members: Sequence[Membership]) -> tuple[float | None, float]:
+        """Returns the shares of its recent time that it was in NCCL, and its NIC on the wire."""
         first, last = self._marks[0], self._marks[-1]
         seconds = last.timed_seconds - first.timed_seconds
+        if seconds <= 0 or len(self._marks) <= _WINDOW:
+            return None, 0.0
+        busy = min(1.0, max(0.0, last.gpu.busy_seconds - first.gpu.busy_seconds) / seconds)
+        wire = min(1.0, max(0.0, last.gpu.wire_seconds - first.gpu.wire_seconds) / seconds)
         unseen = last.local_calls != first.local_calls or any(
             each.active and each.nodes > 1 and not each.networked for each in members
         )
-        if unseen or seconds <= 0 or len(self._marks) <= _WINDOW:
-            return None
-        return min(1.0, (last.busy_seconds - first.busy_seconds) / seconds)
+        return None if unseen else busy, wire

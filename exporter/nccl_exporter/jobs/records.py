@@ -44,14 +44,17 @@ class JobRecords:
         """Takes all that stands against a running job's ranks on this node."""
         job = self.jobs[name]
         starts = {each: each.since for each in job.standing}
-        cleared = [each for each in job.suspects if each.until is not None]
+        cleared = [each for each in job.suspects if each.until is not None and each not in found]
         cleared += [replace(each, until=now) for each in job.standing if each not in found]
         standing = [replace(each, since=starts.get(each, each.since)) for each in found]
         self.jobs[name] = replace(job, suspects=(*cleared[-_MOST_SUSPECTS:], *standing))
         self.unprobed |= {s.device for s in found if s.reason == "slow_link" and s not in starts}
 
     def add_sent(self, device: str, more: Sent) -> None:
-        self.sent[device] = Sent(*map(sum, zip(self.sent.get(device, Sent()), more, strict=True)))
+        old = self.sent.get(device, Sent())
+        wire = old.wire if more.wire is None else more.wire + (old.wire or 0.0)
+        waits = old.gpu + more.gpu, old.receiver + more.receiver
+        self.sent[device] = Sent(old.bytes + more.bytes, *waits, wire)
 
     def retests(
         self, probes: Sequence[Probe], usable: Collection[str], peers: tuple[str, ...]
@@ -71,7 +74,9 @@ class JobRecords:
             slow = {s.device for s in job.suspects if s.reason == "slow_link"}
             if job.ended is not None and job.ended < finding.since:
                 return finding.device in slow if finding.device else bool(slow)
-            return not finding.device or finding.device in job.devices
+            # A pod is only known if it has a GPU, which may then be any.
+            unplaced = bool(job.pod[0]) and not job.devices
+            return unplaced or finding.device in ("", *job.devices)
 
         names = (job.id for job in self.jobs.values() if job.id and is_touched(job))
         return replace(finding, jobs=tuple(dict.fromkeys([*finding.jobs, *names]))[-_MOST_TOUCHED:])

@@ -4,7 +4,6 @@ Each turn it reads its own ranks, judges them beside its neighbours', and says w
 names only its own ranks and NICs, so each suspect is named once.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,10 +12,11 @@ from nccl_exporter.jobs import lateness, slow_links
 from nccl_exporter.jobs.address_book import AddressBook
 from nccl_exporter.jobs.counters import Link, Snapshot
 from nccl_exporter.jobs.link_rates import LinkRates
+from nccl_exporter.jobs.members import Members, members_of
 from nccl_exporter.jobs.neighbours import Neighbours
 from nccl_exporter.jobs.ranks import Rank
 from nccl_exporter.jobs.records import JobRecords
-from nccl_exporter.jobs.stalls import STALL, Member, Members, stall_of
+from nccl_exporter.jobs.stalls import STALL, is_stuck, stall_of
 from nccl_exporter.model.hardware import Device
 from nccl_exporter.model.jobs import Suspect
 from nccl_exporter.peers.job_messages import (
@@ -79,25 +79,27 @@ class JobWatch:
         links = _links_of_seats(ranks)
         states = {rank: rank.state(links, rank.job in trusted, now) for rank in ranks}
         places = {seat: (heard.report.site, state.device) for seat, (heard, state) in seats.items()}
+        # Pods on one node may reach each other through their NICs.
+        places |= {seat: (site, rank.device) for rank in ranks for seat in rank.communicators}
         for device, sent in self._rates.take(ranks, devices, places, trusted, now):
             self._records.add_sent(device, sent)
         told_states = [
             state._replace(memberships=state.memberships[:_MOST_MEMBERSHIPS])
             for state in list(states.values())[-_MOST_RANKS:]
         ]
-        self.report = RankReport(info, site, tuple(told_states), self._rates.samples())
+        others = [each.report for each in self.neighbours.heard.values()]
+        samples, inflows = self._rates.samples(), slow_links.inflows(site, others)
+        self.report = RankReport(info, site, tuple(told_states), samples, inflows)
         self.neighbours.want(told_states, self._rates.receivers)
 
-        others = [each.report for each in self.neighbours.heard.values()]
-        members = _members([*states.values(), *(s for report in others for s in report.ranks)])
+        members = members_of(states.values(), (each for other in others for each in other.ranks))
         found = [*self._late_or_stalled(states, members, now)]
         for nic in self._slow_links.judge(self.report, others, now):
             found += self._rates.suspects(nic, site, states, devices)
         for job in running:
             own = [state for rank, state in states.items() if rank.job == job]
             self._records.suspect(job, [each for name, each in found if name == job], now)
-            if own:
-                self._describe(job, own, {seat.communicator for seat in seats})
+            self._describe(job, own, members, now)
 
     def _late_or_stalled(
         self, states: dict[Rank, RankState], members: Members, now: float
@@ -108,7 +110,7 @@ class JobWatch:
         for rank, state in states.items():
             # A process whose events have been dropped may have launched more than it says.
             whole = not rank.snapshot.missed_events or state.process != "running"
-            if evidence := whole and stall_of(state, members):
+            if evidence := whole and stall_of(state, now - rank.written, members):
                 self._stalled.add(rank)
                 since = now - state.still
                 yield rank.job, Suspect(node, rank.device, "stalled", state.rank, since, evidence)
@@ -125,17 +127,23 @@ class JobWatch:
                 evidence = lateness.describe(record.waits, group)
                 yield rank.job, Suspect(node, device, "late", state.rank, record.since, evidence)
 
-    def _describe(self, name: str, states: Sequence[RankState], heard: set[int]) -> None:
+    def _describe(self, name: str, own: Sequence[RankState], members: Members, now: float) -> None:
         job = self._records.jobs[name]
-        members = sorted((m for s in states for m in s.memberships), key=lambda each: -each.ranks)
-        ties = dict.fromkeys(each.seat.communicator for each in members)
-        node_count = max(each.nodes for each in members)
+        if not own:
+            self._records.jobs[name] = replace(job, stuck_since=None)
+            return
+        by_size = sorted((m for each in own for m in each.memberships), key=lambda m: -m.ranks)
+        ties = tuple(dict.fromkeys(each.seat.communicator for each in by_size))
+        all_here = len(members[ties[0]]) == by_size[0].ranks
+        heard = any(not each.local for tie in ties for each in members[tie])
         self._records.jobs[name] = replace(
             job,
             profiled=True,
-            compared=job.compared or node_count == 1 or not heard.isdisjoint(ties),
-            node_count=max(job.node_count, node_count),
-            communicators=tuple(ties)[:_MOST_TIES],
+            compared=job.compared or all_here or heard,
+            waits_seen=job.waits_seen or all(lateness.waits_of(each, members) for each in own),
+            stuck_since=now - min(each.still for each in own) if is_stuck(own) else None,
+            node_count=max(job.node_count, *(each.nodes for each in by_size)),
+            communicators=ties[:_MOST_TIES],
             slowest_links=self._rates.slowest(name, self.report.info.node) or job.slowest_links,
         )
 
@@ -156,7 +164,7 @@ class JobWatch:
         """`address` is where the caller listens."""
         if isinstance(message, SeatLookup):
             # A node may reach itself at an address at which no other does.
-            return self._book.answer(message, address * (message.info != self.report.info))
+            return self._book.answer(message, "" if message.info == self.report.info else address)
         self.take_answer(message, address, now)
         return self.report
 
@@ -175,11 +183,3 @@ def _links_of_seats(ranks: Sequence[Rank]) -> dict[Seat, list[Link]]:
         for link in communicator.links:
             links.get(Seat(communicator.hash, link.rank), []).append(link)
     return links
-
-
-def _members(states: Sequence[RankState]) -> Members:
-    members = defaultdict[int, list[Member]](list)
-    for state in states:
-        for membership in state.memberships:
-            members[membership.seat.communicator].append(Member(state, membership))
-    return members

@@ -1,6 +1,7 @@
 """Turns the counters of one GPU's sends into rates on the wire."""
 
 from collections import deque
+from math import log
 from typing import NamedTuple, Self
 
 from nccl_exporter.jobs.counters import Gpu, Link, Snapshot
@@ -46,7 +47,7 @@ class Sends:
         first, last = (
             next((g for g in s.gpus if g.uuid == gpu), Gpu(gpu)) for s in (before, after)
         )
-        self.total, self.trusted = _gain(first, last), last.wire_trusted
+        self.total = _gain(first, last)
         self.complete = before.missed_events == after.missed_events
         # Links wait side by side, so the longest wait stands for them all.
         self._gpu = max([0.0, *(b.gpu_seconds - a.gpu_seconds for _, a, b in pairs)])
@@ -60,7 +61,8 @@ class Sends:
         ]
 
     def sent(self, trusted: bool) -> Sent:
-        return Sent(self.total.bytes, self._gpu, self._receiver, self.total.seconds * trusted)
+        wire = self.total.seconds if trusted else None
+        return Sent(self.total.bytes, self._gpu, self._receiver, wire)
 
     def by_receiver(self) -> list[tuple[Seat, Gain]]:
         """Returns each link's gain, less the time that went to links which sent at the same time.
@@ -95,6 +97,11 @@ class WireRate:
             if pending.seconds and pending.bytes >= _SMALLEST_STEP * pending.steps:
                 self.samples.append(pending)
                 self.time = now
+
+    @property
+    def jitter(self) -> float:
+        rates = [each.bytes / each.seconds for each in self.samples]
+        return log(max(rates) / min(rates))
 
     @property
     def mean(self) -> float:

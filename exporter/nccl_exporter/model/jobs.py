@@ -9,6 +9,12 @@ SuspectReason = Literal["slow_link", "late", "stalled"]
 Phase = Literal["gpu", "receiver", "wire"]
 
 _POD = re.compile(r"[a-z0-9-]{1,63}/[a-z0-9.-]{1,253}")
+#: What controllers add to a workload's name: a role, indices, a ReplicaSet's hash, a random end.
+#: The second form is JobSet's, whose roles have any name.
+_SUFFIX = re.compile(
+    r"(-(master|worker|launcher|head))?(-[0-9]+){0,2}(-[b-df-hj-np-tv-xz24-9]{6,10})?(-\w{5})?"
+    r"|-\w+-[0-9]+-[0-9]+-\w{5}"
+)
 
 
 def is_slurm_job(text: str) -> bool:
@@ -75,6 +81,9 @@ class Job:
     #: Whether the plugin's counters were seen, and whether they were compared with other ranks'.
     profiled: bool = False
     compared: bool = False
+    #: Whether all its ranks' waits could be seen, and since when they all wait in vain.
+    waits_seen: bool = False
+    stuck_since: float | None = None
     #: How many nodes its largest communicator spans.
     node_count: int = 0
     #: The hashes of its largest communicators, which tie the pods of one job together.
@@ -94,7 +103,8 @@ class Job:
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is its own, or that of the workload after which its pod is named."""
-        return self.id == name or ("/" in name and self.id.startswith(f"{name}-"))
+        owns = self.id.startswith(name) and _SUFFIX.fullmatch(self.id, len(name))
+        return self.id == name or bool(owns)
 
 
 class Sent(NamedTuple):
@@ -103,4 +113,5 @@ class Sent(NamedTuple):
     bytes: float = 0.0
     gpu: float = 0.0
     receiver: float = 0.0
-    wire: float = 0.0
+    #: None until a network has been seen that can be timed.
+    wire: float | None = None

@@ -69,15 +69,16 @@ class RankState(NamedTuple):
     still: Age
     #: The share of its recent time that it spent in NCCL's operations, if all of them can be seen.
     waiting: Age | None
+    #: The share that its NIC spent on the wire, or 0 if that is not known.
+    sending: Age
     #: Its network has shown that time on the wire gives a rate.
     wire_trusted: bool
 
     @property
     def rank(self) -> int:
         """Its rank in its largest communicator."""
-        return max(
-            self.memberships, key=lambda each: (each.ranks, each.seat.communicator)
-        ).seat.rank
+        largest = max(self.memberships, key=lambda each: (each.ranks, each.seat.communicator))
+        return largest.seat.rank
 
 
 class LinkSample(NamedTuple):
@@ -88,8 +89,18 @@ class LinkSample(NamedTuple):
     receiver_device: Name
     rate: Positive
     step_bytes: Positive
+    #: The logarithm of how far its latest few rates lie apart.
+    jitter: Age
     #: On the sender's clock. It only tells one sample from the next.
     time: float
+
+
+class Inflow(NamedTuple):
+    """The rates of the links that end at one device: their sum, and the highest."""
+
+    device: Name
+    total: Positive
+    fastest: Positive
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +111,7 @@ class RankReport:
     site: Site
     ranks: tuple[RankState, ...] = ()
     links: tuple[LinkSample, ...] = ()
+    inflows: tuple[Inflow, ...] = ()
     type: Literal["ranks"] = "ranks"
 
 

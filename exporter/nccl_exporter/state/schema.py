@@ -220,6 +220,7 @@ class StoredJob:
     communicators: tuple[int, ...]
     suspects: list[StoredSuspect]
     slowest_links: tuple[tuple[str, str, str, str, float], ...]
+    waits_seen: bool = False
 
 
 @dataclass

@@ -32,6 +32,8 @@ class Source(ABC):
     def __init__(self, on_answer: Callable[[], None]) -> None:
         #: None while there is no answer to go by.
         self.claims: list[Claim] | None = None
+        #: Those that name a job, from the last answer that was no failure.
+        self.job_claims: list[Claim] = []
         self._on_answer = on_answer
         self._task: asyncio.Task[None] | None = None
 
@@ -79,6 +81,8 @@ class Source(ABC):
 
     def _tell(self, claims: list[Claim]) -> None:
         self.claims = claims
+        if not self.failed:
+            self.job_claims = [claim for claim in claims if claim.job]
         self._on_answer()
 
 
@@ -95,7 +99,7 @@ class KubeletSource(Source):
         """Maps the pods' IDs to these GPUs, now and from now on."""
         self._gpus = gpus
         if self.claims and self.claims[0].reason == "kubelet":
-            self.claims = gpu_ids.pod_claims(self._grants, gpus)
+            self.claims = self.job_claims = gpu_ids.pod_claims(self._grants, gpus)
 
     async def close(self) -> None:
         await super().close()

@@ -103,10 +103,10 @@ class Watcher:
             self._nvml.resume()
 
     def job_claims(self) -> list[Claim] | None:
-        """Returns the schedulers' claims, or None until they have all been asked."""
+        """Returns the schedulers' latest claims, or None until they have been asked."""
         if any(source.claims is None for source in self._polled):
             return None
-        return [claim for source in self._polled for claim in source.claims or () if claim.job]
+        return [claim for source in self._polled for claim in source.job_claims]
 
     def stuck(self) -> tuple[int, ...]:
         """Returns the PIDs of NVML readers that SIGKILL has not ended."""
@@ -125,7 +125,10 @@ class Watcher:
         pending = any(source.claims is None for source in self._polled)
         if self._nvml:
             # With `partial`, it takes NVML to tell which GPUs the pods' IDs leave free.
-            self._nvml.set_needed(all(partial and claim.reason == "kubelet" for claim in claims))
+            some_free = all(partial and claim.reason == "kubelet" for claim in claims)
+            # And it takes one reading to tell whose GPU an ID such as `nvidia3` stands for.
+            unplaced = any(claim.reason == "kubelet" and not claim.uuid for claim in claims)
+            self._nvml.set_needed(some_free or (unplaced and not self._nvml.gpus))
             claims += self._nvml.claims or ()
             pending |= self._nvml.pending
         tenancy = verdict(claims, self._inventory, partial)
