@@ -25,8 +25,13 @@ def _rate(selector: str) -> str:
     return f"sum by (node, device) ({own})"
 
 
-def _waiting(phase: str) -> str:
-    return _rate(f'nccl_job_send_seconds_total{{phase="{phase}"}}')
+def _seconds(phases: str) -> str:
+    return _rate(f'nccl_job_send_seconds_total{{phase=~"{phases}"}}')
+
+
+def _waiting(phases: str) -> str:
+    """Returns a share of the sends' time, which holds however little of it the plugin samples."""
+    return f"{_seconds(phases)} / ({_seconds('.+')} > 0)"
 
 
 def _spells(title: str, description: str, series: str, labels: dict[str, str]) -> table.Panel:
@@ -43,8 +48,9 @@ def _spells(title: str, description: str, series: str, labels: dict[str, str]) -
 
 def build_dashboard() -> model.Dashboard:
     sent = _rate("nccl_job_sent_bytes_total")
-    on_wire = f"({sent} / ({_waiting('wire')} > 0))"
+    on_wire = f"({sent} / ({_seconds('wire')} > 0))"
     timed = f"count({_HELD} and last_over_time(nccl_job_sent_bytes_total[$__range]))"
+    nodes = f"count(group by (node) ({_HELD}))"
     place = {"node": "Node", "device": "Device"}
     return board(
         "job",
@@ -54,13 +60,11 @@ def build_dashboard() -> model.Dashboard:
             backend().hide(model.VariableHide.HIDE_VARIABLE),
         ],
         [
-            number("Nodes", "The nodes that it has had.", f"count(group by (node) ({_HELD}))").span(
-                8
-            ),
+            number("Nodes", "The nodes that it has had.", nodes).span(8),
             number("GPUs", "The devices that it has had.", f"count({_HELD})").span(8),
             number(
-                "GPUs with timed sends",
-                "With none, the plugin is off, or nothing went through a NIC that can be timed.",
+                "GPUs with the plugin",
+                "With none, the job has not loaded the profiler plugin.",
                 f"{timed} or vector(0)",
             ).span(8),
             _spells(
@@ -85,22 +89,23 @@ def build_dashboard() -> model.Dashboard:
                 },
             ),
             graph(
-                "Bytes sent by each NIC",
-                "A collective slows all its links alike, so this shows the harm and not the cause.",
+                "Timed bytes of each NIC",
+                "A collective slows all its links alike, so this shows the harm and not the cause."
+                " At a high rate the plugin times only a part of the traffic.",
                 "Bps",
                 {"most": f"max({sent})", "least": f"min({sent})"},
             ),
             graph(
-                "Waiting for the own GPU, least first",
-                "The others wait for a late rank's data, so it is the one that waits least.",
+                "Share of sends' time spent waiting, least first",
+                "A late rank's sends hardly wait. Under PXN they count for a GPU beside it.",
                 "percentunit",
-                {_GPU: f"bottomk({_LINES}, {_waiting('gpu')})"},
-            ),
+                {_GPU: f"bottomk({_LINES}, {_waiting('gpu|receiver')})"},
+            ).max(1),
             graph(
-                "Waiting for the receiver, most first",
-                "Whoever sends to a late rank waits for it.",
+                "Share spent waiting for the receiver, most first",
+                "Whoever sends to a late rank's node waits for it.",
                 "percentunit",
                 {_GPU: f"topk({_LINES}, {_waiting('receiver')})"},
-            ),
+            ).max(1),
         ],
     )

@@ -34,8 +34,9 @@ export class Datasource {
     });
   }
 
-  async frames(target, query, alone) {
+  async frames(target, written, alone) {
     const { refId } = target;
+    const query = written.replaceAll("$__range", `${Math.round(this.end - this.start)}s`).replaceAll("$__rate_interval", "1m");
     if (target.format === "table") {
       return [table(await this.instant(query), refId, alone ? "Value" : `Value #${refId}`)];
     }
