@@ -13,11 +13,35 @@ status() {
     curl -fsS --noproxy '*' --max-time 5 $CURL_FLAGS "${URL:-http://localhost:9746}/api/v1/status$1"
 }
 
+# Whether each of this node's partitions has room for the nodes that we have drained, and $1 more.
+within_cap() {
+    [ "${DRAIN_PERCENT:-10}" = 100 ] && return 0
+    timeout 5 sinfo --all --noheader --Node --format='%N %R %E' |
+        awk -v node="$SLURMD_NODENAME" -v percent="${DRAIN_PERCENT:-10}" -v more="$1" '
+            { size[$2]++; drained[$2] += $3 == "nccl:" }
+            $1 == node { own[$2] = found = 1 }
+            END {
+                for (each in own) {
+                    wanted = drained[each] + more
+                    if (wanted > 1 && 100 * wanted > percent * size[each]) exit 1
+                }
+                exit !found
+            }'
+}
+
 # Gives Slurm the finding as the reason, unless somebody has drained the node already.
 drain() {
     timeout 5 scontrol show node "${SLURMD_NODENAME:?}" | grep -q ' State=[^ ]*DRAIN' && return 0
-    reason=$(status '?format=text' | cut -c 1-500)
-    timeout 5 scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="nccl: $reason"
+    if within_cap 1; then
+        reason=$(status '?format=text' | cut -c 1-500)
+        timeout 5 scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="nccl: $reason" ||
+            return
+        # The nodes of a job get here together, and may all have seen the same room.
+        within_cap 0 && return 0
+        timeout 5 scontrol update NodeName="$SLURMD_NODENAME" State=UNDRAIN
+    fi
+    echo "nccl-exporter: not drained: that would pass DRAIN_PERCENT, or sinfo gives no answer" >&2
+    return 1
 }
 
 # Slurm drains a node whose epilog fails, so no error in this subshell may become our status.
@@ -38,8 +62,9 @@ drain() {
     fi
 
     if [ "$DRAIN" = epilog ] || [ "$DRAIN" = both ]; then
-        # Where scontrol fails, a failed epilog still drains the node, as "Epilog error".
-        status | grep -Eq '"status": ?"degraded"' && ! (drain) && exit $DEGRADED
+        status | grep -Eq '"status": ?"degraded"' || exit 0
+        # Where scontrol fails, a failed epilog still drains the node, but no cap would count it.
+        (drain) || [ "$DRAIN_PERCENT" != 100 ] || exit $DEGRADED
     fi
 )
 if [ $? -eq $DEGRADED ]; then

@@ -72,7 +72,8 @@ class Slurm:
             for node, program, *flags in [(self._node, "slurmctld"), *nodes]:
                 argv = [*self._lab.prefix(node), need(program), "-D", *flags]
                 self._daemons.append(Process(argv, self.directory / "log", self.env))
-            self._daemons[-1].wait_until(lambda: self.state() == "idle", "the node was idle")
+            own = f"--nodes={','.join(self._names)}"
+            self._daemons[-1].wait_until(lambda: self.state(own) == "idle", "the node was idle")
         except BaseException:
             self.close()
             raise

@@ -84,9 +84,41 @@ def test_a_finding_drains_only_where_that_is_switched_on(tmp_path, hooks):
     with Daemon(tmp_path, config(hooks, floor={"node": "9000GB/s"})) as daemon:
         wait_for(lambda: daemon.post("/api/v1/probe")["status"] == "degraded", "a finding")
         for drain, expected in {"no": [0, 0], "epilog": [0, 1], "both": [1, 1]}.items():
-            hooks.set(URL=daemon.url, DRAIN=drain)
+            hooks.set(URL=daemon.url, DRAIN=drain, DRAIN_PERCENT=100)
             assert [hooks.run("prolog"), hooks.run("epilog")] == expected, drain
             assert hooks.marks() == []
+        # With no Slurm to ask, the cap cannot be kept.
+        hooks.set(URL=daemon.url, DRAIN="both")
+        assert [hooks.run("prolog"), hooks.run("epilog")] == [0, 0]
+
+
+def test_draining_stops_at_the_cap_also_when_all_epilogs_run_at_once(tmp_path, hooks):
+    own = {**config(hooks, floor={"node": "9000GB/s"}), "interfaces": []}
+    names = [f"cloud-{number}" for number in range(1, 20)]
+    with Lab(tmp_path, nodes=1, config=own) as lab:
+        slurm = Slurm(tmp_path, lab, "node-1", need("true"), need("true"))
+        conf = slurm.directory / "slurm.conf"
+        more = "NodeName=cloud-[1-19] NodeAddr=127.0.0.[2-20]\nPartitionName"
+        conf.write_text(conf.read_text().replace("PartitionName", more))
+        wait_for(lambda: lab["node-1"].post("/api/v1/probe")["status"] == "degraded", "a finding")
+        hooks.set(URL="http://127.0.0.1:9746", DRAIN="both")
+
+        def run(script, *nodes):
+            argv = [*lab.prefix("node-1"), hooks.wrapper(script)]
+            envs = ({**slurm.env, "SLURM_JOB_ID": "9", "SLURMD_NODENAME": node} for node in nodes)
+            return [each.wait() for each in [subprocess.Popen(argv, env=env) for env in envs]]
+
+        def drained():
+            return slurm.run("sinfo", "-Nh", "--format=%E").count("nccl: ")
+
+        with slurm:
+            slurm.run("scontrol", "update", "NodeName=gpu-a", "State=DRAIN", "Reason=ticket 7")
+            assert run("epilog", *names[:8]) == [0] * 8
+            assert drained() <= 2
+            for name in names[8:11]:
+                run("epilog", name)
+            assert drained() == 2
+            assert (run("prolog", names[11]), drained()) == ([0], 2)
 
 
 def test_under_real_slurm(tmp_path, hooks):
