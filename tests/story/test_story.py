@@ -13,6 +13,7 @@ from tests.support.prometheus import Alertmanager, Prometheus
 from tests.support.slurm import Slurm
 from tests.support.slurm_hooks import Hooks
 from tests.support.tools import EXPORTER, ROOT, wait_for
+from tests.support.verify import finish, started
 
 MBIT = 40
 CONFIG = {
@@ -158,7 +159,16 @@ def test_fault_page_status_drain_repair_check_resume_and_history(site):
     # One check after the repair clears the finding, and every red cell with it.
     assert sum(rate < 0.7 for rate in site.rates()) >= 4
     lab.heal()
+    assert site.command(idle, "pause", "--reason=new cable").returncode == 0
     check = site.command(idle, "check")
+    assert check.returncode == 3
+    assert "nic slow, not retested; as last seen: " in check.stdout
+    waiting = rf"Not measuring now:\n  {idle}: Probing is paused. Paused: new cable. Last measured"
+    wait_for(lambda: re.search(waiting, site.command(other, "status").stdout), "the survey")
+    with started([*lab.prefix(idle), EXPORTER, "check", "--wait"]) as process:
+        assert process.stderr.readline().startswith("Waiting: Probing is paused")
+        site.command(idle, "resume")
+        check = finish(process)
     assert (check.returncode, check.stdout.splitlines()[0]) == (0, f"{idle} is healthy."), check
     rates = re.findall(
         r"with (node-\d) +cpu1 (?:sends|receives) +256KiB +([\d.]+) MB/s", check.stdout
@@ -178,6 +188,11 @@ def test_fault_page_status_drain_repair_check_resume_and_history(site):
         ("cleared", "rail1"),
     ]
     assert raised["measured"] == pytest.approx(cleared["measured"] / 2, rel=0.15)
+    told = site.command(other, "history", idle, "--since=1d").stdout.splitlines()
+    assert [line.partition("ago)")[2].split()[0] for line in told] == ["raised", "cleared"]
+    report = site.command(other, "report", idle, "--output=-").stdout
+    figures = r"normal before\D+4\..*during the fault\D+2\..*after\D+4\."
+    assert re.search(figures, report, re.S)
     assert all(each["labels"] == alert["labels"] for page in site.pages for each in page["alerts"])
 
 

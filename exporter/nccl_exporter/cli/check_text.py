@@ -13,7 +13,9 @@ Row = Mapping[str, Any]
 
 def describe(status: Row) -> str:
     skipped = status["skipped"] and f"{status['skipped']} ({explain(status['skipped'])})"
-    lines = [f"{status['node']} is {status['status']}."]
+    findings = status["findings"]
+    only_old = findings and not any(each["retested"] for each in findings)
+    lines = [f"{status['node']} is {status['status']}{', and was not retested' * bool(only_old)}."]
     if status["failed"]:
         lines.append("A probe failed; the exporter's log has the workers' output.")
     elif not status["measured"]:
@@ -27,8 +29,9 @@ def describe(status: Row) -> str:
         if status["status"] == "unknown" and len(lines) == 1:
             lines.append(status["why"])
     lines += [f"problem {name}: {detail}" for name, detail in status["problems"].items()]
-    findings = status["findings"]
-    lines += [f"{f['component']} {f['reason']}: {f['evidence']}" for f in findings]
+    for each in findings:
+        age = "" if each["retested"] else ", not retested; as last seen"
+        lines.append(f"{each['component']} {each['reason']}{age}: {each['evidence']}")
     lines += [f"note: {change}" for change in status["changes"] if findings]
     if status["status"] == "healthy" and not findings:
         lines.append("No findings.")

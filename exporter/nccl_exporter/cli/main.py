@@ -18,6 +18,8 @@ COMMANDS = {
     "status": "say what is wrong in the fleet, with no probe",
     "job": "say why a job is slow or stuck, and what was found on its nodes",
     "check": "ask for one round now, wait, and print the findings",
+    "history": "print when a node's findings were raised, cleared and accepted",
+    "report": "write a node's faults and parts to one HTML file, for a vendor",
     "matrix": "draw or save the pairwise bandwidth matrix",
     "verify": "inside a job: say whether its nodes are good, and which to leave out",
     "bench": "measure by hand",

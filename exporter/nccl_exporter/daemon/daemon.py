@@ -9,16 +9,17 @@ import structlog
 from nccl_exporter.daemon.local_node import LocalNode
 from nccl_exporter.daemon.node_jobs import NodeJobs
 from nccl_exporter.daemon.peering import Peering
-from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner
+from nccl_exporter.daemon.round_runner import RoundResult, RoundRunner, round_answer
 from nccl_exporter.daemon.schedule import Schedule
 from nccl_exporter.daemon.settings import Settings, load_settings
 from nccl_exporter.errors import UsageError, UserError
 from nccl_exporter.fleet import job_printing
 from nccl_exporter.jobs.watch import JobWatch
+from nccl_exporter.model.status import Pause
 from nccl_exporter.outputs import api, metrics
 from nccl_exporter.outputs.kubernetes import NodeReporter
 from nccl_exporter.peers.questions import Accept
-from nccl_exporter.rounds.accepting import accept, undo
+from nccl_exporter.rounds.accepting import MAX_REASON, accept, undo
 from nccl_exporter.rounds.round import run_round
 from nccl_exporter.system.offload import Offload
 
@@ -42,6 +43,7 @@ class Daemon:
             self._agent,
             self.node.runtime,
             self.node.status,
+            self.node.history,
             self.rounds.check_retests,
             self._accept_here,
             watch,
@@ -88,8 +90,8 @@ class Daemon:
     def status(self) -> dict[str, Any]:
         return api.status(self.node.status())
 
-    def history(self) -> dict[str, Any]:
-        return api.history(self.node.status())
+    async def history(self, node: str) -> dict[str, Any]:
+        return await self.peering.history(node)
 
     def sessions(self) -> list[dict[str, Any]]:
         return list(self.node.journal.sessions)
@@ -104,17 +106,18 @@ class Daemon:
         return job_printing.as_json(await self.peering.job(name))
 
     async def probe(self, verbose: bool, operator: bool, repaired: bool) -> dict[str, Any]:
+        began = self.node.clock.now()
         if repaired:
             self.node.repaired()
         # Even a routine round renews the retests that may spend the reserve.
         if not (operator or self._agent.budget.above_reserve(self.node.clock.now())):
-            return {**self.status(), **RoundResult(False, False, "paced")._asdict()}
+            return round_answer(self.node, RoundResult(False, False, "paced"), began)
         self.node.journal.verbose += verbose
         try:
             result = await self.rounds.round_now(urgent=operator)
         finally:
             self.node.journal.verbose -= verbose
-        return {**self.status(), **result._asdict()}
+        return round_answer(self.node, result, began)
 
     async def reload(self) -> None:
         async with self._changing:
@@ -147,32 +150,47 @@ class Daemon:
             what = f"{self._config_file}, or a file that it names,"
             raise UserError(f"{what} gives no answer in {_LOADING:g} s") from None
 
-    async def pause(self) -> None:
+    async def pause(self, reason: str, seconds: float | None) -> str:
+        """Like `resume` and `reset`, it returns a warning if the change could not be saved."""
         node = self.node
+        if len(reason) > MAX_REASON or not reason.isprintable():
+            raise UsageError(f"the reason must be one line of at most {MAX_REASON} characters")
         async with self._pausing:
             node.gate.paused = True
+            node.pause = Pause(reason, seconds and node.clock.now() + seconds)
             node.changed()
             await node.runtime.release()
             # An inventory that is being read holds the driver too.
             async with self._changing:
                 await node.checks.release_driver()
                 await node.gate.watcher.suspend()
-        await node.save()
+        warning = await node.save_or_warn()
         if stuck := node.runtime.forkserver.stuck():
             raise UserError(
                 f"paused, but SIGKILL did not end process {stuck[0]}, which holds a GPU"
             )
-        log.info("paused")
+        log.info("paused", note=reason, seconds=seconds)
+        return warning
 
-    async def resume(self) -> None:
+    async def resume(self) -> str:
         async with self._pausing:
-            if self.node.gate.paused:
-                self.node.gate.paused = False
-                self.node.gate.watcher.resume()
-                self.node.checks.restart()
-                self.node.changed(store=True)
-                self.rounds.round_soon()
-                log.info("resumed")
+            self._end_pause()
+        return await self.node.save_or_warn()
+
+    def resume_if_due(self) -> None:
+        until = self.node.pause.until
+        if until and until <= self.node.clock.now() and not self._pausing.locked():
+            self._end_pause()
+
+    def _end_pause(self) -> None:
+        node = self.node
+        if node.gate.paused:
+            node.gate.paused, node.pause = False, Pause()
+            node.gate.watcher.resume()
+            node.checks.restart()
+            node.changed(store=True)
+            self.rounds.round_soon()
+            log.info("resumed")
 
     async def accept(self, node: str, device: str, peer: str, reason: str, undo: bool) -> str:
         return await self.peering.accept(
@@ -188,17 +206,14 @@ class Daemon:
             event, done = "acceptance undone", f"{what} is no longer accepted, and is judged "
             done += "like any other from its next reading."
         log.warning(event, part=str(part), note=request.reason)
-        await self.node.save()
+        warning = await self.node.save_or_warn()
         self.rounds.round_soon()
-        if problem := self.node.state.problem:
-            done += f" This will not survive a restart; the state file: {problem}."
-        return done
+        return f"{done} {warning}".strip()
 
-    async def reset(self) -> int:
+    async def reset(self) -> tuple[int, str]:
         self.node.journal.equipment.changes.clear()
         async with self._changing:
             await self.node.checks.forget()
         count = self._agent.reset()
-        await self.node.save()
         log.info("baselines reset", forgotten=count)
-        return count
+        return count, await self.node.save_or_warn()

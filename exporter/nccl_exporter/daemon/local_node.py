@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import structlog
 
@@ -12,25 +13,36 @@ from nccl_exporter.daemon.clock import Clock
 from nccl_exporter.daemon.gate import Gate
 from nccl_exporter.daemon.journal import Journal
 from nccl_exporter.daemon.node_checks import NodeChecks
+from nccl_exporter.daemon.part_log import PartLog, describe_parts
 from nccl_exporter.daemon.runtime import LocalRuntime
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.hardware.inventory import read_inventory
 from nccl_exporter.hardware.zone import Zone, ZoneReader
 from nccl_exporter.model.checks import CheckMemory
 from nccl_exporter.model.hardware import Inventory
-from nccl_exporter.model.status import DaemonStatus, NodeStatus
+from nccl_exporter.model.history import PartRecord
+from nccl_exporter.model.status import DaemonStatus, NodeStatus, Pause
+from nccl_exporter.outputs import api
 from nccl_exporter.outputs.findings import published
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.pruning import drop_unmeasurable
 from nccl_exporter.rounds.status import node_status
 from nccl_exporter.state.file import StateFile
 from nccl_exporter.state.schema import StoredChecks, StoredState
-from nccl_exporter.state.translation import restore, store
+from nccl_exporter.state.translation import (
+    load_inventory,
+    load_part_records,
+    restore,
+    store,
+    store_equipment,
+)
 from nccl_exporter.system.offload import Offload
 
 #: A change to one of these ends the session under way, whose results would no longer fit.
 _SESSION_KEYS = ("env", "busy", "probes", "interfaces")
 _DISK_WAIT = 5.0
+#: Seconds between two tries to save, while that fails.
+_SAVE_AGAIN = 2.0
 
 log = structlog.get_logger()
 
@@ -55,15 +67,18 @@ class LocalNode:
         self.journal = Journal(config.node, self.clock, stored.equipment)
         self._zones = ZoneReader(config.node, Zone(*stored.zone, stored.above_zone))
         self.gate = Gate(self.changed, on_free)
-        self.gate.paused = stored.paused
-        unread = Inventory("gloo" if config.backend == "gloo" else "nccl")
+        self.gate.paused, self.pause = stored.paused, Pause(*stored.pause)
+        known = Inventory("gloo" if config.backend == "gloo" else "nccl")
+        if stored.paused and stored.inventory:
+            known = load_inventory(stored.inventory)
+        self.part_log = PartLog(load_part_records(stored), stored.steady * bool(stored.history))
         self._on_checked = on_checked
         memory = CheckMemory(**vars(stored.checks))
         self.checks = NodeChecks(memory, self.gate, self._used_ports, self._checked)
         self.runtime = LocalRuntime(
-            settings, unread, self.clock, self.gate, self.journal, self.checks, self.changed
+            settings, known, self.clock, self.gate, self.journal, self.checks, self.changed
         )
-        self.agent = Agent(self.runtime, config, unread, random.Random())
+        self.agent = Agent(self.runtime, config, known, random.Random())
         restore(self.agent, stored)
         self._has_devices = False
         #: Whether the last reload worked.
@@ -117,8 +132,15 @@ class LocalNode:
 
     def changed(self, store: bool = False) -> None:
         self.revision += 1
+        self.part_log.note(self.agent.published.history.events, self.parts)
         if self.journal.findings(self.agent.findings) or store:
             self._unsaved.set()
+
+    def parts(self) -> list[PartRecord]:
+        checks = self.checks
+        return describe_parts(
+            checks.report, checks.counters(), self.agent.inventory, self.clock.now()
+        )
 
     def expire(self) -> None:
         if self.agent.results.expire(self.clock.now() - self.agent.config.schedule.stale_after):
@@ -128,12 +150,16 @@ class LocalNode:
         while True:
             await self._unsaved.wait()
             await self.save()
+            if self.state.problem:
+                await asyncio.sleep(_SAVE_AGAIN)
 
     async def save(self) -> None:
         self._unsaved.clear()
         head = StoredState(self.clock.now(), time.time(), self.gate.paused, self.journal.equipment)
         head.checks = StoredChecks(**vars(self.checks.memory))
         head.zone, head.above_zone = self._zones.zone[:2], self._zones.zone.above
+        head.pause = self.pause
+        store_equipment(head, self.agent.inventory, self.part_log.records)
         self._document = store(self.agent, head)
         try:
             await self._disk.run(self._write)
@@ -141,7 +167,18 @@ class LocalNode:
             self.state.report(f"the disk gives no answer in {self._disk.seconds:g} s")
             if self._document is not self._taken:
                 self._unsaved.set()
+        else:
+            if self.state.problem and self.state.writable:
+                self._unsaved.set()
         self.revision += 1
+
+    async def save_or_warn(self) -> str:
+        """Saves what an operator has changed. Returns a warning if a restart would lose it."""
+        await self.save()
+        if not self.state.problem:
+            return ""
+        later = " It is saved as soon as that works." * self.state.writable
+        return f"This will not survive a restart; the state file: {self.state.problem}.{later}"
 
     def _write(self) -> None:
         """Whichever of several waiting calls comes last, it takes the newest document."""
@@ -167,6 +204,7 @@ class LocalNode:
             busy=self.gate.busy,
             busy_reason=self.gate.watcher.current.reason,
             paused=self.gate.paused,
+            pause=self.pause,
             probing=self.runtime.probing,
             stuck=self.stuck(),
             state_problem=self.state.problem,
@@ -177,6 +215,9 @@ class LocalNode:
         status, tenancy = node_status(self.agent, daemon), self.gate.watcher.current
         unread = {"busy_source": tenancy.detail} if tenancy.reason == "source_error" else {}
         return replace(status, findings=findings, problems={**status.problems, **unread})
+
+    def history(self) -> dict[str, Any]:
+        return api.history(self.status(), self.parts(), self.part_log.records)
 
     async def close(self) -> None:
         await self.runtime.release()

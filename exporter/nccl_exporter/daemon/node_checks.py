@@ -36,6 +36,9 @@ class NodeChecks:
     def configure(self, config: Config, inventory: Inventory) -> None:
         self._setup = config, inventory
 
+    def counters(self) -> dict[str, dict[str, int]]:
+        return self._checker.counters()
+
     def restart(self) -> None:
         """Makes a pass now, and goes on at the configured interval."""
         self._interval = self._setup[0].watch.interval

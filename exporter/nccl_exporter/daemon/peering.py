@@ -22,7 +22,7 @@ from nccl_exporter.jobs.watch import JobWatch
 from nccl_exporter.model.hardware import HOST
 from nccl_exporter.model.status import NodeStatus
 from nccl_exporter.outputs import api
-from nccl_exporter.peers.channel import ChannelError, Message, expect
+from nccl_exporter.peers.channel import ChannelError, M, Message, expect
 from nccl_exporter.peers.discovery import Discovery
 from nccl_exporter.peers.job_messages import RankReport, SeatLookup
 from nccl_exporter.peers.messages import Offer
@@ -30,6 +30,8 @@ from nccl_exporter.peers.port import PeerPort
 from nccl_exporter.peers.questions import (
     Accept,
     Accepted,
+    HistoryAnswer,
+    HistoryQuestion,
     JobAnswer,
     JobQuestion,
     Rows,
@@ -58,12 +60,14 @@ class Peering:
         agent: Agent,
         runtime: LocalRuntime,
         status: Callable[[], NodeStatus],
+        history: Callable[[], dict[str, Any]],
         after_call: Callable[[], None],
         accept: Callable[[Accept], Awaitable[str]],
         watch: JobWatch,
     ) -> None:
         self._agent, self._runtime, self._watch = agent, runtime, watch
         self._status, self._after_call, self._accept = status, after_call, accept
+        self._history = history
         self.web: WebPort | None = None
         self._fleet = FleetSurvey(self._token, agent.roster)
         self._jobs = JobSurvey(self._token, self._own_part)
@@ -118,6 +122,8 @@ class Peering:
         elif isinstance(first, RankReport | SeatLookup):
             address = str(Address(channel.remote_host, first.info.port))
             channel.send(self._watch.answer(first, address, self._runtime.now()))
+        elif isinstance(first, HistoryQuestion):
+            channel.send(HistoryAnswer(self._history()))
         elif isinstance(first, JobQuestion):
             channel.send(self._own_part(first))
         elif isinstance(first, Accept) and first.node in aliases(self._agent.node):
@@ -174,21 +180,33 @@ class Peering:
         """Has the node that it names carry it out, and returns the answer. Raises UserError."""
         if request.node in aliases(self._agent.node):
             return await self._accept(request)
-        if not self._port:
-            raise UsageError(
-                f"this is {self._agent.node}, which has no peers; give the --url of {request.node}"
-            )
-        await self.discover()
-        address = await self._fleet.address_of(self._agent.config.peers, request.node)
-        try:
-            with closing(await self._runtime.connect(address)) as channel:
-                channel.send(request)
-                answer = await expect(channel, Accepted)
-        except ChannelError as error:
-            raise UserError(f"{request.node} has not confirmed it: {error}") from None
+        answer = await self._ask(request.node, request, Accepted)
         if answer.refused:
             raise UsageError(answer.message)
         return answer.message
+
+    async def history(self, node: str) -> dict[str, Any]:
+        """Returns `/api/v1/history` of that node, or of this one. Raises UserError."""
+        if node in ("", *aliases(self._agent.node)):
+            return self._history()
+        document = (await self._ask(node, HistoryQuestion(), HistoryAnswer)).document
+        if node not in aliases(str(document.get("node"))):
+            raise UserError(f"another node now answers at the address of {node}; ask again")
+        return document
+
+    async def _ask(self, node: str, question: Message, kind: type[M]) -> M:
+        if not self._port:
+            raise UsageError(
+                f"this is {self._agent.node}, which has no peers; give the --url of {node}"
+            )
+        await self.discover()
+        address = await self._fleet.address_of(self._agent.config.peers, node)
+        try:
+            with closing(await self._runtime.connect(address)) as channel:
+                channel.send(question)
+                return await expect(channel, kind)
+        except ChannelError as error:
+            raise UserError(f"{node} has not answered: {error}") from None
 
     async def matrix(self, cluster: bool) -> dict[str, Any]:
         node, roster = self._agent.node, self._agent.roster

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import structlog
 
 from nccl_exporter.daemon.local_node import LocalNode
+from nccl_exporter.daemon.retested import retested
 from nccl_exporter.model.readings import Judged
 from nccl_exporter.model.sessions import BROKEN
 from nccl_exporter.outputs import api
@@ -24,6 +26,13 @@ class RoundResult(NamedTuple):
     #: For a round that an operator waits for: what it left open, and each series' last reading.
     unverified: Sequence[str] = ()
     readings: Sequence[dict[str, Any]] = ()
+
+
+def round_answer(node: LocalNode, result: RoundResult, asked_at: float) -> dict[str, Any]:
+    """Returns the answer to `POST /api/v1/probe`."""
+    status, fresh = node.status(), retested(node.agent, asked_at)
+    findings = [asdict(each) | {"retested": each in fresh} for each in status.findings]
+    return api.status(status) | result._asdict() | {"findings": findings}
 
 
 async def run_and_sum_up(

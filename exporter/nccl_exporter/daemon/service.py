@@ -67,6 +67,7 @@ async def _keep_house(daemon: Daemon, stop: asyncio.Event) -> None:
             log.warning("the wall clock jumped", seconds=round(jump))
             daemon.replan()
         node.expire()
+        daemon.resume_if_due()
         await node.runtime.stop_forkserver()
         now = (node.stuck(), node.state.problem, round(node.agent.budget.left(node.clock.now())))
         if jump or now != seen:

@@ -4,11 +4,10 @@ import asyncio
 from typing import Any, NamedTuple
 
 from nccl_exporter.daemon.local_node import LocalNode
-from nccl_exporter.daemon.round_runner import RoundResult, run_and_sum_up
+from nccl_exporter.daemon.round_runner import RoundResult, round_answer, run_and_sum_up
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.model.hardware import Tenancy
 from nccl_exporter.model.sessions import Outcome
-from nccl_exporter.outputs import api
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.retests import run_retests
 
@@ -47,7 +46,7 @@ async def measure(
             await run_retests(node.agent, alone=True)
 
     await node.set_devices(settings)
-    node.agent.diagnosis.begin_requested_round(node.clock.now())
+    node.agent.diagnosis.begin_requested_round(began := node.clock.now())
     try:
         async with asyncio.timeout(timeout):
             result = await run_and_sum_up(node, run)
@@ -55,6 +54,4 @@ async def measure(
         result = RoundResult(measured=False, failed=True, skipped="")
     finally:
         await node.close()
-    return Standalone(
-        api.status(node.status()) | result._asdict(), node.gate.watcher.current, outcomes
-    )
+    return Standalone(round_answer(node, result, began), node.gate.watcher.current, outcomes)

@@ -46,6 +46,12 @@ class PeerStatus(NamedTuple):
     role: str
 
 
+class Pause(NamedTuple):
+    reason: str = ""
+    #: When it ends by itself, on the node's clock.
+    until: float | None = None
+
+
 class DaemonStatus(NamedTuple):
     """What only the daemon knows, and a simulation leaves as it is."""
 
@@ -56,6 +62,7 @@ class DaemonStatus(NamedTuple):
     busy: bool = False
     busy_reason: str = ""
     paused: bool = False
+    pause: Pause = Pause()
     probing: bool = False
     stuck: int = 0
     state_problem: str = ""

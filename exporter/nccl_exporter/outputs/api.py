@@ -1,5 +1,6 @@
 """A node's status, in the shape of the JSON API."""
 
+import platform
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -8,11 +9,12 @@ from typing import Any, get_args
 from nccl_exporter import __version__
 from nccl_exporter.config.schema import HOST_PROBE
 from nccl_exporter.model.hardware import HOST
-from nccl_exporter.model.history import Event
+from nccl_exporter.model.history import Event, PartRecord
 from nccl_exporter.model.jobs import Job
 from nccl_exporter.model.readings import Judged, Link, Series
 from nccl_exporter.model.sessions import Scope
 from nccl_exporter.model.status import Latest, NodeStatus
+from nccl_exporter.outputs.document import date
 
 
 def status(node: NodeStatus) -> dict[str, Any]:
@@ -31,12 +33,14 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "nccl_version": daemon.nccl_version,
         "driver_version": inventory.driver_version,
         "status": node.status,
-        "why": node.why,
+        "why": " ".join(filter(None, (node.why, _pause(node)))),
         "time": node.unix_time(node.time),
         "congested": node.congested,
         "busy": daemon.busy,
         "busy_reason": daemon.busy_reason,
         "paused": daemon.paused,
+        "pause_reason": daemon.pause.reason,
+        "paused_until": node.unix_time(daemon.pause.until),
         "probing": daemon.probing,
         "problem": inventory.problem,
         "problems": dict(node.problems),
@@ -57,6 +61,12 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "known_peers": node.known_peers,
         "declines": dict(+declines),
     }
+
+
+def _pause(node: NodeStatus) -> str:
+    reason, until = node.daemon.pause.reason, node.unix_time(node.daemon.pause.until)
+    end = f" until {date(until)}" if until else ""
+    return f"Paused{end}{reason and ': '}{reason.removesuffix('.')}." if reason or end else ""
 
 
 def _last(node: NodeStatus, scope: str) -> float | None:
@@ -88,7 +98,12 @@ def running_job(job: Job) -> dict[str, Any]:
     return {"id": job.id, "devices": job.devices, "suspected": reasons}
 
 
-def history(node: NodeStatus) -> dict[str, Any]:
+def history(
+    node: NodeStatus, parts: Iterable[PartRecord], earlier_parts: Iterable[PartRecord]
+) -> dict[str, Any]:
+    def listed(records: Iterable[PartRecord]) -> list[dict[str, Any]]:
+        return [each._asdict() | {"time": node.unix_time(each.time)} for each in records]
+
     events = [
         {
             "time": node.unix_time(event.time),
@@ -99,7 +114,24 @@ def history(node: NodeStatus) -> dict[str, Any]:
         }
         for event in reversed(node.history)
     ]
-    return {"node": node.node, "events": events}
+    versions = {
+        "driver": node.inventory.driver_version,
+        "NCCL": node.daemon.nccl_version,
+        "torch": node.daemon.torch_version,
+        "kernel": platform.release(),
+        "nccl-exporter": __version__,
+    }
+    return {
+        "node": node.node,
+        "events": events,
+        "time": node.unix_time(node.time),
+        "status": node.status,
+        "findings": [asdict(finding) for finding in node.findings],
+        "versions": versions,
+        "changes": list(node.daemon.changes),
+        "parts": listed(parts),
+        "earlier_parts": listed(earlier_parts),
+    }
 
 
 def readings(judged: Iterable[Judged]) -> list[dict[str, Any]]:

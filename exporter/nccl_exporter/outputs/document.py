@@ -22,13 +22,14 @@ def table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     body = "".join(
         "<tr>" + "".join(f"<td>{html_text(cell)}</td>" for cell in row) + "</tr>\n" for row in rows
     )
-    return f'<div class="scroll"><table><thead><tr>{heading}</tr></thead>\n{body}</table></div>'
+    heading = heading and f"<thead><tr>{heading}</tr></thead>\n"
+    return f'<div class="scroll"><table>{heading}{body}</table></div>'
 
 
 def header(kind: str, headline: str, *sentences: str) -> str:
     """`kind` is a node's status, and gives the colour."""
     text = html_text(" ".join(filter(None, sentences)))
-    return f'<header class="{kind}"><h1>{html_text(headline)}</h1><p>{text}</p></header>'
+    return f'<header class="{html_text(kind)}"><h1>{html_text(headline)}</h1><p>{text}</p></header>'
 
 
 def document(title: str, parts: Iterable[str]) -> str:

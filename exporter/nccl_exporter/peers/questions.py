@@ -1,7 +1,7 @@
 """What one node asks of another for an operator, and the answers."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -131,4 +131,18 @@ class JobAnswer:
     type: Literal["job_answer"] = "job_answer"
 
 
-Question = Survey | Rows | Accept | Accepted | JobQuestion | JobAnswer
+@dataclass(frozen=True, slots=True)
+class HistoryQuestion:
+    type: Literal["history_question"] = "history_question"
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryAnswer:
+    #: The node's `/api/v1/history`, which the asking node only passes on.
+    document: dict[str, Any]
+    type: Literal["history_answer"] = "history_answer"
+
+
+Question = (
+    Survey | Rows | Accept | Accepted | JobQuestion | JobAnswer | HistoryQuestion | HistoryAnswer
+)

@@ -184,6 +184,39 @@ class StoredEquipment:
 
 
 @dataclass
+class StoredDevice:
+    name: str
+    uuid: str
+    model: str
+    pci_bus_id: str
+    host_link: str
+    nics: tuple[str, ...]
+    nic_distances: tuple[tuple[str, str], ...]
+
+
+@dataclass
+class StoredInventory:
+    backend: str
+    devices: tuple[StoredDevice, ...]
+    driver_version: str
+
+
+@dataclass
+class StoredPartRecord:
+    time: float
+    kind: str
+    name: str
+    gpus: tuple[str, ...]
+    model: str
+    serial: str
+    id: str
+    pci_address: str
+    firmware: str
+    link: str
+    counters: dict[str, int]
+
+
+@dataclass
 class StoredChecks:
     #: The PCI address and the best rate in Gb/s of each port that has had a link.
     ports: dict[str, tuple[str, float]] = field(default_factory=dict)
@@ -230,6 +263,11 @@ class StoredState:
     wall: float
     paused: bool = False
     equipment: StoredEquipment = field(default_factory=StoredEquipment)
+    #: The reason for the pause, and when it ends.
+    pause: tuple[str, float | None] = ("", None)
+    #: For a start while paused, which may not open the driver.
+    inventory: StoredInventory | None = None
+    part_records: list[StoredPartRecord] = field(default_factory=list)
     #: The node's zone, and where it was found.
     zone: tuple[str, str] = ("", "")
     #: The switches above it, the nearest first.

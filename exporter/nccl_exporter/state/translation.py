@@ -1,5 +1,6 @@
 """Copies what an agent knows to and from the stored format."""
 
+from collections.abc import Iterable
 from dataclasses import fields
 from statistics import median_high
 from typing import Any, TypeVar
@@ -14,7 +15,8 @@ from nccl_exporter.diagnosis.paths import HalfPath, PathHistory
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site, WayPart
 from nccl_exporter.model.findings import Finding
-from nccl_exporter.model.history import Event
+from nccl_exporter.model.hardware import Device, Inventory
+from nccl_exporter.model.history import Event, PartRecord
 from nccl_exporter.model.jobs import Job, LinkRate, Suspect
 from nccl_exporter.model.readings import Link, Path, Series
 from nccl_exporter.model.status import Latest, LinkState
@@ -78,6 +80,22 @@ def _load_check_state(part: str, cause: str, saw: str) -> list[tuple[str, str, s
         return [(part, cause, saw)]
     states = ("not started", "in progress")
     return [(part, cause, f"has an NVLink fabric that is {state}") for state in states]
+
+
+def store_equipment(
+    state: schema.StoredState, inventory: Inventory, records: Iterable[PartRecord]
+) -> None:
+    devices = tuple(_store(schema.StoredDevice, each) for each in inventory.devices)
+    state.inventory = _store(schema.StoredInventory, inventory, devices=devices)
+    state.part_records = [_store(schema.StoredPartRecord, each) for each in records]
+
+
+def load_inventory(stored: schema.StoredInventory) -> Inventory:
+    return _load(Inventory, stored, devices=tuple(_load(Device, each) for each in stored.devices))
+
+
+def load_part_records(state: schema.StoredState) -> list[PartRecord]:
+    return [_load(PartRecord, each) for each in state.part_records]
 
 
 def store(agent: Agent, state: schema.StoredState) -> bytes:

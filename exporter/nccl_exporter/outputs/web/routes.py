@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from aiohttp.web import BaseRequest, Response
 
 from nccl_exporter.config.hostlist import expand
+from nccl_exporter.config.units import parse_duration
 from nccl_exporter.errors import UsageError
 from nccl_exporter.model.jobs import parse_job_name
 from nccl_exporter.outputs.findings import one_line
@@ -35,15 +36,15 @@ class Exporter(Protocol):
     def config_text(self) -> str: ...
     def status(self) -> dict[str, Any]: ...
     def sessions(self) -> list[dict[str, Any]]: ...
-    def history(self) -> dict[str, Any]: ...
+    async def history(self, node: str) -> dict[str, Any]: ...
     async def matrix(self, cluster: bool) -> dict[str, Any]: ...
     async def fleet(self, nodes: Sequence[str]) -> dict[str, Any]: ...
     async def job(self, name: str) -> dict[str, Any]: ...
     async def probe(self, verbose: bool, operator: bool, repaired: bool) -> dict[str, Any]: ...
     async def reload(self) -> None: ...
-    async def pause(self) -> None: ...
-    async def resume(self) -> None: ...
-    async def reset(self) -> int: ...
+    async def pause(self, reason: str, seconds: float | None) -> str: ...
+    async def resume(self) -> str: ...
+    async def reset(self) -> tuple[int, str]: ...
     async def accept(self, node: str, device: str, peer: str, reason: str, undo: bool) -> str: ...
 
 
@@ -70,17 +71,17 @@ class Routes:
         self.table = {
             "/-/healthy": _constant(b"healthy\n", "text/plain"),
             "/-/ready": _reading(lambda: _readiness(exporter.ready()), limited=False),
-            "/-/reload": _action(exporter.reload, {"reloaded": True}, "PUT"),
+            "/-/reload": Route(self._reload, ("POST", "PUT")),
             "/config": _reading(lambda: Response(text=exporter.config_text())),
             "/logs": _reading(lambda: json_response(exporter.sessions())),
             "/api/v1/status": Route(self._status, limited=False),
-            "/api/v1/history": _reading(lambda: json_response(exporter.history())),
+            "/api/v1/history": Route(self._history),
             "/api/v1/matrix": Route(self._matrix),
             "/api/v1/fleet": Route(self._fleet),
             "/api/v1/job": Route(self._job),
             "/api/v1/probe": Route(self._probe, ("POST",)),
-            "/api/v1/pause": _action(exporter.pause, {"paused": True}),
-            "/api/v1/resume": _action(exporter.resume, {"paused": False}),
+            "/api/v1/pause": Route(self._pause, ("POST",)),
+            "/api/v1/resume": Route(self._resume, ("POST",)),
             "/api/v1/reset": Route(self._reset, ("POST",)),
             "/api/v1/accept": Route(self._accept, ("POST",)),
         }
@@ -152,7 +153,33 @@ class Routes:
         return json_response(status)
 
     async def _reset(self, _: BaseRequest) -> Response:
-        return json_response({"forgotten": await self._exporter.reset()})
+        forgotten, warning = await self._exporter.reset()
+        return _done({"forgotten": forgotten}, warning)
+
+    async def _pause(self, request: BaseRequest) -> Response:
+        query = request.query
+        try:
+            seconds = parse_duration(query["for"]) if "for" in query else None
+        except ValueError as error:
+            raise Refusal(400, f"for: {error}") from None
+        if seconds == 0:
+            raise Refusal(400, "for: it must be above 0; leave it out to pause until a resume")
+        warning = await self._exporter.pause(query.get("reason", "").strip(), seconds)
+        return _done({"paused": True}, warning)
+
+    async def _resume(self, _: BaseRequest) -> Response:
+        return _done({"paused": False}, await self._exporter.resume())
+
+    async def _reload(self, _: BaseRequest) -> Response:
+        await self._exporter.reload()
+        return json_response({"reloaded": True})
+
+    async def _history(self, request: BaseRequest) -> Response:
+        return json_response(await self._exporter.history(request.query.get("node", "").strip()))
+
+
+def _done(answer: dict[str, object], warning: str) -> Response:
+    return json_response(answer | {"warning": warning} if warning else answer)
 
 
 def _reading(respond: Callable[[], Response], limited: bool = True) -> Route:
@@ -164,16 +191,6 @@ def _reading(respond: Callable[[], Response], limited: bool = True) -> Route:
 
 def _constant(body: bytes, kind: str) -> Route:
     return _reading(lambda: Response(body=body, content_type=kind, charset="utf-8"), limited=False)
-
-
-def _action(act: Callable[[], Awaitable[None]], done: object, *also: str) -> Route:
-    """Returns a route for POST, and for the methods in `also`, that acts and answers `done`."""
-
-    async def answer(_: BaseRequest) -> Response:
-        await act()
-        return json_response(done)
-
-    return Route(answer, ("POST", *also))
 
 
 def _readiness(ready: bool) -> Response:
