@@ -8,7 +8,7 @@ BY_FILE := --dist loadgroup --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-long test-system test-nccl test-kubernetes
-.PHONY: gpu-check gpu-wheels lint lab generate clean
+.PHONY: gpu-check gpu-wheels lint lab generate lock clean
 
 run: .venv/.run
 	$(BIN)/nccl-exporter $(ARGS)
@@ -56,6 +56,14 @@ generate: .venv/.dev
 	$(BIN)/python -m grafana
 	$(BIN)/python -m helm.schema
 	$(BIN)/python -m docs.generate
+
+# For installs on bare metal: the tested versions with CUDA, and the build tool. It needs uv.
+lock: SHELL := bash
+lock:
+	echo hatchling | uv pip compile - pyproject.toml --output-file requirements.lock --quiet \
+		--constraint constraints-nccl.txt --constraint <(grep -v '^torch==' constraints.txt) \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_28 \
+		--generate-hashes --no-annotate --custom-compile-command 'make lock'
 
 clean:
 	rm -rf .venv .venv-nccl .tools dist

@@ -1,5 +1,5 @@
 # A tag such as v0.3.0 publishes the image and the chart to the repository's own GitHub packages,
-# and the wheel and the chart as a GitHub release.
+# and the wheel, the chart and the bills of materials as a GitHub release. All of it is signed.
 name: release
 
 on:
@@ -34,9 +34,18 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: pipx run build
+      # Syft knows a list of Python packages by this name.
+      - run: cp requirements.lock dist/ && mkdir locked && cp requirements.lock locked/requirements.txt
+      - uses: anchore/sbom-action@v0
+        with:
+          path: locked
+          format: spdx-json
+          output-file: dist/requirements.spdx.json
+          upload-artifact: false
+          upload-release-assets: false
       - uses: actions/upload-artifact@v4
         with:
-          name: wheel
+          name: dist-wheel
           path: dist
 
   # Each architecture is built on its own kind of machine, so that its image can be run.
@@ -81,6 +90,17 @@ jobs:
           ctypes.CDLL("libmlx5.so.1").mlx5dv_get_data_direct_sysfs_path
           print(torch.cuda.nccl.version())
           END
+      - uses: anchore/sbom-action@v0
+        with:
+          image: ${{ env.IMAGE }}
+          format: spdx-json
+          output-file: image-${{ matrix.variant }}-${{ matrix.arch }}.spdx.json
+          upload-artifact: false
+          upload-release-assets: false
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist-${{ matrix.variant }}-${{ matrix.arch }}
+          path: image-*.spdx.json
       - name: Publish
         env:
           TOKEN: ${{ github.token }}
@@ -94,15 +114,19 @@ jobs:
     permissions:
       contents: write
       packages: write
+      # Sigstore signs with the workflow's own identity.
+      id-token: write
     env:
       IMAGE: ${{ needs.names.outputs.image }}
       VERSION: ${{ needs.names.outputs.version }}
     steps:
       - uses: actions/checkout@v5
       - uses: azure/setup-helm@v5
+      - uses: sigstore/cosign-installer@v3
       - uses: actions/download-artifact@v5
         with:
-          name: wheel
+          pattern: dist-*
+          merge-multiple: true
           path: dist
       - name: Package the chart
         run: |
@@ -122,6 +146,16 @@ jobs:
         run: |
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
           helm push "dist/nccl-exporter-$VERSION.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+      - name: Sign
+        run: |
+          chart="ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts/nccl-exporter"
+          for tag in "$IMAGE:$VERSION" "$IMAGE:$VERSION-cpu" "$chart:$VERSION"; do
+            digest=$(docker buildx imagetools inspect --raw "$tag" | sha256sum | cut -d ' ' -f 1)
+            cosign sign --yes --recursive "${tag%:*}@sha256:$digest"
+          done
+          cd dist
+          sha256sum -- * > ../SHA256SUMS && mv ../SHA256SUMS .
+          cosign sign-blob --yes --bundle SHA256SUMS.sigstore.json SHA256SUMS
       - name: Publish the release
         env:
           GH_TOKEN: ${{ github.token }}

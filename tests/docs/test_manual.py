@@ -15,7 +15,7 @@ from nccl_exporter.outputs.catalog import CATALOG
 
 ROOT = generate.DOCS.parent
 MANUAL = sorted(generate.DOCS.glob("*.md"))
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "SECURITY.md", *MANUAL]
 each_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 
 

@@ -15,9 +15,10 @@ _UNKNOWN = "not known"
 
 def render(history: NodeHistory) -> str:
     episodes, standing = history.episodes(), len(history.findings)
-    counts = f"Findings: {standing} standing, {len(episodes) - standing} ended. Its status is {history.status}."
+    counts = f"Findings: {standing} standing, {len(episodes) - standing} ended."
+    status = f"Its status is {history.status}."
     parts = [
-        header(history.status, f"Report on {history.node}", counts),
+        header(history.status, f"Report on {history.node}", counts, status),
         f'<p class="quiet">{date(history.time)}</p>',
         *(part for episode in episodes for part in _episode(history, episode)),
         "<h2>Versions</h2>",
