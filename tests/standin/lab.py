@@ -18,18 +18,31 @@ DEFAULTS = {
 
 
 class StandinLab(Lab):
-    """`hardware` maps each name to its `Node`. Other options are those of `Lab`.
+    """`hardware` maps each name to its `Node`. `racks` has each node's, if NVLink joins some.
+
+    Other options are those of `Lab`.
 
     NCCL's bootstrap and its sockets use the lab's network, so `shape`, `cut` and the like apply to
     those. RDMA goes from process to process, at the `rates` that every node starts with.
     """
 
     def __init__(
-        self, tmp_path, nodes=3, shape="nvswitch", gpus=2, rates=RATES, config=None, **options
+        self,
+        tmp_path,
+        nodes=3,
+        shape="nvswitch",
+        gpus=2,
+        rates=RATES,
+        config=None,
+        racks=(),
+        **options,
     ):
         super().__init__(tmp_path, nodes, gpus, config=merge(DEFAULTS, config or {}), **options)
         self.rates = rates
-        self.hardware = {name: Node(self.directory, name, shape, gpus) for name in self.names}
+        self.hardware = {
+            name: Node(self.directory, name, shape, gpus, rack=rack)
+            for name, rack in zip(self.names, racks or [0] * nodes, strict=True)
+        }
         self._reset_hardware()
 
     def prefix(self, node):

@@ -23,6 +23,9 @@ HERE = Path(__file__).parent
 #: What `Node.set` takes. The libraries read these while they run, and 0 turns one off.
 SETTINGS = {
     "rate": "bytes a second that a GPU's NCCL kernels send",
+    "nvlinks_down": "this many of a GPU's NVLinks are down",
+    "clique": "a GPU is in another NVLink domain of its rack",
+    "no_imex": "there is no IMEX channel, if it is set on the first GPU",
     "pcie": "bytes a second of a GPU's copies to and from the host",
     "nic_rate": "bytes a second that a NIC sends",
     "latency": "seconds that each of a GPU's NCCL kernels waits before it starts",
@@ -61,10 +64,18 @@ class Node:
     """Nodes that are made in one `directory` are on one InfiniBand fabric.
 
     `shape` is a `Shape` or a name in `SHAPES`. Each command gets an empty /dev/shm of `shm_mib`.
+    NVLink joins the nodes that have the same `rack`, from 1 to 255.
     """
 
     def __init__(
-        self, directory, name="node-1", shape="nvswitch", gpus=2, memory_mib=40960, shm_mib=8192
+        self,
+        directory,
+        name="node-1",
+        shape="nvswitch",
+        gpus=2,
+        memory_mib=40960,
+        shm_mib=8192,
+        rack=0,
     ):
         need_root("give a node its own /sys")
         self.name = name
@@ -84,6 +95,7 @@ class Node:
             "STANDIN_NODE": len(list(self.directory.parent.glob("*/sys"))),
             "STANDIN_GPUS": gpus,
             "STANDIN_NVLINK": int(self.shape.nvlink),
+            "STANDIN_RACK": rack,
             "STANDIN_P2P": int(self.shape.peer_access),
             "STANDIN_MEMORY_MB": memory_mib,
         }

@@ -14,6 +14,7 @@ inline int environmentNumber(const char *name) {
 inline int gpuCount() { return environmentNumber("STANDIN_GPUS"); }
 inline bool hasPeerAccess() { return environmentNumber("STANDIN_P2P"); }
 inline bool hasNvlink() { return environmentNumber("STANDIN_NVLINK") && gpuCount() > 1; }
+inline int rack() { return environmentNumber("STANDIN_RACK"); }
 inline size_t gpuMemory() { return environmentNumber("STANDIN_MEMORY_MB") * MIB; }
 
 // The same as gpu_bus in sysfs.py.

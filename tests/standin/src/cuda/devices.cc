@@ -125,6 +125,7 @@ static constexpr std::pair<CUdevice_attribute, int> ATTRIBUTES[] = {
 API cuDeviceGetAttribute(int *out, CUdevice_attribute wanted, CUdevice device) {
     REQUIRE_DEVICE(device);
     if (wanted == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return answer(out, pciBus(contexts[device]->gpu));
+    if (wanted == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) return answer(out, rack() > 0);
     for (auto [attribute, value] : ATTRIBUTES)
         if (attribute == wanted) return answer(out, value);
     return answer(out, 0);

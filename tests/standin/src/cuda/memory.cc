@@ -48,6 +48,9 @@ MemoryKind memoryKind(CUdeviceptr address) {
 
 API cuMemCreate(Handle *out, size_t size, const CUmemAllocationProp *properties,
                 unsigned long long) {
+    // This is the driver's answer to a process that has no IMEX channel.
+    if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC && setting("no_imex", 0))
+        return CUDA_ERROR_NOT_PERMITTED;
     Lock lock(driverMutex);
     bool onDevice = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
     CUcontext charged = onDevice ? contexts[properties->location.id] : nullptr;
@@ -168,8 +171,16 @@ API cuMemFreeHost(void *start) { return release(CUdeviceptr(start)); }
 
 // Sharing with other processes
 
+// A fabric handle, like an IPC handle, is the path at which other processes find the block.
+static CUresult writePath(char *out, size_t room, const Block *block) {
+    snprintf(out, room, "/proc/%d/fd/%d", getpid(), block->fd);
+    return OK;
+}
+
 API cuMemExportToShareableHandle(void *out, Handle handle, CUmemAllocationHandleType type,
                                  unsigned long long) {
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC)
+        return writePath((char *)out, sizeof(CUmemFabricHandle), (Block *)handle);
     if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_NOT_SUPPORTED;
     return answer((int *)out, dup(((Block *)handle)->fd));
 }
@@ -183,22 +194,27 @@ static CUresult importBlock(Handle *out, int fd) {
     return answer(out, new Block{dup(fd), size_t(status.st_size), properties});
 }
 
-API cuMemImportFromShareableHandle(Handle *out, void *fd, CUmemAllocationHandleType) {
-    return importBlock(out, intptr_t(fd));
+static CUresult importPath(Handle *out, const char *path) {
+    int fd = open(path, O_RDWR);
+    CUresult result = importBlock(out, fd);
+    close(fd);
+    return result;
+}
+
+API cuMemImportFromShareableHandle(Handle *out, void *handle, CUmemAllocationHandleType type) {
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC) return importPath(out, (const char *)handle);
+    return importBlock(out, intptr_t(handle));
 }
 
 API cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr address) {
     const Mapping *mapping = mappingAt(address);
     if (!mapping) return CUDA_ERROR_INVALID_VALUE;
-    snprintf(out->reserved, sizeof out->reserved, "/proc/%d/fd/%d", getpid(), mapping->block->fd);
-    return OK;
+    return writePath(out->reserved, sizeof out->reserved, mapping->block);
 }
 
 API cuIpcOpenMemHandle(CUdeviceptr *out, CUipcMemHandle path, unsigned) {
-    int fd = open(path.reserved, O_RDWR);
     Handle handle;
-    CUresult result = importBlock(&handle, fd);
-    close(fd);
+    CUresult result = importPath(&handle, path.reserved);
     return result == OK ? mapAnywhere(out, handle) : result;
 }
 
