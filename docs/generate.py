@@ -13,7 +13,7 @@ from nccl_exporter.hardware import zone
 from nccl_exporter.model.causes import ACTIONS, CAUSES
 from nccl_exporter.model.findings import REASONS, Component, Status
 from nccl_exporter.model.problems import PROBLEMS
-from nccl_exporter.model.sessions import Result, Scope
+from nccl_exporter.model.sessions import Result, SessionScope
 from nccl_exporter.model.skips import NO_PARTNER, SKIPS, explain
 from nccl_exporter.outputs import catalog
 
@@ -69,7 +69,7 @@ def _metrics() -> str:
 
 def _label_values() -> str:
     values: dict[str, Iterable[str]] = {
-        "`scope`": get_args(Scope),
+        "`scope`": get_args(SessionScope),
         "`result`": get_args(Result),
         "`status`": get_args(Status),
         "`component`": get_args(Component),

@@ -88,7 +88,8 @@ def _per_job(suspects: str) -> str:
 
 
 def _runs(results: str) -> str:
-    runs = f'nccl_probe_runs_total{{result=~"{results}"}}'
+    # The other scopes also fail where their path was never there.
+    runs = f'nccl_probe_runs_total{{scope=~"node|pair",result=~"{results}"}}'
     return f"sum by (node, probe, scope) (increase({runs}[1h]))"
 
 
@@ -199,6 +200,15 @@ ALERTS = (
         SETTLED,
         f"Switch of {SWITCH}: {REASON}",
         f"Many nodes are affected on {SWITCH}, and not on their other rails.{READINGS}",
+        SHARED_PART,
+    ),
+    Alert(
+        "NcclNvlinkDomainDegraded",
+        "warning",
+        culprits.shared("nvlink_domain"),
+        SETTLED,
+        "NVLink domain {{ $labels.zone }}: " + REASON,
+        "NVLink is affected on the nodes of the domain {{ $labels.zone }} alike." + READINGS,
         SHARED_PART,
     ),
     Alert(

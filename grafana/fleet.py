@@ -126,12 +126,11 @@ def _between_zones() -> timeseries.Panel:
     )
 
 
-def _worst_links() -> table.Panel:
-    received = chosen("dst_node", "shown")
+def _worst_links(title: str, description: str, received: str) -> table.Panel:
     worst = f"bottomk({WORST_LINKS}, {promql.or_failed(promql.share(received), received)})"
     return tables.listing(
-        "Worst links",
-        "The links furthest below what is expected, inside nodes too, that end in the nodes shown.",
+        title,
+        f"The links furthest below what is expected, {description}.",
         ENDS,
         [
             Column("Of expected", worst, tables.SHARE),
@@ -215,7 +214,7 @@ def build_dashboard() -> model.Dashboard:
             _count("Healthy nodes", "Nodes that were measured and are normal.", _status("healthy")),
             _count("Busy nodes", "Nodes with a tenant on their GPUs.", f"{BUSY} == 1"),
             number("Oldest result", "Of each node's newest result.", f"max({_age()})", "s"),
-            tables.findings(chosen("zone"), 'component="fleet"').height(6),
+            tables.findings(chosen("zone"), 'component=~"fleet|nvlink_domain"').height(6),
             tables.problems(_in_zone("nccl_exporter_problem")).height(4),
             _matrix(
                 "Share of expected bandwidth",
@@ -238,7 +237,10 @@ def build_dashboard() -> model.Dashboard:
             .max(1)
             .no_value("No zones"),
             _between_zones(),
-            _worst_links(),
+            _worst_links("Worst links", "inside nodes too, that end in the nodes shown", ends[1]),
+            _worst_links("NVLink between nodes", "in all NVLink domains", promql.NVLINK)
+            .no_value("No NVLink between nodes was measured")
+            .height(7),
             _declining_links().span(12).height(7),
             tables.acceptances(_in_zone("nccl_acceptance_timestamp_seconds")).span(12).height(7),
             _nodes().span(12).height(10),

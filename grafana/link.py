@@ -89,6 +89,14 @@ def build_dashboard() -> model.Dashboard:
             _bandwidth("$src_node → $dst_node", FORTH),
             _bandwidth("$dst_node → $src_node", BACK),
             graph(
+                "Over NVLink between nodes",
+                "One way, where both nodes are in one NVLink domain.",
+                "Bps",
+                {WHOLE: " or ".join(promql.bandwidth(*e, promql.NVLINK) for e in (FORTH, BACK))},
+            )
+            .no_value("Not measured")
+            .span(24),
+            graph(
                 "Latency",
                 "Half the round trip of a small message.",
                 "s",

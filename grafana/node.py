@@ -90,6 +90,15 @@ def _partners() -> table.Panel:
     )
 
 
+def _over_time(title: str, ends: tuple[str, str], device: str) -> timeseries.Panel:
+    lines = {
+        "{{rail}}": _by_rail(promql.bandwidth(*ends), device),
+        "expected": f"quantile(0.5, {promql.expected(*ends)})",
+    }
+    panel = graph(title, "Each device's median over its partners.", "Bps", lines)
+    return panel.no_value("Not measured")
+
+
 def _collectives(title: str, description: str, scope: str) -> timeseries.Panel:
     def median(name: str) -> str:
         matchers = f'{NODE},{chosen("backend")},scope="{scope}"'
@@ -160,21 +169,10 @@ def build_dashboard() -> model.Dashboard:
             _devices("Devices: GB/s", f"{promql.bandwidth(*INSIDE)} / 1e9", shares=False),
             _rails().span(14).height(10),
             _partners().span(10).height(10),
-            *(
-                graph(
-                    title,
-                    "Each rail's median over the node's partners.",
-                    "Bps",
-                    {
-                        "{{rail}}": _by_rail(promql.bandwidth(*ends), device),
-                        "expected": f"quantile(0.5, {promql.expected(*ends)})",
-                    },
-                )
-                for title, ends, device in (
-                    ("Rails: sent", SENT, "src_device"),
-                    ("Rails: received", RECEIVED, "dst_device"),
-                )
-            ),
+            _over_time("Rails: sent", SENT, "src_device"),
+            _over_time("Rails: received", RECEIVED, "dst_device"),
+            _over_time("NVLink from other nodes", (RECEIVED[0], promql.NVLINK), "dst_device"),
+            _over_time("From its other rails", (RECEIVED[0], promql.RAIL_TO_RAIL), "dst_device"),
             _collectives("Collectives inside the node", "Bus bandwidth.", "node"),
             _collectives("Collectives with a partner", "Median bus bandwidth.", "pair"),
             _host_copies("Host to device", "host_to_device"),

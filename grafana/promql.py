@@ -4,6 +4,7 @@
 JOB = 'job="nccl-exporter"'
 
 LINK = "src_node, src_device, dst_node, dst_device"
+USUAL_PATH, NVLINK, RAIL_TO_RAIL = 'via=""', 'via="nvlink"', 'via="nic"'
 FINDING = ("node", "zone", "component", "device", "nic", "peer_node", "peer_device", "reason")
 SINCE, CAUSE = "nccl_finding_since_timestamp_seconds", "nccl_finding_cause_info"
 
@@ -39,8 +40,9 @@ def constant(expr: str, value: float) -> str:
 
 
 def links(name: str, *matchers: str) -> str:
-    """Selects a link metric of the chosen backend."""
-    return f"nccl_link_{name}{{{','.join([chosen('backend'), *matchers])}}}"
+    """Selects a link metric of the chosen backend. Paths are never mixed."""
+    via = [] if {NVLINK, RAIL_TO_RAIL} & {*matchers} else [USUAL_PATH]
+    return f"nccl_link_{name}{{{','.join([chosen('backend'), *via, *matchers])}}}"
 
 
 def bandwidth(*matchers: str) -> str:
@@ -79,7 +81,7 @@ def best_of_week(weeks_ago: int, *matchers: str) -> str:
 
     A range of whole days would load every sample of every link.
     """
-    selected = ",".join(['backend!="host"', *matchers])
+    selected = ",".join(['backend!="host"', USUAL_PATH, *matchers])
     offset = f" offset {weeks_ago}w" if weeks_ago else ""
     series = (
         f"max by ({LINK}, backend, size_bytes) (nccl_link_bandwidth_bytes_per_second{{{selected}}})"

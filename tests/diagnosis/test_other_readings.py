@@ -19,7 +19,7 @@ COPIES = [Series("host_copy", "nccl", "n", "", "n", d, 1 << 20, "host_to_device"
 class Session:
     def __init__(self):
         self.diagnosis, self.now = Diagnosis("n", 900), 0
-        self.diagnosis.place(Site("n", rails=4), {}, 0)
+        self.diagnosis.place(Site("n", rails=4), (), 0)
         self.diagnosis.evidence.nodes = 1
 
     def __call__(self, values, times=1, conditions=None, **flags):

@@ -29,6 +29,8 @@ from tests.support.tools import wait_for
 NO_PROBLEMS = ["Exporter problems: A"]
 NO_ACCEPTANCES = [f"Accepted as intended: {ref}" for ref in "AB"]
 NO_DECLINE = [f"Declining links: {ref}" for ref in "AB"]
+NO_NVLINK = [f"NVLink between nodes: {ref}" for ref in "ABCD"]
+NO_VIA = [f"{t}: {r}" for t in ("NVLink from other nodes", "From its other rails") for r in "AB"]
 NO_ZONES = ["Congested zones: A", "Bandwidth from other zones: A"]
 HOST_COPIES = [f"{title}: {ref}" for title in ("Host to device", "Device to host") for ref in "AB"]
 
@@ -140,7 +142,7 @@ def check_dashboards(grafana, prometheus):
 
     end = wait_for(settled, "a scrape of every node")
     fleet = grafana.open("fleet", prometheus, end=end)
-    assert fleet.empty == NO_PROBLEMS + NO_ZONES + NO_DECLINE + NO_ACCEPTANCES
+    assert fleet.empty == NO_PROBLEMS + NO_ZONES + NO_NVLINK + NO_DECLINE + NO_ACCEPTANCES
     assert (fleet.text("Degraded nodes"), fleet.text("Busy nodes")) == ("1", "1")
     shares = fleet.matrix("Share of expected bandwidth")
     slow = {
@@ -154,13 +156,14 @@ def check_dashboards(grafana, prometheus):
     (finding,) = fleet.rows("Findings")
 
     node = grafana.follow(finding["Node"], prometheus, end=end)
-    assert node.empty == NO_PROBLEMS + NO_ACCEPTANCES + HOST_COPIES
+    assert node.empty == NO_PROBLEMS + NO_ACCEPTANCES + NO_VIA + HOST_COPIES
     assert node.text("Status") == "degraded"
     assert list(node.matrix("Devices: GB/s")) == ["cpu0", "cpu1"]
 
     link = grafana.follow(next(iter(slow.values())), prometheus, end=end)
     # The lab's links have no nameplate, which is each graph's third query.
-    assert link.empty == ["$src_node → $dst_node: C", "$dst_node → $src_node: C"]
+    no_nameplate = ["$src_node → $dst_node: C", "$dst_node → $src_node: C"]
+    assert link.empty == [*no_nameplate, "Over NVLink between nodes: A"]
     worst = link.rows("Latest readings")[0]
     assert (worst["To device"].text, worst["Transport"].text) == ("cpu1", "socket")
 

@@ -252,6 +252,7 @@ GPU = {"component": "device", "device": "gpu3"}
 SWITCH = {"zone": "a", "component": "switch", "device": "gpu3", "reason": "slow"}
 FLEET = {"component": "fleet", "reason": "slow"}
 ZONE = {"zone": "a", "component": "zone", "reason": "slow"}
+DOMAIN = {"zone": "rack.7", "component": "nvlink_domain", "reason": "slow"}
 READINGS = " Measured 11.9GB/s, expected 46.8GB/s."
 SLOW_SWITCH = Page(
     "NcclSwitchDegraded",
@@ -429,6 +430,19 @@ STORIES = {
                 SLOW_SWITCH,
                 *OFF_SWITCH,
                 replace(DEAD_LINK, labels=DEAD_LINK.labels | {"zone": "a"}),
+            ]
+        },
+    ),
+    "an NVLink domain that all its nodes report pages once": (
+        by_all(DOMAIN),
+        {
+            11: [
+                Page(
+                    "NcclNvlinkDomainDegraded",
+                    DOMAIN,
+                    "NVLink domain rack.7: slow",
+                    "NVLink is affected on the nodes of the domain rack.7 alike." + READINGS,
+                )
             ]
         },
     ),

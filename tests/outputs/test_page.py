@@ -7,13 +7,14 @@ answers.
 import re
 import time
 from dataclasses import asdict, replace
+from itertools import permutations
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from nccl_exporter.fleet.report import NodeSummary
 from nccl_exporter.model.findings import Finding
-from tests.outputs.page_fleet import SILENT, Fleet
+from tests.outputs.page_fleet import SILENT, Fleet, link
 from tests.support.daemon import Daemon
 from tests.support.lab import Lab
 from tests.support.tools import EXPORTER, need, wait_for
@@ -167,6 +168,23 @@ def test_a_small_fleet_is_a_table_with_ages_that_reads_without_hue(page, daemon,
         assert contrast(colour(cell, "color"), colour(cell, "backgroundColor")) >= 4.5
     assert contrast(*(colour(cells[s], "backgroundColor") for s in ("fine", "slow"))) >= 3
     assert (luminance(colour(page.locator("body"), "backgroundColor")) < 0.5) == (scheme == "dark")
+
+
+def test_nvlink_between_nodes_has_a_map_of_its_own(page, daemon):
+    fleet = Fleet(page, daemon.url, 6)
+    racks = {"a.1": ["gpu-1", "gpu-2", "gpu-5"], "b.1": ["gpu-3", "gpu-4"]}
+    for domain, names in racks.items():
+        fleet.nodes |= {name: NodeSummary("healthy", nvlink_domain=domain) for name in names}
+        for src, dst in permutations(names, 2):
+            rate = 300e9 if dst == "gpu-4" else 700e9
+            rates = {"via": "nvlink", "expected_bandwidth_bytes_per_second": 700e9}
+            fleet.links[src, dst, "nvlink"] = link(src, dst, rate) | rates
+    fleet.findings.append(Finding("gpu-4", "b.1", "nvlink_domain", "slow"))
+    page.goto(daemon.url)
+    expect(page.locator("#nvlink td.fine")).to_have_count(6)
+    expect(page.locator("#nvlink .poor")).to_have_text([re.compile("gpu-3 → gpu-4: 300")])
+    expect(page.locator("#cluster .poor")).to_have_count(0)
+    expect(page.locator("#findings")).to_contain_text("NVLink domain b.1")
 
 
 def test_the_fleet_is_healthy_only_if_every_node_has_just_said_so(page, daemon):

@@ -24,7 +24,7 @@ def interface(inventory=NODE, given="", **env):
 
 def test_nvlink_between_nodes_is_off_unless_the_config_has_it_on():
     assert settings()["NCCL_MNNVL_ENABLE"] == "0"
-    assert settings(env={"NCCL_MNNVL_ENABLE": "1"})["NCCL_MNNVL_ENABLE"] == "1"
+    assert settings(env={"NCCL_MNNVL_ENABLE": "1"})["NCCL_MNNVL_ENABLE"] == "0"
 
 
 def test_a_session_on_some_gpus_sees_only_their_nics():

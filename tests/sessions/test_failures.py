@@ -45,7 +45,7 @@ CASES = [
     ("CUDA error: out of memory", "", "out_of_memory"),
     ("CUDA error: system not yet initialized", "", "fabric_manager"),
     ("CUDA error: no kernel image is available for execution on the device", "", "workers_fail"),
-    (f"{SYSTEM}MNNVL (cliqueSize 8) is available but not working on this", "", "workers_fail"),
+    (f"{SYSTEM}MNNVL (cliqueSize 8) is available but not working on this", "", "imex"),
     (f"{NCCL}ncclInvalidUsage: This usually reflects invalid usage of NCCL library.", "", "local"),
     ("CUDA error: uncorrectable ECC error encountered", "", "device"),
     ("CUDA error: uncorrectable NVLink error detected during the execution", "", "network"),

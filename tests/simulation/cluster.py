@@ -4,10 +4,10 @@ import random
 from dataclasses import replace
 
 from nccl_exporter.config.schema import Config
-from nccl_exporter.model.checks import CheckReport
+from nccl_exporter.model.checks import CheckReport, GpuInfo
 from nccl_exporter.model.hardware import Device, Inventory
 from nccl_exporter.model.kinds import KINDS
-from nccl_exporter.model.readings import Measurement, Series
+from nccl_exporter.model.readings import Measurement, Path, Series
 from nccl_exporter.model.sessions import Outcome, Probe, Software
 from nccl_exporter.peers.channel import ChannelError, expect
 from nccl_exporter.peers.messages import Offer
@@ -23,6 +23,7 @@ from tests.simulation.network import SimulatedChannel
 INTERVAL = 900.0
 PORT = 9747
 WITHIN, BETWEEN, LATENCY = 360e9, 46.8e9, 10e-6
+_RATES = {"node": WITHIN, "nvlink": WITHIN, "pair": BETWEEN, "nic": BETWEEN}
 _RAILS = Probe("rails", "p2p")
 #: A session's fixed cost on a GPU, after the 7 s that loading torch takes once a round.
 LOADING, START_UP = 7.0, 2.0
@@ -31,6 +32,11 @@ LOADING, START_UP = 7.0, 2.0
 def _agreed(plan):
     """What must be equal on both nodes, or their ranks would wait for each other."""
     return replace(plan, thresholds=plan.thresholds is None)
+
+
+def _path(series):
+    nics = (f"mlx5_{device[3:]}:1" for device in (series.src_device, series.dst_device))
+    return Path("p2p") if series.via == "nvlink" else Path("ib", *nics, True)
 
 
 class SimulatedNode:
@@ -47,7 +53,7 @@ class SimulatedNode:
         #: Called with each plan. If it returns an outcome, the session fails with that.
         self.failure = lambda plan: None
         self.messages = self.sessions = self.pairings = 0
-        self.warnings = []
+        self.warnings, self.report = [], CheckReport()
         self.driving = self._due = self._loaded = False
         self.findings = ()
         self.now = lambda: cluster.loop.now
@@ -119,6 +125,12 @@ class SimulatedNode:
         self.free = self._due = True
         self.cluster.loop.spawn(self._drive())
 
+    def see(self, **facts):
+        """Changes what its checks report."""
+        self.report = self.report._replace(**facts)
+        self.agent.update_findings()
+        self.cluster.loop.spawn(self._drive())
+
     def install(self, driver):
         change = f"driver changed from {self.software.name} to {driver}"
         self.software = Software(driver, self.now(), change)
@@ -133,7 +145,7 @@ class SimulatedNode:
         self.driving = self._loaded = False
 
     def checks(self):
-        return CheckReport()
+        return self.report
 
     def nic_model(self, nic):
         return ""
@@ -145,7 +157,7 @@ class SimulatedNode:
         self.warnings.append(fields)
 
     def changed(self):
-        findings = self.agent.diagnosis.findings
+        findings = self.agent.findings
         if findings != self.findings:
             for finding in set(findings) - set(self.findings):
                 self.cluster.raised.append((self.now(), finding))
@@ -158,7 +170,8 @@ class Cluster:
 
     `truncated` is the share of nodes whose member list holds only a quarter of the cluster, and
     `unlabelled` the share that is not told its zone. `switches` gives those of a node's index,
-    the nearest first, in place of `zone_size`.
+    the nearest first, in place of `zone_size`. NVLink joins each `rack_size` nodes. With `nics`,
+    nodes know their rails' NICs, and so can send from one to another.
     """
 
     def __init__(
@@ -178,6 +191,8 @@ class Cluster:
         latency=False,
         unlabelled=0.0,
         switches=None,
+        rack_size=0,
+        nics=False,
     ):
         self.loop, self.rng, self.weather = Loop(), random.Random(seed), weather
         self.noise, self.halved, self.start_up = noise, halved, start_up
@@ -204,8 +219,15 @@ class Cluster:
             own = base.model_copy(update={"node": f"node-{index}", "zone": label})
             self.switches[own.node] = switches(index)
             self.zones[own.node] = "".join(switches(index)[:1])
-            gpus = tuple(Device(f"gpu{i}", model=model(index)) for i in range(devices))
+            gpus = tuple(
+                Device(f"gpu{i}", model=model(index), nics=(f"mlx5_{i}:1",) * nics)
+                for i in range(devices)
+            )
             self.nodes[own.node] = SimulatedNode(self, place, own, Inventory("nccl", gpus))
+            if rack_size:
+                domain = f"rack-{index // rack_size}.0"
+                parts = tuple(GpuInfo(each.name) for each in gpus)
+                self.nodes[own.node].report = CheckReport(gpus=parts, nvlink_domain=domain)
         self.by_address = {node.address: node for node in self.nodes.values()}
         everyone = Members(sorted(self.by_address))
         quarters = [Members(self.rng.sample(everyone.addresses, nodes // 4 + 1)) for _ in range(8)]
@@ -232,9 +254,7 @@ class Cluster:
         self.loop.run_until(self.loop.now + rounds * INTERVAL)
 
     def findings(self):
-        return [
-            finding for node in self.nodes.values() for finding in node.agent.diagnosis.findings
-        ]
+        return [finding for node in self.nodes.values() for finding in node.agent.findings]
 
     def free_only(self, share):
         chosen = set(self.rng.sample(sorted(self.nodes), round(share * len(self.nodes))))
@@ -254,7 +274,7 @@ class Cluster:
             if fault.node in (*ends, "")
             if not fault.present or fault.present(self.loop.now + self.start_up)
         ]
-        base = BETWEEN if plan.scope == "pair" else WITHIN
+        base = _RATES[plan.scope]
         base *= min(self.nodes[name].speed if name in self.nodes else 1 for name in ends)
         outcome = self._measure(plan, base, faults, self.start_up)
         if suspects := list(filter(plan.is_suspect, outcome.measurements)):
@@ -269,11 +289,14 @@ class Cluster:
             of_links = KINDS[probe.kind].measures_links
             pairs = plan.links(probe) if of_links else replace(plan, only=()).links(_RAILS)
             links = [(plan.ranks[i], plan.ranks[j]) for i, j in pairs]
-            hit = [[f for f in faults if f.hits(src, dst, self.switches)] for src, dst in links]
+            hit = [
+                [f for f in faults if f.hits(src, dst, self.switches, plan.via)]
+                for src, dst in links
+            ]
             factors = [[fault.factor for fault in behind] for behind in hit]
             dead = {src.device for (src, _), own in zip(links, factors, strict=True) if 0 in own}
             if dead:
-                stalled = tuple(sorted(dead)) if plan.scope == "pair" else ()
+                stalled = tuple(sorted(dead)) if plan.spans_nodes else ()
                 return Outcome(
                     "timeout", suspect_links=True, stalled_devices=stalled, seconds=plan.timeout
                 )
@@ -286,7 +309,7 @@ class Cluster:
                 readings += self._collective(plan, probe, rates)
                 continue
             for (src, dst), rate, behind in zip(links, rates, hit, strict=True):
-                series = Series("bandwidth", "nccl", *src, *dst, probe.sizes[0])
+                series = Series("bandwidth", "nccl", *src, *dst, probe.sizes[0], via=plan.via)
                 for _ in range(plan.repeats):
                     readings.append(Measurement(series, self._noisy(rate), probe.name))
                     if rate and self.on_reading:
@@ -297,8 +320,9 @@ class Cluster:
         self.readings += len(readings)
         names = tuple(probe.name for probe in plan.probes)
         result = "corrupt" if any(reading.value is None for reading in readings) else "success"
+        paths = {each.series.link: _path(each.series) for each in readings if plan.via}
         return Outcome(
-            result, tuple(readings), names, seconds=seconds, init_seconds=self.start_up / 2
+            result, tuple(readings), names, paths, seconds=seconds, init_seconds=self.start_up / 2
         )
 
     def share(self, src, dst, faults):

@@ -17,10 +17,14 @@ class Fault:
     factor: float | None = 0.75
     #: Asked once for each session, with the time: whether the fault is there.
     present: object = None
+    #: For an NVLink domain, whose name is in `zone`.
+    nodes: tuple = ()
 
-    def hits(self, src, dst, switches):
-        within = src.node == dst.node
+    def hits(self, src, dst, switches, via=""):
+        within = via == "nvlink" or (src.node == dst.node and not via)
         match self.component:
+            case "nvlink_domain":
+                return within and src.node in self.nodes
             case "node":
                 return not within and self.node in (src.node, dst.node)
             case "nic":
@@ -32,9 +36,12 @@ class Fault:
                 return dst == (self.node, self.device) and src == source
             case "switch":
                 ends = (*switches[src.node][:1], *switches[dst.node][:1]) or ("",)
-                return not within and src.device == self.device and self.zone in ends
+                return not within and self.device in (src.device, dst.device) and self.zone in ends
             case "fleet":
                 return not self.node or self.node in (src.node, dst.node)
+        if via:
+            # A node's rails meet above its own switches.
+            return via == "nic" and self.zone in switches[src.node]
         return (self.zone in switches[src.node]) != (self.zone in switches[dst.node])
 
     def is_touched_by(self, finding, zones):
@@ -49,7 +56,7 @@ class Fault:
     def is_named_by(self, finding):
         if finding.component != self.component:
             return False
-        if self.component in ("zone", "switch", "fleet"):
+        if self.component in ("zone", "switch", "nvlink_domain", "fleet"):
             return (finding.zone, finding.device) == (self.zone, self.device)
         named = (finding.node, finding.device, finding.peer_node)
         return named == (self.node, self.device, self.peer)

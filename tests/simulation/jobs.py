@@ -4,16 +4,16 @@ SETTLE = 30.0
 
 
 class Jobs:
-    """Jobs of 1 to 32 nodes from anywhere, which last about 6 h, with gaps of 20 s to 5 min."""
+    """Jobs of up to `largest` nodes, which last about 6 h, with gaps of 20 s to 5 min."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, largest=32):
         self.cluster, self.running = cluster, []
         #: Each node's gaps, as their start and their end.
         self.gaps = {name: [] for name in cluster.nodes}
         rng = cluster.rng
         nodes = rng.sample(list(cluster.nodes.values()), len(cluster.nodes))
         while nodes:
-            size = rng.randint(1, 32)
+            size = rng.randint(1, largest)
             self._start(nodes[:size], rng.uniform(0, 6 * 3600))
             nodes = nodes[size:]
 

@@ -30,7 +30,7 @@ class DrawnFault(Fault):
     #: What it took off each reading through it.
     taken: list = field(default_factory=list)
 
-    def hits(self, src, dst, switches):
+    def hits(self, src, dst, switches, via=""):
         back = self.component == "link" and self.both_ways and super().hits(dst, src, switches)
         return back or super().hits(src, dst, switches)
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 from nccl_exporter.bench.options import Launch
-from nccl_exporter.model.checks import CheckReport
 from nccl_exporter.model.readings import Endpoint, Measurement, Series
 from nccl_exporter.model.sessions import Digests, Outcome
 from nccl_exporter.verify.connection import MESSAGES, encode
@@ -16,7 +15,7 @@ from nccl_exporter.verify.setup import Options, make_config
 from nccl_exporter.verify.standards import Standards
 from nccl_exporter.verify.steps import Loss, Steps
 from nccl_exporter.verify.verdict import Verdict, make_report
-from tests.simulation.cluster import BETWEEN, Cluster
+from tests.simulation.cluster import BETWEEN, WITHIN, Cluster
 
 START_UP = 10.0
 
@@ -27,7 +26,7 @@ class SimulatedMachine:
         config = make_config(Options(Launch()), name, job.cluster.switches[name], self.inventory)
         probes = {name: probe for name, probe in config.probes.items() if name != "host_copy"}
         self.config = config.model_copy(update={"probes": probes})
-        self.digests, self.checks, self.problem = Digests(), CheckReport(), ""
+        self.digests, self.checks, self.problem = Digests(), job.cluster.nodes[name].report, ""
         self.versions = {"nccl-exporter": "0", "NCCL": "2.30.0"}
         #: In the present request: the sessions, and the seconds that they took after their start.
         self.starts, self.seconds = 0, 0.0
@@ -112,7 +111,7 @@ class SimulatedJob:
 
     def outcome(self, plan):
         """All nodes of a session see the same readings."""
-        if plan.scope == "node":
+        if not plan.spans_nodes:
             return self._measure(plan)
         if plan.session not in self._outcomes:
             self._outcomes[plan.session] = self._measure(plan)
@@ -141,7 +140,7 @@ class SimulatedJob:
         factor = factor and min([factor, *crossed])
         if factor == 0:
             return Outcome("timeout", error="the probes did not finish", seconds=plan.timeout)
-        rate = factor and factor * BETWEEN * len(plan.ranks) / len(nodes)
+        rate = factor and factor * (WITHIN if plan.via else BETWEEN * len(plan.ranks) / len(nodes))
         series = Series("collective", "nccl", "", "", "", "", probe.sizes[0], probe.kind)
         readings = tuple(Measurement(series._replace(dst_node=node), rate) for node in nodes)
         result = "success" if rate else "corrupt"

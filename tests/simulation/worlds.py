@@ -451,3 +451,43 @@ def slow_pod(seed):
     faults = fleet.inject(Fault("zone", zone="pod-1", factor=0.6))
     fleet.run(4 * HOUR)
     return fleet.verdict(*faults)
+
+
+@world
+def racks(seed):
+    """8 racks of 18 nodes. One has a bad switch tray, and others a slow GPU, NIC and node."""
+    fleet = Fleet(144, seed, zone_size=36, rack_size=18, start_up=2, latency=False)
+    fleet.run(5)
+    nodes = tuple(f"node-{index}" for index in range(18, 36))
+    faults = fleet.inject(
+        Fault("nvlink_domain", zone="rack-1.0", factor=0.7, nodes=nodes),
+        Fault("device", "node-40", "gpu2", factor=0.5),
+        Fault("nic", "node-41", "gpu1", factor=0.5),
+        Fault("node", "node-100", factor=0.5),
+    )
+    fleet.run(8)
+    return fleet.verdict(*faults)
+
+
+@world
+def single_node_jobs(seed):
+    """No two gaps need overlap. It is played with loopbacks, and without."""
+    results, hours = [], {}
+    for nics in (True, False):
+        fleet = Fleet(32, seed, zone_size=16, nics=nics, latency=False)
+        Jobs(fleet, largest=1)
+        fleet.run(2 * DAY)
+        rng, onset = random.Random(seed), fleet.loop.now
+        names = rng.sample(sorted(fleet.nodes), 4)
+        faults = fleet.inject(
+            *(Fault("nic", n, f"gpu{rng.randrange(4)}", factor=0.25) for n in names)
+        )
+        fleet.run(6 * DAY)
+        times = ([t for f, t, _ in fleet.raises() if fault.is_named_by(f)] for fault in faults)
+        hours[nics] = sorted((min(each) - onset) / 3600 for each in times if each)
+        after = ", ".join(f"{each:.0f}" for each in hours[nics]) or "no"
+        false = fleet.false_pages(*faults)
+        how = "with loopbacks" if nics else "without"
+        results.append(f"{how}, {len(hours[nics])} of 4 named, after {after} h; {describe(false)}")
+        hours[nics] *= not false
+    return len(hours[True]) == 4, "; ".join(results)

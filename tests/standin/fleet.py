@@ -48,8 +48,10 @@ class Fleet(StandinLab):
         return {node: self[node].json("/api/v1/status")["status"] for node in self.names}
 
     def rail_samples(self, name):
-        """The samples of a metric of links, for those between nodes."""
-        return [s for s in self.samples(name) if s.labels["src_node"] != s.labels["dst_node"]]
+        """The samples of a metric of links, for the rails between nodes."""
+        return [
+            s for s in self.samples(name, via="") if s.labels["src_node"] != s.labels["dst_node"]
+        ]
 
     def run_round(self):
         """On all nodes at once, as a schedule would have it."""
@@ -62,7 +64,7 @@ class Fleet(StandinLab):
                 return
             self.run_round()
         # Retests that a peer's session set off may still be running.
-        wait_for(condition, lambda: f"{rounds} rounds to be enough\n{self._story()}", timeout=45)
+        wait_for(condition, lambda: f"{rounds} rounds to be enough\n{self.story()}", timeout=45)
 
     def is_sound(self):
         """Whether every rail has a reading in each direction, and all is well."""
@@ -78,7 +80,7 @@ class Fleet(StandinLab):
         before = self._raised()
         yield
         raised = {named for line, named in self._raised().items() if line not in before}
-        assert raised <= set(expected), self._story()
+        assert raised <= set(expected), self.story()
 
     def _raised(self):
         """Each finding that has been logged, by its line."""
@@ -91,6 +93,6 @@ class Fleet(StandinLab):
                     raised[line] = Named(node, *(fields.get(key, "") for key in Named._fields[1:]))
         return raised
 
-    def _story(self):
+    def story(self):
         logs = [f"--- {node}\n{self[node].log()[-5000:]}" for node in self.names]
         return "\n".join([f"{self.findings()} {self.problems()} {self.statuses()}", *logs])

@@ -19,7 +19,7 @@ from nccl_exporter.bench.placement import Placement, inventory_for, place
 from nccl_exporter.config.schema import DEFAULT_SIZE
 from nccl_exporter.config.trace import summarize
 from nccl_exporter.errors import EXIT_USAGE, UsageError, UserError
-from nccl_exporter.sessions.environment import NO_PXN
+from nccl_exporter.sessions.environment import NO_PXN, over_nvlink
 from nccl_exporter.sessions.forkserver import Forkserver
 from nccl_exporter.sessions.workers import Worker, WorkerEvent, Workers
 
@@ -60,6 +60,8 @@ async def run_async(
     chosen = {k: v for k, v in os.environ.items() if k.startswith(("NCCL_", "GLOO_", "TORCH_"))}
     if COMMANDS[benchmark.command].measures_links:
         chosen = NO_PXN | chosen
+    if benchmark.via != "auto":
+        chosen |= over_nvlink(benchmark.via == "nvlink")
     report: Report | None = None
     last_event = 0.0
 
@@ -92,7 +94,12 @@ async def run_async(
     if culprit := workers.culprit():
         failure = culprit.failure or {"error": culprit.death()}
         raise (UsageError if failure.get("status") == EXIT_USAGE else UserError)(failure["error"])
-    return report
+    if (
+        benchmark.via == "nvlink"
+        and min(w.log.ranks_in_domain for w in workers.all) < placement.size
+    ):
+        raise UserError("--via nvlink: NCCL's log does not show all ranks in one NVLink domain")
+    return report and report | {"via": benchmark.via}
 
 
 def _check_ranks(benchmark: Benchmark, placement: Placement) -> None:

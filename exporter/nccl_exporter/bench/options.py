@@ -15,6 +15,7 @@ COMMANDS |= {
 }
 COMMANDS["matrix"] = COMMANDS["p2p"]._replace(help="every ordered pair of ranks", flags=())
 MODES = ("one-way", "both-ways", "ping-pong")
+VIAS = ("auto", "nvlink", "rails")
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64")
 
 
@@ -59,8 +60,11 @@ class Benchmark:
     count: int | None = None
     duration: float | None = None
     trace: str | None = None
+    #: The path between the nodes of an NVLink domain. With auto, NCCL chooses.
+    via: str = "auto"
 
     def __post_init__(self) -> None:
+        _one_of("--via", self.via, VIAS)
         _one_of("the command", self.command, tuple(COMMANDS))
         _one_of("--dtype", self.dtype, DTYPES)
         _one_of("--mode", self.mode, MODES)

@@ -55,6 +55,8 @@ def write(report: Report, format: str, output: str, unit: str, normalize: bool) 
 
 def title(report: Report) -> str:
     facts = [report["command"], report.get("mode"), report.get("dtype")]
+    if report.get("via", "auto") != "auto":
+        facts.append(f"via {report['via']}")
     if "steps" in report:
         facts.append(f"{report['steps']} steps")
     facts.append(f"{report['ranks']} {report['backend']} rank{'s' * (report['ranks'] > 1)}")

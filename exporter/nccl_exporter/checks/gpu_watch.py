@@ -28,6 +28,8 @@ class GpuWatch:
         #: Only a GPU that sysfs has listed can be missed there.
         self._seen = set(self.gpus)
         self._on_bus = 0
+        #: As it was when the GPUs last had all joined their fabric.
+        self.nvlink_domain: str | None = None
 
     def known(self) -> list[KnownGpu]:
         seen = (gpu for address, gpu in self.gpus.items() if address in self._seen)
@@ -93,11 +95,18 @@ class GpuWatch:
             gpu.absence = absences.get(address)
             gpu.counters.update(health.counters if health else {}, now)
             if health:
-                gpu.info = gpu.info._replace(
-                    uuid=health.uuid, serial=health.serial, firmware=health.firmware
-                )
                 gpu.most_nvlinks = max(gpu.most_nvlinks, health.nvlinks or 0)
+                rate = gpu.most_nvlinks * health.nvlink_speed
+                gpu.info = gpu.info._replace(
+                    uuid=health.uuid,
+                    serial=health.serial,
+                    firmware=health.firmware,
+                    nvlink_rate=rate,
+                )
                 gpu.best_generation = max(gpu.best_generation, health.pcie_generation)
+        if answers and all(health.fabric == "ready" for health in answers.values()):
+            domains = {health.nvlink_domain for health in answers.values()}
+            self.nvlink_domain = domains.pop() if len(domains) == 1 else ""
         return error
 
     def _absences(self, answered: set[str], failures: list[Failure]) -> dict[str, Failure]:

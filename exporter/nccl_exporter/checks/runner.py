@@ -36,6 +36,7 @@ class Checker:
             tuple(gpu.info for gpu in self._gpus.gpus.values()),
             self._ran,
             self._unknown_ports,
+            self._gpus.nvlink_domain,
         )
 
     def counters(self) -> dict[str, dict[str, int]]:

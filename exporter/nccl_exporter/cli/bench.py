@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nccl_exporter.bench import api, launchers, nccl_tests, plot, progress, render
-from nccl_exporter.bench.options import COMMANDS, DTYPES, MODES, Benchmark, flag
+from nccl_exporter.bench.options import COMMANDS, DTYPES, MODES, VIAS, Benchmark, flag
 from nccl_exporter.cli import flags
 from nccl_exporter.cli.launch_flags import add_launch, given, launch_of
 from nccl_exporter.config.units import parse_duration
@@ -61,6 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _add_measurement(add: Any, command: str) -> None:
     kind = COMMANDS[command]
+    add("--via", choices=VIAS, help="the path within an NVLink domain (default: NCCL chooses)")
     if "sizes" in kind.keys:
         sweeps = "" if command == "matrix" else ", a list, or a sweep such as 4KiB..2GiB"
         add("--size", help=f"a size{sweeps} (default: 64MiB on NCCL, 4MiB on gloo)")

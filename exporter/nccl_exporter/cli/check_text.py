@@ -50,14 +50,17 @@ def _rows(node: str, readings: Sequence[Row]) -> Iterator[tuple[str, ...]]:
         src, dst, kind = each["src_node"], each["dst_node"], each["op"] or "p2p"
         if each["quantity"] == "latency":
             continue
-        if src == dst:
+        over = " over NVLink" * (each["via"] == "nvlink")
+        if each["via"] == "nic":
+            key = (True, "from rail to rail", f"{each['src_device']} to {each['dst_device']}")
+        elif src == dst:
             key = (False, "within the node", kind)
         elif not each["src_device"]:
             key = (True, f"with {src}", kind)
         elif dst == node:
-            key = (True, f"with {src}", f"{each['dst_device']} receives")
+            key = (True, f"with {src}{over}", f"{each['dst_device']} receives")
         else:
-            key = (True, f"with {dst}", f"{each['src_device']} sends")
+            key = (True, f"with {dst}{over}", f"{each['src_device']} sends")
         groups.setdefault((*key, each["size"]), []).append(each)
     for (_, where, what, size), group in sorted(groups.items()):
         worst = min(group, key=lambda r: (r["passed"], r["measured"] / (r["expected"] or 1)))

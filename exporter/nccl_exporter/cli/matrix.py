@@ -39,6 +39,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=size, help="only this message size; default: each link's largest")
     add("--backend", choices=BACKENDS, help="default: the first of these that has a link")
+    add(
+        "--via",
+        choices=("nvlink", "nic"),
+        default="",
+        help="NVLink between nodes, or each node's rails with each other; default: the usual links",
+    )
     add_source(parser)
 
 
@@ -50,7 +56,9 @@ def run(args: argparse.Namespace) -> int:
     if links.not_asked:
         _note(f"{links.not_asked} peers were not asked; give Prometheus's URL for all of them")
     nodes = pick_nodes(links, args.node)
-    matrix = assemble(links, args.by, args.size, args.backend, nodes, args.max_age)
+    matrix = assemble(links, args.by, args.size, args.backend, nodes, args.max_age, args.via)
+    if not args.via and any(reading.link.via == "nvlink" for reading in links.readings):
+        _note("these are the rails; --via nvlink shows NVLink between nodes")
     if absent := sorted(nodes - links.names(), key=natural_key):
         _note(f"nothing is known of {_some(absent)}; their cells are empty")
     if np.isnan(matrix.values).all() and not matrix.down:

@@ -49,9 +49,11 @@ async def run_and_sum_up(
     finally:
         diagnosis.judged = None
     # A transfer in host memory says nothing about the devices.
-    results = {
-        result for name, _, result in counters.runs - runs if name in node.agent.config.probes
-    }
+    ran = [
+        (s, result) for name, s, result in counters.runs - runs if name in node.agent.config.probes
+    ]
+    # A path that was never there fails too. Where that matters, a finding or a problem says so.
+    results = {result for scope, result in ran if scope in ("node", "pair") or result not in BROKEN}
     reasons = [reason for _, reason in counters.skips - skips]
     if "preempted" in results:
         reasons.append("preempted")

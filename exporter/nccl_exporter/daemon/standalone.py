@@ -8,6 +8,7 @@ from nccl_exporter.daemon.round_runner import RoundResult, round_answer, run_and
 from nccl_exporter.daemon.settings import Settings
 from nccl_exporter.model.hardware import Tenancy
 from nccl_exporter.model.sessions import Outcome
+from nccl_exporter.rounds.loopback import loopback_session
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.retests import run_retests
 
@@ -43,6 +44,7 @@ async def measure(
         if probe:
             await node_session(node.agent)
         if probe and not verbose:
+            await loopback_session(node.agent, urgent=True)
             await run_retests(node.agent, alone=True)
 
     await node.set_devices(settings)

@@ -15,9 +15,10 @@ from pydantic import Field
 
 from nccl_exporter.diagnosis.failed_checks import FailedCheck
 from nccl_exporter.diagnosis.log import Reading, Symptom
+from nccl_exporter.diagnosis.ways import via_of
 from nccl_exporter.model.findings import Finding, Part
 from nccl_exporter.model.history import Event
-from nccl_exporter.model.readings import Series
+from nccl_exporter.model.readings import Series, Via
 
 #: The reasons that a level takes the place of.
 LEVELLED = ("slow", "high_latency")
@@ -38,6 +39,7 @@ class Level(NamedTuple):
     value: Annotated[float, Field(ge=1e-12, le=1e18)]
     #: How it compared with the usual.
     share: Annotated[float, Field(gt=0, le=1)]
+    via: Via = ""
 
     @classmethod
     def of(
@@ -48,14 +50,14 @@ class Level(NamedTuple):
         first, second = (nodes[0], reading.first_device), (nodes[1], reading.second_device)
         ways = {"first": [(*second, *first)], "second": [(*first, *second)]}
         ways["both"] = ways["first"] + ways["second"]
-        slow, levels = symptom.reason == "slow", []
+        slow, via, levels = symptom.reason == "slow", via_of(reading.traffic, *nodes), []
         for ends in ways["first" if reading.traffic == "host_copy" else symptom.receiver]:
-            series = Series("bandwidth" if slow else "latency", "", *ends, op=symptom.op)
+            series = Series("bandwidth" if slow else "latency", "", *ends, op=symptom.op, via=via)
             before = min((each.share for each in earlier if each.covers(series)), default=1.0)
             figures = symptom.measured or 1.0, min(1.0, exp(-reading.loss) * before)
-            levels.append(cls(not slow, *ends, symptom.op, symptom.size, *figures))
+            levels.append(cls(not slow, *ends, symptom.op, symptom.size, *figures, via))
             # A slower link may also have a higher latency, of which there is no reading.
-            levels += [cls(True, *ends, symptom.op, -1, *figures)] * slow
+            levels += [cls(True, *ends, symptom.op, -1, *figures, via)] * slow
         return levels
 
     def concerns(self, node: str, peer: str) -> bool:
@@ -67,9 +69,13 @@ class Level(NamedTuple):
         """A collective has no ends of its own, and runs at the pace of its slowest link."""
         if self.latency != (series.quantity == "latency"):
             return False
+        # A NIC's level holds with any other end, and so also with the node's own other rails.
+        of_a_nic = not (self.via or (self.src_node and self.dst_node))
+        if self.via != series.via and not (of_a_nic and series.via == "nic"):
+            return False
         if not series.dst_device:
             return True
-        between = series.src_node != series.dst_node
+        between = not series.within
         ends = (self[1:3], series[2:4]), (self[3:5], series[4:6])
         # A host copy has no source.
         same = self.op == series.op or (series.quantity == "host_copy" and "host" in self.op)

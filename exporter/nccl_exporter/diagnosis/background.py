@@ -131,12 +131,13 @@ class Background:
         if self._explained(slow):
             return True
         kinds = ("node",) if slow.view.wide else ("nic", "device")
-        ends = [part for part in slow.session.ways[slow.view.indices[0]] if part.kind in kinds]
+        way = slow.session.ways[slow.view.indices[0]]
+        ends = [p for p in way if p.kind in kinds and p.traffic == slow.reading.traffic]
         for end in ends:
             latest = islice(self._log.sights(end), _LOOK_AHEAD)
             if not any(s.time > slow.time and s.reading.beats(slow.reading) for s in latest):
                 return False
-        uplinks = (p for p in slow.session.ways[slow.view.indices[0]] if p.kind == "uplink")
+        uplinks = (part for part in way if part.kind == "uplink")
         parts = [*ends, *(part for part in uplinks if bool(part.device) != slow.view.wide)]
         lasting = any(self._slow_for(part, slow, interval) > interval / 4 for part in parts)
         sort, reading = Sort.of(slow.session, slow.view), slow.reading
@@ -202,10 +203,10 @@ class Background:
 
     @cached_property
     def _pairs(self) -> list[list[tuple[float, Session]]]:
-        """The sessions of each pair of nodes, the latest first."""
-        pairs: dict[tuple[str, str], list[tuple[float, Session]]] = {}
+        """The sessions of each pair of nodes on each path, the latest first."""
+        pairs: dict[tuple[str, ...], list[tuple[float, Session]]] = {}
         for entry in reversed(self._log.of("", False)[-_FOR_ALIKE:]):
-            pairs.setdefault(entry.session.nodes, []).append(entry)
+            pairs.setdefault((*entry.session.nodes, entry.session.via), []).append(entry)
         return list(pairs.values())
 
     def stays_slow(self, part: WayPart, slow: Sight, seconds: float) -> bool:

@@ -110,20 +110,19 @@ class ComparisonClass:
         return _UNKNOWN_NOISE + (sigma - _UNKNOWN_NOISE) * min(1, len(self.steps) / _TRUSTED_STEPS)
 
     def level(
-        self, session: Sequence[float], votes: Sequence[float], cap: float, alike: float
+        self, typical: float, count: int, votes: Sequence[float], cap: float, alike: float
     ) -> float:
-        """`session` has each member's new score, and `cap` is the partner's proven level.
+        """`typical` is of a session's `count` scores, and `cap` is the partner's proven level.
 
         Each node has one vote, so a node that is slow in all its links is outvoted. The upper
         median stays right while up to half are slow. A proven level that is not `alike` it holds.
         """
-        typical = median_high(session)
         if len(votes) + 1 >= _QUORUM:
             level = median_high([*votes, self.vote or typical])
             if not self.compared:
                 self.compared, self.own = True, Baseline(self.own.level)
         else:
-            level = self.own.level if self.own.count > 1 else typical * (len(session) >= _QUORUM)
+            level = self.own.level if self.own.count > 1 else typical * (count >= _QUORUM)
         proven = min(cap, self.own.level if self.proven else cap)
         return proven if proven < alike * level else level
 

@@ -49,7 +49,9 @@ class Conditions:
         if src_device:
             path = self.paths.get(series.link, _NO_PATH) if self.paths else _NO_PATH
             route = f"{path.transport} direct" if path.gpudirect else path.transport
-            if within:
+            if series.via:
+                route = f"{route} via {series.via}"
+            elif within:
                 distance = self.distances.get((src_device, dst_device), distance)
             source = self.hardware.get((src_node, src_device))
             ends = f"{source}>{self.hardware.get((dst_node, dst_device))}"
@@ -150,7 +152,9 @@ class Baselines:
         """Also returns the lowest score that was not slow. Baselines learn no accepted level."""
         group, series = self.classes[name], members[0][0].series
         scores = [scale.score(reading.value or 0.0) for reading, _ in members]
-        level, least = self._level(name, scores, votes), -log(1 - self.min_tolerance)
+        # From rail to rail, one slow NIC of three is in two thirds of the readings.
+        typical = sorted(scores)[int(len(scores) * (0.75 if series.via == "nic" else 0.5))]
+        level, least = self._level(name, typical, len(scores), votes), -log(1 - self.min_tolerance)
         on_cpu = series.quantity == "collective" and series.backend != "nccl"
         if on_cpu or conditions.loopback or scale.inverse:
             least = max(least, _WIDE_TOLERANCE)
@@ -181,15 +185,15 @@ class Baselines:
             lowered = baseline.established and usual < level * exp(-least)
             shown = scale.value(published) if published else None
             compared.append(Compared(reading, repeats, shown, loss, *facts, lowered))
-        group.learn(median_high(scores), max(level * slow_share, min(usual_limits)), now)
+        group.learn(typical, max(level * slow_share, min(usual_limits)), now)
         return compared, min(limits)
 
-    def _level(self, name: str, scores: Sequence[float], votes: Votes) -> float:
+    def _level(self, name: str, typical: float, count: int, votes: Votes) -> float:
         """A link that may or may not cross zones need be no faster than those that do."""
         known = name.replace(f"|{_DISTANCES[None]}|", f"|{_DISTANCES[1]}|")
         reported = [levels[name] for levels in votes.levels if name in levels]
         cap, alike = votes.caps.get(name, inf), 1 - self.min_tolerance
-        level = self.classes[name].level(scores, reported, cap, alike)
+        level = self.classes[name].level(typical, count, reported, cap, alike)
         level = self.given.get(name, level)
         across = [levels[known] for levels in (*votes.levels, self.given) if known in levels]
         return min(level, median_high(across)) if known != name and across else level

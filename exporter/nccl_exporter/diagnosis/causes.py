@@ -32,8 +32,8 @@ class _FailingPart:
 
     def explains(self, finding: Finding, devices: int) -> bool:
         """Whether the traffic behind a probe's finding goes through this part."""
-        if finding.component in SHARED:
-            return False
+        if finding.component in SHARED or self.finding.component in SHARED:
+            return finding.component == self.finding.component
         if finding.component == "node":
             # With one rail or GPU named, a node that is slow all over has another fault as well.
             mine = {device for check in self.checks for device in check.devices}
@@ -92,13 +92,16 @@ def _parts(
     for check in sorted(failed, key=lambda check: (check in accepted, _gravity(check.reason))):
         count = alike[check.part, check.cause, check in accepted]
         name = "" if count >= max(_MANY, MOST * watched[check.part]) else check.name
+        name = check.domain or name
         # What was accepted of the whole node is no part of a new finding on it.
         groups.setdefault((name, not name and check in accepted), []).append(check)
     parts = []
     for (name, _), checks in groups.items():
         first = checks[0]
         finding = Finding(node, zone, "node", first.reason, cause=first.cause)
-        if name:
+        if first.domain:
+            finding = replace(finding, zone=first.domain, component="nvlink_domain")
+        elif name:
             device = first.devices[0] if first.devices else ""
             finding = replace(finding, component="device", device=device)
             if first.part == "port":
@@ -118,6 +121,7 @@ def _seen(checks: Sequence[FailedCheck]) -> str:
     saw = ", and ".join(check.saw for check in checks if check.name == first.name)
     others = dict.fromkeys(check.name for check in checks if check.name not in (first.name, ""))
     also = f"; checks also fail on {', '.join(others)}" if others else ""
+    also += ", and on other nodes of its NVLink domain" * bool(first.domain)
     return f"{subject} {saw}{also}".strip()
 
 

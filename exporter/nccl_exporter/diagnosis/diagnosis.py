@@ -1,6 +1,6 @@
 """One node's diagnosis: it logs sessions, hears partners, and publishes what `locate` names."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from math import exp, inf
 
@@ -21,7 +21,7 @@ from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site, WayPart, tiers_apart, way
 from nccl_exporter.model.findings import REASONS, Finding, Part
 from nccl_exporter.model.hardware import HOST
-from nccl_exporter.model.readings import Judged, Measurement, Series
+from nccl_exporter.model.readings import Judged, Measurement, Series, Via
 from nccl_exporter.model.sessions import Software
 
 _UNUSED_BASELINE = 90 * 86400
@@ -47,6 +47,8 @@ class Diagnosis:
         self.peers: dict[str, Site] = {}
         self.heard: dict[str, tuple[Told, float]] = {}
         self.devices: tuple[str, ...] = ()
+        #: Whether the node can send from rail to rail, and so be its own witness.
+        self.loops_back = False
         self.suspects: list[Suspect] = []
         #: What each verdict was last published as.
         self.named: dict[WayPart, tuple[Verdict, tuple[Finding, ...]]] = {}
@@ -67,18 +69,19 @@ class Diagnosis:
         self._checked: list[Verdict] = []
         self._located: object = None
 
-    def place(self, site: Site, zones: Mapping[str, str], now: float) -> None:
-        """Takes this node's place and its peers' zones. Nothing could clear an old zone's part."""
+    def place(self, site: Site, peers: Iterable[tuple[str, str, str]], now: float) -> None:
+        """Takes this node's place, and each peer's name, zone and NVLink domain."""
         if site != self.site and site.rails:
+            # Nothing could clear a part of its old zone.
             self.drop(
                 (part for part in self.evidence.verdicts.own if not part.belongs_to(site)), now
             )
         self.site, known = site, self.peers
         self.peers = {
             name: known[name]
-            if name in known and known[name].zone == zone
-            else Site(name, (zone,) * bool(zone), site.rails)
-            for name, zone in zones.items()
+            if name in known and (known[name].zone, known[name].domain) == (zone, domain)
+            else Site(name, (zone,) * bool(zone), site.rails, domain=domain)
+            for name, zone, domain in peers
         }
 
     def open_parts(self) -> list[WayPart]:
@@ -91,12 +94,12 @@ class Diagnosis:
     def begin_requested_round(self, now: float) -> None:
         self._asked_at = now
 
-    def pause(self, peer: str, now: float) -> float:
+    def pause(self, within: bool, now: float) -> float:
         """Returns a session's `pause`. A requested round counts as a round of its own."""
         interval = self.evidence.interval
         if now > self._asked_at + interval / 4:
             return 0.0
-        last = self.evidence.log.of(self.node, peer == self.node)[-1:]
+        last = self.evidence.log.of(self.node, within)[-1:]
         return self.evidence.dip if last and last[0].time > self._asked_at else 2 * interval
 
     def told_by(self, peer: str) -> Told:
@@ -105,7 +108,7 @@ class Diagnosis:
     def tiers_to(self, peer: Site) -> int | None:
         """In a cluster that has no zones, all links are compared with each other."""
         zoned = len({site.switches[:1] for site in (self.site, peer, *self.peers.values())} - {()})
-        return tiers_apart(*sorted((self.site, peer))) if zoned > 1 else 0
+        return tiers_apart(min(self.site, peer), max(self.site, peer)) if zoned > 1 else 0
 
     def _accepted_with(self, peer: str) -> list[Level]:
         """Returns this node's accepted levels that a session with `peer` goes through."""
@@ -133,14 +136,14 @@ class Diagnosis:
         own = [*named, *(each.run.verdict()._replace(state="suspected") for each in leading)]
         rumours = [each for each in own if each.fabric or not (each.part.within or each.part.peer)]
         return Told(
-            self.baselines.levels(),
-            tuple(name for name, each in self.baselines.classes.items() if each.proven),
-            self.devices,
-            self.impaired(),
-            tuple(self._accepted_with(listener)) if self.acceptances else (),
-            self.evidence.log.latest(*_TOLD) if with_log else (),
-            tuple(named),
-            (*rumours, *verdicts.rumours.values())[:MOST_VERDICTS],
+            levels=self.baselines.levels(),
+            proven=tuple(name for name, each in self.baselines.classes.items() if each.proven),
+            devices=self.devices,
+            impaired=self.impaired(),
+            accepted=tuple(self._accepted_with(listener)) if self.acceptances else (),
+            entries=self.evidence.log.latest(*_TOLD) if with_log else (),
+            verdicts=tuple(named),
+            rumours=(*rumours, *verdicts.rumours.values())[:MOST_VERDICTS],
         )
 
     def hear(self, peer: str, told: Told, now: float) -> None:
@@ -166,7 +169,9 @@ class Diagnosis:
     ) -> tuple[dict[Series, float], list[Reading]]:
         """Returns what each series was expected to read, and a reading for each way."""
         partner = self.told_by(peer)
-        accepted = self._accepted_with(peer) if self.acceptances else []
+        # From rail to rail, a node is to itself what any peer is.
+        other_end = "" if any(each.series.via == "nic" for each in measured[:1]) else peer
+        accepted = self._accepted_with(other_end) if self.acceptances else []
         votes = Votes(
             [told.levels for told, _ in self.heard.values()],
             {name: partner.levels[name] for name in partner.proven if name in partner.levels},
@@ -197,6 +202,9 @@ class Diagnosis:
             pause, new = max(pause, before.session.pause), [*before.session.readings, *new]
         if ways := readings.worst_of_each_way(list(new)):
             first, second = sorted((self.site, peer))
+            if self.evidence.nodes == 1:
+                # With no other node behind them, its switches cannot be told from its NICs.
+                first, second = (each._replace(switches=()) for each in (first, second))
             entry = Entry(now, Session(name, (first, second), ways, pause))
             if self.outbox is None or first == second:
                 log.add(entry, replace=True)
@@ -293,10 +301,11 @@ class Diagnosis:
         if not (self.suspects or self.named):
             return []
         silent_longest = sorted(self.peers, key=lambda peer: self.heard.get(peer, (0, -inf))[1])
-        known = self.site, {peer: self.peers[peer] for peer in silent_longest}, now
+        peers = {peer: self.peers[peer] for peer in silent_longest}
         requests = [
-            r for s in self.suspects for r in retest.questions(self.evidence, s, *known[1:])
+            r for s in self.suspects for r in retest.questions(self.evidence, s, peers, now)
         ]
+        known = self.site, peers | ({self.node: self.site} if self.loops_back else {}), now
         sessions = (retest.best_session(self.evidence, each, *known) for each in self.suspects)
         requests += filter(None, sessions if can_measure else ())
         lately = now - self.evidence.round
@@ -320,22 +329,24 @@ class Diagnosis:
 
     def broken_devices(self) -> set[str]:
         """The devices that can talk to no other, whose rails therefore cannot be measured."""
-        return {
+        dead = {
             f.device for f in self.found if (f.component, f.reason) == ("device", "unreachable")
         }
+        return dead & {d for p in self.named if p.within for d in (p.device, p.peer_device)}
 
-    def dead_devices(self, peer: str) -> set[str]:
+    def dead_devices(self, peer: str, via: Via = "") -> set[str]:
         """Devices that would probably fail a whole session with `peer`, which may be this node."""
         verdicts = self.evidence.verdicts
         known = (*verdicts.all_standing(), *verdicts.rumours.values())
         dead = {each.part for each in known if each.reading.loss == FAILED and not each.rate}
-        if peer == self.node:
+        if peer == self.node and not via:
             inner = (part for part in dead if part.within and part.owner == peer and part.device)
             return {max(part.device, part.peer_device) for part in inner}
         leading = (each for each in self.suspects if not each.outdone)
         dead |= {each.part for each in leading if each.run.sights[-1].reading.loss == FAILED}
-        ends = sorted((self.site, self.peers.get(peer, Site(peer))))
-        return {d for d in self.devices if dead and dead.intersection(way(*ends, "rails", d, d))}
+        ends = sorted((self.site, self.peers.get(peer, Site(peer, domain=self.site.domain))))
+        traffic = "nvlink" if via == "nvlink" else "rails"
+        return {d for d in self.devices if dead and dead.intersection(way(*ends, traffic, d, d))}
 
     def undecided(self) -> bool:
         """Whether something is bad, and this node may yet turn out to be the cause."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nccl_exporter.diagnosis.retest import Purpose, RetestRequest
 from nccl_exporter.model.checks import CheckReport, CheckResult, GpuInfo, Nic
 from nccl_exporter.model.findings import REASONS
-from nccl_exporter.model.sessions import Probe, Scope
+from nccl_exporter.model.sessions import Probe, Scope, SessionScope
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,8 @@ class FailedCheck:
     devices: tuple[str, ...] = field(compare=False)
     #: What a technician finds the part by.
     identity: str = field(compare=False)
+    #: The NVLink domain, if it fails all over that.
+    domain: str = field(default="", compare=False)
 
     @property
     def scopes(self) -> tuple[Scope, ...]:
@@ -77,15 +79,14 @@ def _describe(
 @dataclass(slots=True)
 class FailedChecks:
     standing: list[FailedCheck] = field(default_factory=list)
-    #: The checks that failed or cleared since their part was last probed, with the time.
-    _unprobed: dict[tuple[FailedCheck, Scope], float] = field(default_factory=dict)
+    #: The checks that failed or cleared since their part was last probed, the oldest first.
+    _unprobed: dict[tuple[FailedCheck, Scope], None] = field(default_factory=dict)
 
     def update(
         self,
         report: CheckReport,
         devices: Sequence[str],
         users: Mapping[str, Sequence[str]],
-        now: float,
     ) -> None:
         """`users` has the devices that were seen to use each NIC."""
         if not report.ran:
@@ -104,13 +105,13 @@ class FailedChecks:
         # The oldest comes first, so that a later check does not rename its finding.
         self.standing = sorted(failing + unread, key=lambda check: [*before, check].index(check))
         for check in set(before) ^ set(self.standing):
-            self._unprobed |= {(check, scope): now for scope in check.scopes}
+            self._unprobed |= {(check, scope): None for scope in check.scopes}
 
-    def note_session(self, scope: Scope, devices: Collection[str]) -> None:
+    def note_session(self, scope: SessionScope, devices: Collection[str]) -> None:
         """Takes a session that has run, whatever its result."""
         self._unprobed = {
-            (check, wanted): since
-            for (check, wanted), since in self._unprobed.items()
+            (check, wanted): None
+            for check, wanted in self._unprobed
             if wanted != scope or not set(check.devices[:1]) <= set(devices)
         }
 

@@ -177,7 +177,9 @@ def _decide(
             return None
         others -= {each for each in tied if not each.owner} - {each.part for each in closest}
         verdict = verdict._replace(rivals=(*sorted(others, key=lambda each: each.size),))
-    everywhere = part.shared and all(part.belongs_to(site) for site in sites if site.switches)
+    everywhere = part.shared and all(
+        part.belongs_to(site) for site in sites if part.can_place(site)
+    )
     if not fell and (common or everywhere):
         return verdict._replace(state="design")
     return verdict._replace(fabric=common or _like_others(evidence, verdict))
@@ -214,7 +216,7 @@ def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
     part, reading = verdict.part, verdict.reading
     if part.within or not part.in_node or reading.loss >= FAILED:
         return False
-    if any(site.switches for site in verdict.sites if site.node == part.owner):
+    if any(part.can_place(site) for site in verdict.sites if site.node == part.owner):
         return False
     known = [each.reading for each in evidence.verdicts.rumours.values() if each.fabric]
     if any(

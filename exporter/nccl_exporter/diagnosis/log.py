@@ -11,7 +11,16 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, FiniteFloat
 
-from nccl_exporter.diagnosis.ways import ELSEWHERE, Site, Traffic, WayPart, tiers_apart, way
+from nccl_exporter.diagnosis.ways import (
+    Site,
+    Traffic,
+    WayPart,
+    longest_way,
+    tiers_apart,
+    via_of,
+    way,
+)
+from nccl_exporter.model.readings import Via
 
 #: Sessions that are kept, by whether they are this node's own and whether they are within a node.
 _KEPT = {(True, False): 160, (True, True): 96, (False, False): 160, (False, True): 16}
@@ -20,7 +29,7 @@ FAILED, CORRUPT = 20.0, 40.0
 #: To raise a finding, a loss must be this many times its tolerance.
 SEVERE = 1.25
 
-#: A node, a switch, the two ends of a link, or "" for all.
+#: A node, a switch, a domain, the two ends of a link, or "" for all.
 Owner = str | tuple[str, str]
 Logarithm = Annotated[float, Field(ge=-100, le=100)]
 
@@ -86,7 +95,7 @@ class Session:
     name: str
     #: In the order of their names. Within a node they are the same.
     sites: tuple[Site, Site]
-    readings: tuple[Reading, ...]
+    readings: Annotated[tuple[Reading, ...], Field(min_length=1)]
     #: An operator waited for it, so it counts as coming at least this long after the one before.
     pause: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
@@ -95,31 +104,36 @@ class Session:
         return self.sites[0].node, self.sites[1].node
 
     @cached_property
+    def via(self) -> Via:
+        return via_of(self.readings[0].traffic, *self.nodes)
+
+    @cached_property
     def within(self) -> bool:
-        return self.nodes[0] == self.nodes[1]
+        return self.nodes[0] == self.nodes[1] and not self.via
 
     @cached_property
     def tiers(self) -> int | None:
-        return tiers_apart(*self.sites)
+        return tiers_apart(*self.sites, self.readings[0].traffic)
 
     @cached_property
     def ways(self) -> tuple[tuple[WayPart, ...], ...]:
         return tuple(map(self._way, self.readings))
 
     def _way(self, reading: Reading) -> tuple[WayPart, ...]:
-        """A floor within a node is asked of that node, whatever the others reach."""
         parts = way(*self.sites, *reading[:3])
         if self.within and reading.symptom and reading.symptom.under_floor:
+            # A floor within a node is asked of that node, whatever the others reach.
             return tuple(part for part in parts if part.in_node)
+        if self.via == "nic" and len(self.readings) > 1:
+            # If both rails are fast with others, the route between them is not the node's fault.
+            return tuple(part for part in parts if not part.peer)
         return parts
 
     def longest_way(self, index: int) -> tuple[WayPart, ...]:
         """Adds the uplinks of one end, if the other has no zone and so may be anywhere."""
-        if self.tiers is not None or not any(site.switches for site in self.sites):
+        if len({bool(site.switches) for site in self.sites}) == 1:
             return self.ways[index]
-        apart = (site._replace(switches=site.switches or (ELSEWHERE,)) for site in self.sites)
-        parts = way(*apart, *self.readings[index][:3])
-        return tuple(part for part in parts if part.owner != ELSEWHERE)
+        return longest_way(self.sites[0], self.sites[1], *self.readings[index][:3])
 
     @cached_property
     def slow(self) -> tuple[int, ...]:
@@ -214,7 +228,8 @@ class Log:
 
     def _owners(self, session: Session) -> set[Owner]:
         first, second = session.sites
-        return {"", session.nodes, *session.nodes, *first.switches, *second.switches}
+        shared = "", first.domain, second.domain, *first.switches, *second.switches
+        return {session.nodes, *session.nodes, *shared}
 
     def add(self, entry: Entry, replace: bool = False) -> None:
         session = entry.session

@@ -71,6 +71,10 @@ def rail_nameplate(report: CheckReport, device: str, ports: Sequence[str]) -> fl
     return min([sum(cards.values()), *bounds])
 
 
+def nvlink_nameplate(report: CheckReport, device: str) -> float:
+    return gpu.nvlink_rate if (gpu := _gpu(report, device)) else 0.0
+
+
 def most_per_transfer(channels: int) -> float:
     """Returns the rate that NCCL may hold one transfer to. `channels` is 0 if it is not known."""
     return (channels or _FEWEST_CHANNELS) * _PER_CHANNEL
@@ -95,7 +99,7 @@ class Shortfall:
     """A device's latest sessions of one kind, all of which read too low."""
 
     device: str
-    #: A host copy's direction, or "" for the rail.
+    #: A host copy's direction, "nvlink" for NVLink between nodes, or "" for the rail.
     op: str
     probe: str
     measured: float
@@ -105,6 +109,10 @@ class Shortfall:
     #: Whether other nodes are as slow.
     shared: bool
     confirmed: bool
+
+    @property
+    def traffic(self) -> str:
+        return self.op if self.op in ("", "nvlink") else "host_copy"
 
 
 @dataclass(slots=True)
@@ -117,7 +125,7 @@ class Shortfalls:
     def observe(self, rated: Rated, peers: int, heard: bool) -> None:
         """`peers` is how many this node works with, and `heard` whether any has given evidence."""
         series, value = rated.reading.series, rated.reading.value or 0
-        key = (series.dst_device, series.op)
+        key = (series.dst_device, series.op or series.via)
         before = self.latest.get(key)
         confirmed = before is not None and before.confirmed
         floor = rated.reach * (_RECOVERED if confirmed else _FLOOR)
@@ -147,7 +155,7 @@ class Shortfalls:
         confirmed = [each for each in self.latest.values() if each.confirmed]
         found = []
         for each in confirmed:
-            alike = {other.device for other in confirmed if bool(other.op) == bool(each.op)}
+            alike = {other.device for other in confirmed if other.traffic == each.traffic}
             part = Finding(self.node, zone, "device", "below_nameplate", each.device)
             if each.shared:
                 part = replace(part, zone="", component="fleet", device="")
@@ -165,8 +173,11 @@ class Shortfalls:
 def _sentence(shortfall: Shortfall, alike: int) -> str:
     unit = unit_for(shortfall.nameplate)
     rate = unit.text(shortfall.measured)
-    what = f"{rail(shortfall.device)} receives {rate} from {listed(set(shortfall.peers))}"
-    if shortfall.op:
+    receives = f"receives {rate} from {listed(set(shortfall.peers))}"
+    what = f"{rail(shortfall.device)} {receives}"
+    if shortfall.traffic == "nvlink":
+        what = f"{shortfall.device} {receives} over NVLink"
+    elif shortfall.op:
         what = f"{shortfall.device} copies {rate} {shortfall.op.replace('_', ' ')}"
     more = f", like {alike - 1} more" if alike > 1 else ""
     shared = "; other nodes are as slow" if shortfall.shared else ""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from nccl_exporter.diagnosis.log import FAILED
 from nccl_exporter.diagnosis.sentences import describe, listed, name_of, rail
 from nccl_exporter.diagnosis.verdicts import Verdict
-from nccl_exporter.diagnosis.ways import Site
+from nccl_exporter.diagnosis.ways import Site, via_of
 from nccl_exporter.model.findings import Finding
 
 _MTU = "; small messages pass and large ones do not, so check the MTU of its switch port"
@@ -27,9 +27,12 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
     found = Finding(node, own.zone, "node", symptom.reason, cause=symptom.cause)
     subject, why = node, ""
     others = [name for name in verdict.partners if name != node]
-    other = "its own devices" if part.within else listed(others)
+    via = via_of(part.traffic, *(site.node for site in verdict.sites))
+    other = (
+        "its own devices" if part.within else "its other rails" if via == "nic" else listed(others)
+    )
     own_end = verdict.sites[0].node == node
-    if part.within:
+    if part.within or via == "nic":
         own_end = verdict.reading.first_device == part.device
     inbound = None if symptom.receiver == "both" else (symptom.receiver == "first") == own_end
     if verdict.fabric or (part.shared and not part.owner and not part.device):
@@ -52,6 +55,15 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
         inbound = None if inbound is None else True
         found = replace(found, one_way=bool(inbound))
         why = "" if part.within else "both ends are normal with others"
+        if via == "nic":
+            subject, other = f"{node} {rail(device)}", f"its {rail(peer_device)}"
+            why = "no third rail shows which of the two is at fault"
+        found = replace(
+            found, action={"nic": "check_cable", "nvlink": "check_nvswitch"}.get(via, "")
+        )
+    elif part.kind == "domain":
+        found = replace(found, component="nvlink_domain", zone=part.owner)
+        why = "other nodes of its NVLink domain are as bad"
     elif part.shared:
         component = "switch" if part.device else "zone"
         found = replace(found, component=component, zone=part.owner, device=part.device)  # type: ignore[arg-type]
@@ -62,6 +74,7 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
     elif part.kind == "device":
         found, subject = replace(found, component="device", device=part.device), name_of(part)
         others_of = {"cuda": "any device, as CUDA fails on it", "host_copy": "host memory"}
+        others_of["nvlink"] = other
         other = others_of.get(part.traffic, f"each of {verdict.slow_ways} devices of its node")
     elif part.kind == "nic":
         found, subject = replace(found, component="nic", device=part.device), name_of(part)
@@ -75,6 +88,7 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
             found = replace(found, action="check_cable" * (symptom.reason != "corrupt"))
     elif part.traffic != "pair_collective":
         other = "host memory" if part.traffic == "host_copy" else other
+    other += " over NVLink" * (via == "nvlink")
     if verdict.rivals:
         names = {name_of(each) for each in (part, *verdict.rivals)}
         why = f"the readings cannot tell whether {listed(names, 'or')} is at fault"
@@ -83,7 +97,7 @@ def finding_of(verdict: Verdict, own: Site, change: str) -> Finding | None:
         evidence = (
             f"{subject} {what} {verdict.episodes} times with {other}, and was normal in between"
         )
-        action = found.action and "replace_cable"
+        action = found.action.replace("check_cable", "replace_cable")
         return replace(found, reason="intermittent", evidence=evidence, cause="", action=action)
     evidence = f"{subject} {describe(symptom, other, inbound)}{why and f'; {why}'}"
     evidence += _MTU * (symptom.cause == "mtu")

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 from nccl_exporter.diagnosis.sentences import rail
 from nccl_exporter.diagnosis.wiring import Wiring
 from nccl_exporter.model.findings import MOST, Finding
-from nccl_exporter.model.readings import Link, Path
+from nccl_exporter.model.readings import RDMA, Link, Path
 
 _RANK = {"p2p": 3, "shm": 2, "ib": 1, "roce": 1, "efa": 1, "net": 1, "socket": 0}
-_RDMA = ("ib", "roce", "efa", "net")
 _MOST_PATHS = 2048
 
 
@@ -161,7 +160,7 @@ class PathHistory:
         """Returns the devices whose usual path goes through each RDMA NIC."""
         users: dict[str, set[str]] = {}
         for path in self.usual.values():
-            for nic in path.nics if path.transport in _RDMA else ():
+            for nic in path.nics if path.transport in RDMA else ():
                 users.setdefault(nic, set()).add(path.device)
         return {nic: sorted(devices) for nic, devices in users.items()}
 
@@ -172,7 +171,7 @@ class PathHistory:
 
     def lost_rdma(self) -> bool:
         """Whether a rail that is on sockets has used RDMA before."""
-        before = (path.device for path in self.usual.values() if path.transport in _RDMA)
+        before = (path.device for path in self.usual.values() if path.transport in RDMA)
         return not set(before).isdisjoint(self.on_sockets)
 
     def findings(
@@ -207,7 +206,7 @@ class PathHistory:
             )
             for device, (usual, now) in rails.items()
         ]
-        on_rdma = {path.device for path in self.usual.values() if path.transport in _RDMA}
+        on_rdma = {path.device for path in self.usual.values() if path.transport in RDMA}
         if len(changes) >= max(2, MOST * len(on_rdma)):
             evidence = f"{changes[0].evidence}, and {len(changes) - 1} more rails are alike"
             changes = [replace(changes[0], component="node", device="", nic="", evidence=evidence)]

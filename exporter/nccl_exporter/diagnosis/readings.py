@@ -20,7 +20,9 @@ def key_of(series: Series) -> Key:
         return "node_collective" if within else "pair_collective", "", ""
     if quantity == "host_copy":
         return "host_copy", dst_device, ""
-    traffic: Traffic = "devices" if within else "rails"
+    traffic: Traffic = (
+        "nvlink" if series.via == "nvlink" else "devices" if series.within else "rails"
+    )
     forward = (src_node, src_device) < (dst_node, dst_device)
     return (traffic, src_device, dst_device) if forward else (traffic, dst_device, src_device)
 

@@ -36,7 +36,10 @@ class Purpose(IntEnum):
 
 
 class RetestRequest(NamedTuple):
-    """A session with any one of `peers`, or within this node if there are none."""
+    """A session with any one of `peers`, or within this node if there are none.
+
+    The node itself is a peer where it can send from rail to rail.
+    """
 
     purpose: Purpose
     peers: tuple[str, ...]
@@ -51,12 +54,14 @@ class RetestRequest(NamedTuple):
     #: If the peers are busy, a node of this zone will do; and a node of any zone.
     any_neighbour: bool = False
     anyone: bool = False
+    over_nvlink: bool = False
 
 
 def _request(purpose: Purpose, part: WayPart, reading: Reading, *peers: str) -> RetestRequest:
     devices = frozenset(reading[1:3] if part.device else ()) - {""}
     probes = frozenset([reading.symptom.probe] if reading.symptom else ())
-    return RetestRequest(purpose, peers, devices, probes, reading.loss == FAILED)
+    request = RetestRequest(purpose, peers, devices, probes, reading.loss == FAILED)
+    return request._replace(over_nvlink=part.traffic == "nvlink")
 
 
 def _through(
@@ -117,9 +122,9 @@ def best_session(
     blocking, met = suspect.blocking, suspect.run.partners
     gain_with = cache(partial(_gain, evidence, suspect, now))
     gains = {
-        peer: gain_with(tiers_apart(own, peer), peer.node in met)
+        peer: gain_with(tiers_apart(own, peer, part.traffic), peer.node in met)
         for peer, way in ways.items()
-        if blocking.isdisjoint(way) and tiers_apart(own, peer) not in too_slow
+        if blocking.isdisjoint(way) and tiers_apart(own, peer, part.traffic) not in too_slow
         if not (part.within and suspect.beyond_chance)
     }
     best = max((gain for p, (gain, _) in gains.items() if p not in others[-2:]), default=0.0)
@@ -188,7 +193,8 @@ def merge(requests: Iterable[RetestRequest]) -> list[RetestRequest]:
     """Joins the requests that one session can serve, and puts the most urgent first."""
     merged: dict[object, RetestRequest] = {}
     for request in requests:
-        key = (request.purpose, request.apart, request.peers or (request.apart and request.devices))
+        ends = request.peers or (request.apart and request.devices)
+        key = request.purpose, request.apart, request.over_nvlink, ends
         known = merged.get(key, request)
         merged[key] = request._replace(
             devices=request.devices and known.devices and request.devices | known.devices,

@@ -155,7 +155,8 @@ class Rivals:
         part, whole = self._run.part, [each for each in self.whole() if not each.healed]
         if any(each.explains_more for each in whole):
             return True
-        smaller = (p for p in self._passed if p.place == part.place and _rank(p) < _rank(part))
+        here = (p for p in self._passed if (p.place, p.traffic) == (part.place, part.traffic))
+        smaller = (each for each in here if _rank(each) < _rank(part))
         return any(each.explains_more or each in whole for each in self._rivals(smaller))
 
     def lead(self, cost: float, among: Iterable[Rival]) -> tuple[float, list[Rival]]:

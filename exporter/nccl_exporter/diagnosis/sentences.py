@@ -31,6 +31,8 @@ def name_of(part: WayPart) -> str:
         return f"{part.owner} {rail(part.device) if part.kind == 'nic' else part.device}".strip()
     if part.kind == "software":
         return "the new software"
+    if part.kind == "domain":
+        return f"the NVLink domain {part.owner}"
     return f"the {part.kind} of {part.owner}" if part.owner else "the fabric"
 
 

@@ -92,8 +92,8 @@ def is_superseded(evidence: Evidence, verdict: Verdict) -> bool:
         time, session, own = sight
         if not other.accounts_for(own.reading, time):
             return False
-        if view := session.view(other.part):
-            return set(own.indices) <= set(view.indices)
+        if passed := sum(other.part in session.ways[index] for index in own.indices):
+            return passed == len(own.indices)
         return is_as_slow(other, sight) and may_pass(evidence, other, sight)
 
     return bool(sights) and any(

@@ -20,6 +20,8 @@ class Told:
     devices: tuple[str, ...] = ()
     #: Something within the speaker is suspect, which would slow a collective with it.
     impaired: bool = False
+    #: A check of NVLink fails on all of the speaker's GPUs, which may be the rack's doing.
+    nvlink_fails: bool = False
     #: The accepted levels that a session with the listener goes through.
     accepted: tuple[Level, ...] = ()
     #: Its latest sessions, and a few that it has been told of.

@@ -6,7 +6,7 @@ from itertools import islice, product
 from nccl_exporter.diagnosis.evidence import Evidence, Run
 from nccl_exporter.diagnosis.log import Reading, Sight
 from nccl_exporter.diagnosis.verdicts import Verdict
-from nccl_exporter.diagnosis.ways import ELSEWHERE, Site, WayPart, way
+from nccl_exporter.diagnosis.ways import ELSEWHERE, Site, WayPart, longest_way
 
 #: A node's latest sessions that its place must agree with.
 _READ = 32
@@ -41,7 +41,7 @@ def may_pass(evidence: Evidence, verdict: Verdict, sight: Sight) -> bool:
 
 
 def _passes(part: WayPart, a: Site, b: Site, reading: Reading) -> bool:
-    return part in way(*sorted((a, b)), *reading[:3])
+    return part in longest_way(min(a, b), max(a, b), *reading[:3])
 
 
 def _places(evidence: Evidence, verdict: Verdict, site: Site) -> list[Site]:
@@ -55,7 +55,7 @@ def _places(evidence: Evidence, verdict: Verdict, site: Site) -> list[Site]:
         for sight in islice(evidence.log.sights(end), _READ)
         if sight.time > since and sight.reading.beats(verdict.reading)
         for other in sight.session.sites
-        if other.node != site.node
+        if other.node != site.node and other.switches
     ]
     places = (site._replace(switches=(each,)) for each in (part.owner, ELSEWHERE))
     return [place for place in places if not any(_passes(part, place, *each) for each in faster)]

@@ -3,10 +3,18 @@
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Kind = Literal["link", "nic", "device", "node", "uplink", "switch", "software", "fleet"]
+from nccl_exporter.model.readings import Via
+
+Kind = Literal["link", "nic", "device", "node", "uplink", "switch", "domain", "software", "fleet"]
 #: A part can be sound for one kind of traffic and not for another, so each is judged apart.
-Traffic = Literal["rails", "pair_collective", "devices", "node_collective", "host_copy", "cuda"]
-BETWEEN_NODES: tuple[Traffic, ...] = ("rails", "pair_collective")
+Traffic = Literal[
+    "rails", "pair_collective", "nvlink", "devices", "node_collective", "host_copy", "cuda"
+]
+#: A node that sends from rail to rail counts as being at both ends of `rails`.
+_THROUGH_NICS: tuple[Traffic, ...] = ("rails", "pair_collective")
+BETWEEN_NODES: tuple[Traffic, ...] = (*_THROUGH_NICS, "nvlink")
+#: In a rack, even the GPUs of one node reach each other through the rack's switches.
+THROUGH_DOMAIN: tuple[Traffic, ...] = ("nvlink", "devices", "node_collective")
 COLLECTIVES: tuple[Traffic, ...] = ("pair_collective", "node_collective")
 
 #: How unlikely a fault of each kind is beforehand, in nats. The smallest part comes first.
@@ -17,6 +25,7 @@ COSTS: dict[Kind, float] = {
     "node": 5.5,
     "uplink": 5.5,
     "switch": 6.5,
+    "domain": 8.0,
     "software": 2.5,
     "fleet": 8.0,
 }
@@ -34,6 +43,8 @@ class Site(NamedTuple):
     rails: int = 0
     #: Its driver and libraries, if they have ever changed.
     software: str = ""
+    #: Its NVLink domain, if that reaches beyond the node.
+    domain: str = ""
 
     @property
     def zone(self) -> str:
@@ -41,7 +52,10 @@ class Site(NamedTuple):
 
 
 class WayPart(NamedTuple):
-    """`owner` is a node, a switch or a software version. With a `device` it is one rail's part."""
+    """`owner` is a node, a switch, a domain or a software version.
+
+    With a `device` it is one rail's part.
+    """
 
     kind: Kind
     traffic: Traffic
@@ -83,7 +97,13 @@ class WayPart(NamedTuple):
     def belongs_to(self, site: Site) -> bool:
         if self.kind == "software":
             return self.owner == site.software
-        return self.owner in ("", *site.switches) if self.shared else site.node in self.ends
+        above = "", site.domain, *site.switches
+        return self.owner in above if self.shared else site.node in self.ends
+
+    def can_place(self, site: Site) -> bool:
+        """Whether a node knows where it is in this part's fabric."""
+        over_nvlink = self.kind == "domain" or self.traffic == "nvlink"
+        return bool(site.domain if over_nvlink else site.switches)
 
     @property
     def ends(self) -> tuple[str, ...]:
@@ -91,11 +111,17 @@ class WayPart(NamedTuple):
         return () if self.shared else (self.owner, self.peer or self.owner)
 
 
-def tiers_apart(a: Site, b: Site) -> int | None:
+def via_of(traffic: Traffic, a: str, b: str) -> Via:
+    """Returns the `via` of that traffic between two nodes, which may be the same."""
+    return "nvlink" if traffic == "nvlink" else "nic" if traffic == "rails" and a == b else ""
+
+
+def tiers_apart(a: Site, b: Site, traffic: Traffic = "rails") -> int | None:
     """Returns how many uplinks traffic climbs from `a` towards `b`, or None if that is unknown."""
-    if a.node == b.node:
+    if traffic not in _THROUGH_NICS:
         return 0
-    if not (a.switches and b.switches):
+    # No zone says how far up the rails of one node meet.
+    if a.node == b.node or not (a.switches and b.switches):
         return None
     return next((i for i, name in enumerate(a.switches) if name in b.switches), len(a.switches))
 
@@ -103,9 +129,13 @@ def tiers_apart(a: Site, b: Site) -> int | None:
 @lru_cache(4096)
 def way(a: Site, b: Site, traffic: Traffic, a_device: str, b_device: str) -> tuple[WayPart, ...]:
     """Returns the parts between two devices. `a` is the first by name, and may be `b`."""
-    parts = [*_half(a, traffic, a_device, tiers_apart(a, b))]
-    parts += _half(b, traffic, b_device, tiers_apart(b, a))
-    if traffic in BETWEEN_NODES and not (a_device and a.rails == b.rails == 1):
+    if a.node == b.node and traffic in ("pair_collective", "nvlink"):
+        return ()
+    if traffic == "nvlink" and not (a.domain and a.domain == b.domain):
+        return ()
+    parts = [*_half(a, traffic, a_device, tiers_apart(a, b, traffic))]
+    parts += _half(b, traffic, b_device, tiers_apart(b, a, traffic))
+    if a.node != b.node and not (a_device and a.rails == b.rails == 1):
         parts.append(WayPart("link", traffic, a.node, "", b.node))
     if a_device and b_device:
         parts.append(WayPart("link", traffic, a.node, a_device, b.node, b_device))
@@ -120,7 +150,12 @@ def _half(site: Site, traffic: Traffic, device: str, tiers: int | None) -> tuple
     parts = [WayPart("node", traffic, site.node), WayPart("fleet", traffic)]
     if site.software:
         parts.append(WayPart("software", traffic, site.software))
-    if traffic not in BETWEEN_NODES:
+    if site.domain and traffic in THROUGH_DOMAIN:
+        parts.append(WayPart("domain", traffic, site.domain))
+    if traffic == "nvlink":
+        # It leaves on the same NVLinks that join the node's own GPUs.
+        parts += _half(site, "devices", device, tiers)
+    if traffic not in _THROUGH_NICS:
         return (*parts, WayPart("device", traffic, site.node, device)) if device else (*parts,)
     # The only rail of a node cannot be told from the node.
     rails = ("", device) if device and site.rails != 1 else ("",)
@@ -131,6 +166,17 @@ def _half(site: Site, traffic: Traffic, device: str, tiers: int | None) -> tuple
         parts += [WayPart("switch", traffic, s, rail) for s in site.switches[: (tiers or 0) + 1]]
         parts += [WayPart("uplink", traffic, switch, rail) for switch in left]
     return tuple(parts)
+
+
+def longest_way(
+    a: Site, b: Site, traffic: Traffic, a_device: str, b_device: str
+) -> tuple[WayPart, ...]:
+    """Also returns the uplinks that it may pass, where it is unknown how far up it goes."""
+    parts = way(a, b, traffic, a_device, b_device)
+    if tiers_apart(a, b, traffic) is None:
+        parts += _half(a, traffic, a_device, len(a.switches))
+        parts += _half(b, traffic, b_device, len(b.switches))
+    return tuple(dict.fromkeys(parts))
 
 
 def way_with(own: Site, other: Site, part: WayPart, device: str) -> tuple[WayPart, ...]:

@@ -26,7 +26,7 @@ def examine(
     report.section("Checks")
     report.fact("ports", ", ".join(nic.name for nic in checked.nics) or "none")
     report.fact("GPUs", ", ".join(gpu.name for gpu in checked.gpus) or "none")
-    failed.update(checked, [device.name for device in inventory.devices], {}, now=0)
+    failed.update(checked, [device.name for device in inventory.devices], {})
     named = {(each["component"], each["device"], each["nic"]) for each in standing}
     for finding, *_ in join(config.node, config.leaf, (), failed.standing, checked, ()):
         if (finding.component, finding.device, finding.nic) not in named:

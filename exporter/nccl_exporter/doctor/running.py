@@ -4,6 +4,7 @@ Its own round is the verbose session: only the daemon can keep that apart from i
 """
 
 import contextlib
+import glob
 import json
 import os
 import re
@@ -20,6 +21,8 @@ from nccl_exporter.model.rates import rate_text
 from nccl_exporter.system.client import Client
 
 ROUND_SECONDS = 900.0
+_IMEX_CHANNELS = "/dev/nvidia-caps-imex-channels"
+_VIAS = {"nvlink": "NVLink between nodes", "nic": "from rail to rail"}
 #: Reasons for being busy that do not end when a job does.
 _LASTING = {
     "mig": "a GPU in MIG mode is never probed",
@@ -76,6 +79,12 @@ def describe(report: Printout, status: dict[str, Any]) -> None:
 def zone(report: Printout, status: dict[str, Any]) -> None:
     parts = (status["zone"] or "none", status["zone_source"])
     report.fact("zone", ", from ".join(filter(None, parts)))
+    if status["nvlink_domain"]:
+        report.fact("NVLink domain", status["nvlink_domain"])
+        lack = f"none in {_IMEX_CHANNELS}, and without one NVLink between nodes is not measured"
+        report.fact("IMEX channels", ", ".join(glob.glob("*", root_dir=_IMEX_CHANNELS)) or lack)
+    for via, why in status["not_measured"].items():
+        report.fact(_VIAS[via], f"not measured: {why}")
 
 
 def problems(report: Printout, status: dict[str, Any], busy_detail: str) -> None:

@@ -43,16 +43,19 @@ def _sides(nodes: Nodes, shared: Sequence[Finding]) -> Iterable[list[str]]:
     """Splits the nodes into groups, within which traffic passes none of these parts."""
     sides = defaultdict(list)
     for name, node in nodes.items():
-        if None not in (side := tuple(_side(node.switches, each) for each in shared)):
+        if None not in (side := tuple(_side(node, each) for each in shared)):
             sides[side].append(name)
     return sides.values()
 
 
-def _side(switches: tuple[str, ...], finding: Finding) -> str | None:
+def _side(node: NodeSummary, finding: Finding) -> str | None:
     """Returns the switch that a node's traffic must stay below, or None if nothing avoids the part.
 
     It is "" for the nodes that the part does not lie above.
     """
+    switches = node.switches
+    if finding.component == "nvlink_domain":
+        return None if node.nvlink_domain == finding.zone else ""
     if finding.component not in ("zone", "switch"):
         return None
     if finding.zone and finding.zone not in switches:

@@ -28,6 +28,7 @@ def read_summary(node: Mapping[str, Any]) -> NodeSummary:
     return NodeSummary(
         *(status, why, _time(node.get("last_success")), zone, url or None),
         above_zone=tuple(map(str, node.get("above_zone") or ())),
+        nvlink_domain=_text(node, "nvlink_domain"),
         rail_bandwidth=_number(node.get("rail_bandwidth")),
         last_known=node["last_known"] if node.get("last_known") in get_args(Status) else None,
     )

@@ -93,12 +93,13 @@ def _live(
         for m, _ in server.query(f"{server.selector(metric)} == {value}"):
             whys.setdefault(_target(m), []).append(meaning)
     zones, times = _zones_and_times(server, "{}")
-    nodes = []
+    racks = server.query(server.selector("nccl_node_info", 'nvlink_domain!=""'))
+    domains, nodes = {_target(m): m["nvlink_domain"] for m, _ in racks}, []
     for target, status in statuses.items():
         why = "; ".join(dict.fromkeys(whys.get(target, ())))
         why = f"{why[0].upper()}{why[1:]}." if why else _UNTOLD * (status == "unknown")
         facts = {"why": why, "zone": zones.get(target), "last_success": times.get(target)}
-        facts["rail_bandwidth"] = speeds.get(target[0])
+        facts |= {"rail_bandwidth": speeds.get(target[0]), "nvlink_domain": domains.get(target)}
         nodes.append((target[0], read_summary({"status": status, **facts})))
     return dict(sorted(nodes, key=lambda each: _WORST_LAST.index(each[1].status)))
 

@@ -121,6 +121,8 @@ def part(finding: Finding) -> str:
             return "the whole fleet"
         case "zone":
             return f"the uplink of {zone}"
+        case "nvlink_domain":
+            return f"the NVLink domain {finding.zone}"
         case "switch":
             return f"the switch of rail {finding.device} in {zone}"
         case "link":

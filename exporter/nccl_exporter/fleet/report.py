@@ -31,6 +31,7 @@ class NodeSummary:
     rail_bandwidth: float | None = None
     #: What a node that no longer answers last said. Its findings are from then too.
     last_known: Status | None = None
+    nvlink_domain: str = ""
 
     @property
     def switches(self) -> tuple[str, ...]:

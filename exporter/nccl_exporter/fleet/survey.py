@@ -163,7 +163,9 @@ def _findings(told: Summary) -> list[Finding]:
 def _summary(told: Summary, host: str) -> NodeSummary:
     url = _page(told.web, host) if told.web else None
     facts = told.status, told.why, told.last_success, told.zone
-    return NodeSummary(*facts, url, told.above_zone, told.rail_bandwidth)
+    return NodeSummary(
+        *facts, url, told.above_zone, told.rail_bandwidth, nvlink_domain=told.nvlink_domain
+    )
 
 
 def _page(web: WebPort, host: str) -> str | None:

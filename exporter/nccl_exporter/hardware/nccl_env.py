@@ -40,6 +40,15 @@ def rdma_turned_off(env: Mapping[str, str]) -> str:
     return f"NCCL_IB_DISABLE={env['NCCL_IB_DISABLE']}" if is_on(env, "NCCL_IB_DISABLE") else ""
 
 
+def nvlink_turned_off(env: Mapping[str, str]) -> str:
+    """Returns the setting that keeps NCCL from NVLink between nodes, or ""."""
+    off = [
+        n for n in ("NCCL_MNNVL_ENABLE", "NCCL_CUMEM_ENABLE") if env.get(n) and not is_on(env, n)
+    ]
+    off += ["NCCL_P2P_DISABLE"] * is_on(env, "NCCL_P2P_DISABLE")
+    return f"{off[0]}={env[off[0]]}" if off else ""
+
+
 def selects(listing: str, name: str) -> bool:
     """Whether a value of NCCL_IB_HCA or NCCL_SOCKET_IFNAME takes in that port or interface."""
     device, _, port = name.partition(":")

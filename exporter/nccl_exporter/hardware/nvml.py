@@ -126,6 +126,9 @@ class GpuHealth:
     slowdowns: list[str]
     #: A link's counter has the link's number after a blank.
     counters: dict[str, int]
+    #: The GPUs that its NVLinks reach on other nodes too; and one link's bytes a second.
+    nvlink_domain: str = ""
+    nvlink_speed: float = 0.0
 
 
 class Nvml:

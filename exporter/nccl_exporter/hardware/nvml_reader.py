@@ -34,6 +34,8 @@ FABRIC_FAULTS = {
 }
 #: The values of field 230. The fifth, to recover the IMEX domain, is no fault of a GPU.
 RECOVERY_FIELD, RECOVERIES = 230, {1: "reset", 2: "reboot", 3: "reset", 4: "reset"}
+#: One NVLink's speed in MB/s, one way.
+LINK_SPEED_FIELD = 164
 #: The reasons for slow clocks that the hardware itself gives.
 SLOWDOWNS = {"heat": 0x40, "the power brake": 0x80, "its own protection": 0x8}
 #: The fields that count for a whole GPU. Those of NVLink end with Ampere.
@@ -61,7 +63,7 @@ class ProcessInfo(Structure):
 
 
 class FabricInfo(Structure):
-    _fields_ = (("uuid", c_char * 16), ("status", c_uint), ("cliqueId", c_uint), ("state", c_uint))
+    _fields_ = (("uuid", c_ubyte * 16), ("status", c_uint), ("cliqueId", c_uint), ("state", c_uint))
 
 
 class FabricInfoV2(Structure):
@@ -163,8 +165,8 @@ class Library:
         listed = found[: count.value]
         return {p.pid: 0 if p.usedGpuMemory == unknown else p.usedGpuMemory for p in listed}
 
-    def fabric(self, gpu: c_void_p) -> "tuple[str, list[str]]":
-        """How far the GPU has come in joining its fabric, and what is wrong with that."""
+    def fabric(self, gpu: c_void_p) -> "tuple[str, list[str], str]":
+        """How far the GPU has come in joining its fabric, what is wrong there, and its domain."""
         info: FabricInfo | FabricInfoV2
         try:
             self.call("DeviceGetGpuFabricInfoV", gpu, byref(info := FabricInfoV2(FABRIC_INFO_V2)))
@@ -173,8 +175,13 @@ class Library:
         state, mask = FABRIC_STATES.get(info.state, ""), getattr(info, "healthMask", 0)
         if state == "ready" and info.status not in (0, NOT_SUPPORTED):
             state = f"broken with NVML error {info.status}"
-        faults = FABRIC_FAULTS.items()
-        return state, [name for name, (shift, width, bad) in faults if mask >> shift & width in bad]
+        faults = [
+            k for k, (shift, width, bad) in FABRIC_FAULTS.items() if mask >> shift & width in bad
+        ]
+        # This is how Kubernetes' label nvidia.com/gpu.clique has it.
+        digits = bytes(info.uuid).hex()
+        cluster = "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+        return state, faults, f"{cluster}.{info.cliqueId}" if any(info.uuid) else ""
 
     def slowdowns(self, gpu: c_void_p) -> list[str]:
         # Drivers before 535 lack this call's newer name, and all have this one.
@@ -286,8 +293,9 @@ class NvmlReader:
         wanted |= {
             f"{k} {link}": (v, link) for k, v in LINK_COUNTERS.items() for link in links or ()
         }
-        counters = detail(nvml.fields, gpu, wanted | {"recovery": (RECOVERY_FIELD, 0)}) or {}
-        fabric, fabric_faults = detail(nvml.fabric, gpu) or ("", [])
+        wanted |= {"recovery": (RECOVERY_FIELD, 0), "speed": (LINK_SPEED_FIELD, min(links or [0]))}
+        counters = detail(nvml.fields, gpu, wanted) or {}
+        fabric, fabric_faults, domain = detail(nvml.fabric, gpu) or ("", [], "")
         return self.identity(gpu) | {
             "serial": detail(nvml.text, "DeviceGetSerial", gpu) or "",
             "firmware": detail(nvml.text, "DeviceGetVbiosVersion", gpu) or "",
@@ -299,6 +307,8 @@ class NvmlReader:
             "nvlink_ends": [],
             "fabric": fabric,
             "fabric_faults": fabric_faults,
+            "nvlink_domain": domain,
+            "nvlink_speed": 1e6 * counters.pop("speed", 0),
             "recovery": RECOVERIES.get(counters.pop("recovery", 0), ""),
             "slowdowns": detail(nvml.slowdowns, gpu) or [],
             "counters": counters,

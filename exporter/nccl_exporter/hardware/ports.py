@@ -104,6 +104,7 @@ def describe(sysfs: str, name: str, port: Path) -> Nic:
         address=f"MAC {mac}" if mac else f"GUID {guid}" if guid.strip("0:") else "",
         model=nic_model(sysfs, name),
         firmware=read(card / "fw_ver"),
+        card_guid=read(card / "sys_image_guid").strip("0:"),
     )
 
 

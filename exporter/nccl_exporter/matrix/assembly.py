@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from nccl_exporter.config.units import format_size
 from nccl_exporter.errors import UsageError
 from nccl_exporter.matrix.grid import Cell, Matrix, natural_key
 from nccl_exporter.matrix.sources import ClusterLinks, LinkReading
-from nccl_exporter.model.readings import Endpoint, Link
+from nccl_exporter.model.readings import Endpoint, Link, Via
 
 #: 200 MB of values.
 MAX_SIDE = 5000
@@ -50,13 +51,15 @@ def assemble(
     backend: str | None = None,
     only: Collection[str] = (),
     max_age: float | None = None,
+    via: Via = "",
 ) -> Matrix:
     """Returns the matrix. A cell between two nodes is their slowest rail, which limits a job.
 
-    Backends are never mixed: TCP between hosts says nothing about the GPUs' links.
+    Backends and paths are never mixed: TCP or NVLink says nothing about the rails.
     """
     nodes = set(only) or links.names()
     readings = [r for r in links.readings if {r.link.src_node, r.link.dst_node} <= nodes]
+    readings = [r for r in readings if r.link.via == via]
     present = {reading.link.backend for reading in readings}
     backend = backend or next((name for name in BACKENDS if name in present), "")
     readings = [r for r in readings if r.link.backend == backend]
@@ -66,7 +69,7 @@ def assemble(
     axis = _axis(readings, nodes, by)
     if max_age is not None:
         readings = [r for r in readings if r.age is not None and r.age <= max_age]
-    return _fill(readings, axis, by, size, backend)
+    return replace(_fill(readings, axis, by, size, backend), via=via)
 
 
 def _fill(

@@ -33,6 +33,7 @@ class Matrix:
     is_normalized: bool = False
     #: Seconds since each cell was measured, or its link failed. None if all were measured just now.
     ages: NDArray[np.float64] | None = None
+    via: str = ""
 
     def normalized(self) -> Self:
         """Returns the cells divided by the fastest, with 0 on the diagonal and nowhere else."""

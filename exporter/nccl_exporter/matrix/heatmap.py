@@ -34,7 +34,11 @@ def draw(matrix: Matrix, console: Console) -> None:
         shares[cell] = -1.0
     unit, scale = _unit(matrix)
     size = matrix.size_bytes and f"{format_size(matrix.size_bytes)} messages"
-    title = ", ".join(printable(fact) for fact in (unit, matrix.backend, size) if fact)
+    title = ", ".join(
+        printable(fact)
+        for fact in (unit, matrix.backend, matrix.via and f"via {matrix.via}", size)
+        if fact
+    )
     width = console.width
     lines = [Text(f"Bandwidth from row to column ({title})", "bold")]
     lines += _numbers(matrix, shares, scale, width) or _glyphs(matrix, shares, width)

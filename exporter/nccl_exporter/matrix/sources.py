@@ -83,7 +83,8 @@ def _from_prometheus(server: Prometheus) -> ClusterLinks:
 
 
 def _link(labels: dict[str, Any]) -> Link:
-    return Link(*(str(labels[name]) for name in Link._fields))
+    """Prometheus leaves out a label that is empty, as `via` mostly is."""
+    return Link._make(str(({"via": ""} | labels)[name]) for name in Link._fields)
 
 
 def _age(seconds: float) -> float | None:

@@ -106,6 +106,7 @@ def _description(matrix: Matrix) -> dict[str, Any]:
         "unit": "share_of_fastest" if matrix.is_normalized else "bytes_per_second",
         "size_bytes": matrix.size_bytes,
         "backend": matrix.backend or None,
+        "via": matrix.via,
         "down": sorted(matrix.down),
         "other_size": sorted(matrix.other_size),
     }

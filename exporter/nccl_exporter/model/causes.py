@@ -21,6 +21,7 @@ ACTIONS = {
     "check_route": "Check the switch ports on the route, and the far end.",
     "check_switch": "Check this rail's switch and its uplinks; draining nodes mends nothing.",
     "check_uplinks": "Check the zone's uplinks; draining nodes mends nothing.",
+    "check_nvswitch": "Check the rack's NVLink switch trays and cable cartridges.",
     "review_setup": "Run nccl-exporter doctor on one node, and review what all nodes share.",
     "review_change": "Roll the change back, or run nccl-exporter reset if it is intended.",
     "fix_mtu": "Give the NIC and its switch port the MTU of the rest of the fabric.",
@@ -48,6 +49,7 @@ CAUSES = {
     "nvlink_errors": "reset_gpu",
     "fabric_not_ready": "check_fabric_manager",
     "fabric_unhealthy": "check_fabric_manager",
+    "left_nvlink_domain": "check_fabric_manager",
     "gpu_off_bus": "reboot_node",
     "gpu_not_in_driver": "restart_card",
     "gpu_needs_reset": "reset_gpu",
@@ -79,6 +81,8 @@ _WITHOUT_CAUSE = {
 def action_for(finding: Finding) -> str:
     """Returns a key of `ACTIONS`."""
     component = finding.component
+    if component == "nvlink_domain":
+        return "check_nvswitch"
     if component == "link" and finding.names_node:
         component = "device"
     default = _WITHOUT_CAUSE.get((component, finding.reason), _WITHOUT_CAUSE[component, ""])

@@ -88,6 +88,8 @@ class Nic(NamedTuple):
     #: The links from its PCIe switch up to the root, as far as they are known.
     uplinks: tuple[PcieLink, ...] = ()
     firmware: str = ""
+    #: The system image GUID, which all ports and virtual functions of one card share.
+    card_guid: str = ""
 
 
 class GpuInfo(NamedTuple):
@@ -102,6 +104,8 @@ class GpuInfo(NamedTuple):
     uplinks: tuple[PcieLink, ...] = ()
     #: The version of its VBIOS.
     firmware: str = ""
+    #: The bytes a second that its NVLinks are rated for together, one way, or 0 if not known.
+    nvlink_rate: float = 0.0
 
 
 class CheckReport(NamedTuple):
@@ -114,6 +118,8 @@ class CheckReport(NamedTuple):
     ran: bool = True
     #: The entries of `watch.ports` that name no port of this node.
     unknown_ports: tuple[str, ...] = ()
+    #: The NVLink domain that all GPUs are in, as "CLUSTER-UUID.CLIQUE". None until it is known.
+    nvlink_domain: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from nccl_exporter.model.sessions import Scope
 
-Component = Literal["device", "nic", "node", "link", "switch", "zone", "fleet"]
+Component = Literal["device", "nic", "node", "link", "switch", "zone", "nvlink_domain", "fleet"]
 #: The parts that many nodes share. Draining a node mends none of them.
-SHARED: tuple[Component, ...] = ("switch", "zone", "fleet")
+SHARED: tuple[Component, ...] = ("switch", "zone", "nvlink_domain", "fleet")
 #: The share of a node's rails or devices that makes the node itself the culprit.
 MOST = 0.75
 Status = Literal["healthy", "degraded", "unknown"]

@@ -10,6 +10,7 @@ PROBLEMS = {
     "memory_lock": "NCCL may not lock the memory that RDMA needs",
     "out_of_memory": "a worker ran out of GPU memory, host memory or open files",
     "fabric_manager": "CUDA error 802: the fabric manager is stopped or not ready",
+    "imex": "NCCL cannot use IMEX, which NVLink between nodes needs",
     "workers_fail": "torch cannot be loaded, or cannot use this node's devices",
     "sessions_fail": "sessions fail, and no session with the same set-up has worked",
     "settings_differ": "a peer's release, backend, library version, probes or NCCL settings differ",

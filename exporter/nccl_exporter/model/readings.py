@@ -3,6 +3,9 @@
 from typing import Literal, NamedTuple
 
 Quantity = Literal["bandwidth", "latency", "collective", "host_copy", "replay"]
+#: A path other than NCCL's usual one: NVLink between nodes, or a node's NICs to reach itself.
+Via = Literal["", "nvlink", "nic"]
+RDMA = ("ib", "roce", "efa", "net")
 
 
 class Endpoint(NamedTuple):
@@ -24,6 +27,13 @@ class Path(NamedTuple):
     dst_nic: str = ""
     gpudirect: bool = False
 
+    def goes(self, via: Via) -> bool:
+        """Whether it is NVLink, or else RDMA from one NIC to another."""
+        if via == "nvlink":
+            return self.transport == "p2p"
+        apart = set(self.src_nic.split("+")).isdisjoint(self.dst_nic.split("+"))
+        return self.transport in RDMA and apart
+
 
 class Link(NamedTuple):
     """One direction between two devices. The fields are the metrics' labels."""
@@ -33,6 +43,7 @@ class Link(NamedTuple):
     dst_node: str
     dst_device: str
     backend: str
+    via: Via = ""
 
 
 class Series(NamedTuple):
@@ -62,10 +73,17 @@ class Series(NamedTuple):
     root: str = ""
     ranks: int = 0
     devices: str = ""
+    via: Via = ""
 
     @property
     def link(self) -> Link:
-        return Link(self.src_node, self.src_device, self.dst_node, self.dst_device, self.backend)
+        ends = self.src_node, self.src_device, self.dst_node, self.dst_device
+        return Link(*ends, self.backend, self.via)
+
+    @property
+    def within(self) -> bool:
+        """Whether its traffic stays inside one node."""
+        return self.src_node == self.dst_node and not self.via
 
     @property
     def is_link(self) -> bool:

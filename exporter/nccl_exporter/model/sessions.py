@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple
 
 from nccl_exporter.model.hardware import Backend
 from nccl_exporter.model.kinds import KINDS
-from nccl_exporter.model.readings import Endpoint, Link, Measurement, Path, Series
+from nccl_exporter.model.readings import Endpoint, Link, Measurement, Path, Series, Via
 
 Scope = Literal["node", "pair"]
+#: A session with a `via` runs the pair scope's probes of links, and is counted under that name.
+SessionScope = Literal[Scope, "nvlink", "nic"]
 Result = Literal["success", "timeout", "error", "corrupt", "preempted"]
 
 #: The results of a session that broke off through a fault.
@@ -75,10 +77,18 @@ class Plan:
     thresholds: dict[str, float] | None = None
     #: If not empty, the only links to measure.
     only: tuple[tuple[int, int], ...] = ()
+    via: Via = ""
 
     @property
-    def scope(self) -> Scope:
-        return "node" if self.ranks[0].node == self.ranks[-1].node else "pair"
+    def spans_nodes(self) -> bool:
+        return self.ranks[0].node != self.ranks[-1].node
+
+    @property
+    def scope(self) -> SessionScope:
+        return self.via or ("pair" if self.spans_nodes else "node")
+
+    def link(self, src: int, dst: int) -> Link:
+        return Link(*self.ranks[src], *self.ranks[dst], self.backend, self.via)
 
     def devices_of(self, node: str) -> list[str]:
         return [rank.device for rank in self.ranks if rank.node == node]
@@ -91,7 +101,7 @@ class Plan:
         """The (source, destination) ranks that a probe measures, in order."""
         if not KINDS[probe.kind].measures_links:
             return []
-        within = self.scope == "node"
+        within = not self.spans_nodes
         return [
             (i, j)
             for (i, src), (j, dst) in permutations(enumerate(self.ranks), 2)
@@ -122,7 +132,7 @@ class Plan:
 
 def threshold_key(series: Series) -> str:
     """Names a series without its ends, so that one threshold serves for every link and partner."""
-    return f"{series.quantity} {series.op} {series.size} {series.src_node == series.dst_node}"
+    return f"{series.quantity} {series.op} {series.size} {series.via or series.within}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,3 +165,9 @@ class Outcome:
     init_seconds: float | None = None
     #: How many channels NCCL gave a transfer between two ranks, or 0 if its log does not say.
     channels: int = 0
+
+    def on_path(self, via: Via) -> "Outcome":
+        """Returns it with only the readings that its `paths` show to have gone that way."""
+        taken = {link for link, path in self.paths.items() if path.goes(via)}
+        kept = tuple(each for each in self.measurements if not via or each.series.link in taken)
+        return replace(self, measurements=kept)

@@ -77,6 +77,9 @@ class NodeStatus:
     zone: str
     #: The switches above it, the nearest first.
     above_zone: tuple[str, ...] = ()
+    nvlink_domain: str = ""
+    #: By `via`, why a path that the node has is not measured.
+    not_measured: Mapping[str, str] = field(default_factory=dict)
     inventory: Inventory
     daemon: DaemonStatus
     status: Status

@@ -27,6 +27,8 @@ def status(node: NodeStatus) -> dict[str, Any]:
         "zone": node.zone,
         "above_zone": node.above_zone,
         "zone_source": daemon.zone_source,
+        "nvlink_domain": node.nvlink_domain,
+        "not_measured": dict(node.not_measured),
         "backend": inventory.backend,
         "version": __version__,
         "torch_version": daemon.torch_version,
@@ -81,7 +83,7 @@ def _rail_bandwidth(node: NodeStatus) -> float | None:
     """Returns the slowest rail's best reading, so that a slow partner does not show in it."""
     best: dict[str, float] = {}
     for series, latest in node.values.items():
-        on_rail = series.src_node != node.node and series.backend != HOST
+        on_rail = not series.within and series.via != "nvlink" and series.backend != HOST
         if series.quantity == "bandwidth" and on_rail and latest.value:
             best[series.dst_device] = max(latest.value, best.get(series.dst_device, 0))
     return min(best.values(), default=None)

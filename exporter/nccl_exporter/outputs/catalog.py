@@ -113,7 +113,9 @@ CATALOG = {
         "1 while a job's own traffic shows a slow_link, or a rank that is late or stalled.",
     ),
     "nccl_node_busy": Spec(NODE, "Whether tenants leave no device free to probe."),
-    "nccl_node_info": Spec(("node", "zone", "backend"), "The node's zone and backend."),
+    "nccl_node_info": Spec(
+        ("node", "zone", "backend", "nvlink_domain"), "The node's zone, backend and NVLink domain."
+    ),
     "nccl_device_info": Spec(
         ("node", "device", "uuid", "model", "pci_bus_id"), "The devices that the node probes with."
     ),

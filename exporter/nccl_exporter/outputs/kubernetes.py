@@ -171,6 +171,7 @@ def _headline(finding: Finding) -> str:
         "nic": f"{finding.node}/{finding.nic or finding.device}",
         "switch": "/".join(filter(None, (finding.zone, finding.device))),
         "zone": finding.zone,
+        "nvlink_domain": finding.zone,
         "fleet": "",
     }.get(finding.component, here)
     return f"{finding.component} {name}".rstrip() + f": {finding.reason.replace('_', ' ')}"

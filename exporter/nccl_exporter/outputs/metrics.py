@@ -141,7 +141,7 @@ def _node(status: NodeStatus) -> Iterator[Row]:
     if status.zone:
         yield "nccl_zone_congested", (node, status.zone), status.congested
     yield "nccl_node_busy", [node], daemon.busy
-    yield "nccl_node_info", (node, status.zone, inventory.backend), 1
+    yield "nccl_node_info", (node, status.zone, inventory.backend, status.nvlink_domain), 1
     for each in inventory.devices:
         yield "nccl_device_info", (node, each.name, each.uuid, each.model, each.pci_bus_id), 1
     yield "nccl_peers", (node, "known"), status.known_peers

@@ -27,6 +27,8 @@ class PeerInfo:
     zone: Name
     boot: Name
     port: PortNumber
+    #: Its NVLink domain.
+    domain: Name = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,8 @@ class Reply:
     evidence: Told | None = None
     #: Addresses of nodes that lately asked for a session, and so were free.
     free: Annotated[tuple[Name, ...], Field(max_length=8)] = ()
+    #: It would measure over NVLink too, with a node of its domain.
+    nvlink: bool = False
     type: Literal["reply"] = "reply"
 
 
@@ -84,6 +88,7 @@ class Start:
     repeats: Annotated[int, Field(ge=1, le=4)]
     #: A retest or a retry, which leaves the regular turn between the two nodes as it was.
     extra: bool
+    via: Literal["", "nvlink"] = ""
     type: Literal["start"] = "start"
 
 

@@ -76,6 +76,7 @@ class Summary:
     acceptances: tuple[PublishedAcceptance, ...] = ()
     web: WebPort | None = None
     above_zone: tuple[Name, ...] = ()
+    nvlink_domain: Name = ""
     rail_bandwidth: Age | None = None
 
 

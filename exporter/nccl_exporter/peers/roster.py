@@ -43,11 +43,17 @@ class Contact:
     #: When the two last had a regular session, whether or not it worked.
     turn: float = 0.0
     silent: bool = False
+    domain: str = ""
+
+
+def home_of(node: Contact | PeerInfo) -> str:
+    """Partners are kept inside and outside of this: the NVLink domain, or else the zone."""
+    return node.domain or node.zone
 
 
 class Roster:
-    def __init__(self, zone: str, most: int, rng: Random, on_drop: Callable[[str], None]) -> None:
-        self.zone = zone
+    def __init__(self, home: str, most: int, rng: Random, on_drop: Callable[[str], None]) -> None:
+        self.home = home
         self.most = most
         self.members = Members()
         self.contacts: dict[str, Contact] = {}
@@ -55,9 +61,9 @@ class Roster:
         self.referred: list[str] = []
         #: Peers with an open suspicion, whose spare slots are the last to be reused.
         self.suspects: set[str] = set()
-        #: The name and zone that was last seen at each of a few addresses.
+        #: The name and home that was last seen at each of a few addresses.
         self._seen: dict[str, tuple[str, str]] = {}
-        #: Addresses in this node's zone, met or heard of, the latest last.
+        #: Addresses in this node's home, met or heard of, the latest last.
         self._mates: dict[str, None] = {}
         self._dismissed: list[str] = []
         #: When each of the last few callers asked for a session.
@@ -78,18 +84,18 @@ class Roster:
         """How many other nodes discovery lists."""
         return self.members.count - (not self.members.listed.isdisjoint(self.own_addresses))
 
-    def zones(self) -> dict[str, str]:
-        return {node: contact.zone for node, contact in self.contacts.items()}
+    def places(self) -> list[tuple[str, str, str]]:
+        return [(each.node, each.zone, each.domain) for each in self.contacts.values()]
 
     def preference(self) -> PartnerPreference:
         partners = self.partners()
-        inside = sum(contact.zone == self.zone for contact in partners)
-        zoned = bool(self.zone) and not self.small
-        # A third of the slots is kept for each side of the zone's border.
-        cap = self.most - self.most // 3 if zoned else self.most
+        inside = sum(home_of(contact) == self.home for contact in partners)
+        placed = bool(self.home) and not self.small
+        # A third of the slots is kept for each side of the home's border.
+        cap = self.most - self.most // 3 if placed else self.most
 
         def room(count: int) -> int:
-            if count < self.most // 4 and (zoned or len(partners) < self.most // 4):
+            if count < self.most // 4 and (placed or len(partners) < self.most // 4):
                 return 2
             return int(count < cap and len(partners) < self.most)
 
@@ -106,11 +112,11 @@ class Roster:
 
     def heard(self, info: PeerInfo, address: str, now: float, dialled: bool) -> None:
         self._seen.pop(address, None)
-        self._seen[address] = (info.node, info.zone)
+        self._seen[address] = (info.node, home_of(info))
         if len(self._seen) > _REMEMBERED:
             del self._seen[next(iter(self._seen))]
         self._mates.pop(address, None)
-        if self.zone and info.zone == self.zone:
+        if self.home and home_of(info) == self.home:
             self._add_mates([address])
         contact = self.contacts.get(info.node)
         if contact:
@@ -120,7 +126,8 @@ class Roster:
             # A node with several interfaces may call from one that is not the listed one.
             if dialled or contact.address not in self.members.listed or contact.silent:
                 contact.address = address
-            contact.zone, contact.heard, contact.silent = info.zone, now, False
+            contact.zone, contact.domain = info.zone, info.domain
+            contact.heard, contact.silent = now, False
         for other in self.contacts.values() if dialled else ():
             if other.address == address and other is not contact:
                 other.address, other.silent = "", True
@@ -135,7 +142,7 @@ class Roster:
         self, info: PeerInfo, preference: PartnerPreference, me: str, address: str, now: float
     ) -> bool:
         """The called node's decision on a partnership, which the caller then follows."""
-        theirs = preference.inside if info.zone == self.zone else preference.outside
+        theirs = preference.inside if home_of(info) == self.home else preference.outside
         wanted = me in preference.partners or theirs > 0
         if theirs == 2 and not self._has_room(info):
             self._make_room(info)
@@ -156,19 +163,20 @@ class Roster:
 
     def _contact(self, info: PeerInfo, address: str, now: float) -> Contact:
         if info.node not in self.contacts:
-            self.contacts[info.node] = Contact(info.node, info.zone, address, info.boot, now)
+            new = Contact(info.node, info.zone, address, info.boot, now, domain=info.domain)
+            self.contacts[info.node] = new
         return self.contacts[info.node]
 
     def _has_room(self, info: PeerInfo) -> bool:
         if info.node in self.contacts and self.contacts[info.node].partner:
             return True
         preference = self.preference()
-        room = preference.inside if info.zone == self.zone else preference.outside
+        room = preference.inside if home_of(info) == self.home else preference.outside
         return room > 0 and len(preference.partners) < self.most
 
     def _make_room(self, info: PeerInfo) -> None:
         partners = self.partners()
-        alike = [c for c in partners if (c.zone == self.zone) == (info.zone == self.zone)]
+        alike = [c for c in partners if (home_of(c) == self.home) == (home_of(info) == self.home)]
         crowded = (
             alike if len(alike) * 2 >= len(partners) else [c for c in partners if c not in alike]
         )
@@ -192,7 +200,7 @@ class Roster:
         self._on_drop(contact.node)
 
     def mates(self) -> Iterator[str]:
-        """Addresses in this node's zone, also those that it hears of while it goes through them."""
+        """Addresses in this node's home, also those that it hears of while it goes through them."""
         given = set(self.own_addresses)
         while address := next((a for a in reversed(self._mates) if a not in given), None):
             given.add(address)
@@ -205,12 +213,15 @@ class Roster:
             del self._mates[next(iter(self._mates))]
 
     def referrals(self, info: PeerInfo, preference: PartnerPreference) -> tuple[str, ...]:
-        """A few nodes of the caller's zone that this one has met, as partners or as witnesses."""
+        """A few nodes of the caller's home that this one has met, as partners or as witnesses."""
         known = (info.node, *preference.partners)
         met = [
-            a for a, (name, zone) in self._seen.items() if zone == info.zone if name not in known
+            a
+            for a, (name, home) in self._seen.items()
+            if home == home_of(info)
+            if name not in known
         ]
-        return tuple(self._rng.sample(met, min(len(met), _REFERRALS))) if info.zone else ()
+        return tuple(self._rng.sample(met, min(len(met), _REFERRALS))) if home_of(info) else ()
 
     def take_reply(self, reply: Reply, sent: PartnerPreference, address: str, now: float) -> None:
         """Follows the called node's decision on a partnership, and keeps the addresses it gave."""

@@ -18,7 +18,7 @@ from nccl_exporter.config.units import parse_address
 from nccl_exporter.peers.channel import ChannelError, Message
 
 #: The digit is the protocol. Raise it with any change to a message, or to how ranks meet.
-GREETING = b"nccl-exporter/5\n"
+GREETING = b"nccl-exporter/6\n"
 CONNECT_SECONDS = 3.0
 #: The first frame comes from somebody who has proved nothing yet.
 MAX_FIRST_FRAME = 256 << 10

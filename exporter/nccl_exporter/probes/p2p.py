@@ -174,13 +174,13 @@ def readings(context: Context, probe: Probe) -> Iterator[Measurement]:
         with rank.progress.step("turn"):
             for measurement in _link_readings(context, probe, src, dst):
                 # Each node hears of a link once: from its receiver, or else from its sender.
-                if rank.index == dst or plan.scope == "pair":
+                if rank.index == dst or plan.spans_nodes:
                     yield measurement
 
 
 def _link_readings(context: Context, probe: Probe, src: int, dst: int) -> Iterator[Measurement]:
     rank, plan = context.rank, context.plan
-    series = Series("bandwidth", plan.backend, *plan.ranks[src], *plan.ranks[dst])
+    series = Series("bandwidth", plan.backend, *plan.ranks[src], *plan.ranks[dst], via=plan.via)
     intact = True
     for measurement in context.sweep(probe, series, partial(Transfer, rank, src, dst)):
         intact &= measurement.value is not None

@@ -33,7 +33,7 @@ def work(job: Mapping[str, Any], emit: Emit, listen_fd: int | None) -> None:
     with reporting(emit):
         plan = _read_plan(job["plan"])
         rank = Rank(job, listen_fd, seed=plan.session)
-        if plan.scope == "pair":
+        if plan.spans_nodes:
             rank.progress = Progress(emit, rank.on_gpu)
         with rank.stopping_together():
             _measure(rank, plan, emit)

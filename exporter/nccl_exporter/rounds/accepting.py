@@ -14,6 +14,7 @@ from nccl_exporter.diagnosis.acceptances import (
 )
 from nccl_exporter.diagnosis.log import FAILED, Reading
 from nccl_exporter.diagnosis.verdicts import Verdict
+from nccl_exporter.diagnosis.ways import WayPart
 from nccl_exporter.errors import UsageError
 from nccl_exporter.model.findings import Finding, Part
 from nccl_exporter.model.history import Event
@@ -51,8 +52,8 @@ def accept(agent: Agent, device: str, peer: str, reason: str) -> Acceptance:
     hidden = [f for f in (*probed, *behind) if f.reason not in LEVELLED or f.component == "fleet"]
     checks = [check_state(check) for each in joined for check in each.checks]
     if before := diagnosis.acceptances.get(part):
-        renewed = {level[:7] for level in levels}
-        levels += [level for level in before.levels if level[:7] not in renewed]
+        renewed = {(*level[:7], level.via) for level in levels}
+        levels += [level for level in before.levels if (*level[:7], level.via) not in renewed]
         hidden, uplink = [*hidden, *before.hidden], uplink or before.uplink
         checks += before.checks
     acceptance = Acceptance(
@@ -115,10 +116,19 @@ def _take_levels(agent: Agent, parts: set[Part]) -> tuple[list[Level], bool]:
     ]
     for verdict in chosen:
         for reading, nodes in _slow_readings(agent, verdict):
-            own = nodes if verdict.part.peer else tuple(each * (each == node) for each in nodes)
-            levels += Level.of(reading, (own[0], own[1]), earlier)
+            first, second = (
+                name * _is_own_end(verdict.part, node, name, device)
+                for name, device in zip(nodes, reading[1:3], strict=True)
+            )
+            levels += Level.of(reading, (first, second), earlier)
     diagnosis.drop((each.part for each in chosen), agent.runtime.now())
     return levels, {each.part.kind for each in chosen} == {"uplink"}
+
+
+def _is_own_end(part: WayPart, own: str, node: str, device: str) -> bool:
+    """Whether a level holds for just this end of a reading, and not for any other in its place."""
+    other_rail = part.kind == "nic" and device != part.device
+    return bool(part.peer) or (node == own and not other_rail)
 
 
 def _slow_readings(agent: Agent, verdict: Verdict) -> list[tuple[Reading, tuple[str, str]]]:
@@ -137,7 +147,8 @@ def _slow_readings(agent: Agent, verdict: Verdict) -> list[tuple[Reading, tuple[
     if typical:
         return typical
     # The log no longer has them, so one reading stands for all rails.
-    rails = agent.devices if verdict.part.traffic == "rails" and not verdict.part.device else ()
+    by_rail = verdict.part.traffic in ("rails", "nvlink") and not verdict.part.device
+    rails = agent.devices if by_rail else ()
     readings = [verdict.reading._replace(first_device=d, second_device=d) for d in rails]
     return [
         (each, (verdict.sites[0].node, verdict.sites[1].node))

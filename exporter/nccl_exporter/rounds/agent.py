@@ -1,5 +1,7 @@
 """The parts that make up one node, which the steps of a round work with."""
 
+from dataclasses import replace
+from math import inf
 from random import Random
 
 from nccl_exporter.config.schema import HOST_PROBE, Config
@@ -8,6 +10,7 @@ from nccl_exporter.diagnosis.causes import join
 from nccl_exporter.diagnosis.diagnosis import Diagnosis
 from nccl_exporter.diagnosis.failed_checks import FailedChecks, lacking_a_port
 from nccl_exporter.diagnosis.nameplate import Shortfalls
+from nccl_exporter.diagnosis.rack import Neighbour, Rack, rack_of
 from nccl_exporter.diagnosis.retest import Purpose
 from nccl_exporter.diagnosis.setup import Setup
 from nccl_exporter.diagnosis.telling import Told
@@ -18,7 +21,7 @@ from nccl_exporter.model.hardware import HOST, Backend, Inventory
 from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.sessions import Digests, Probe, Scope
 from nccl_exporter.peers.messages import PeerInfo
-from nccl_exporter.peers.roster import Roster
+from nccl_exporter.peers.roster import Roster, home_of
 from nccl_exporter.rounds.budget import Budget
 from nccl_exporter.rounds.counters import Counters
 from nccl_exporter.rounds.published import Published
@@ -26,6 +29,7 @@ from nccl_exporter.rounds.results import Results
 from nccl_exporter.rounds.runtime import Access, Runtime
 from nccl_exporter.rounds.session_lock import SessionLock
 from nccl_exporter.rounds.turns import Turns
+from nccl_exporter.rounds.vias import Vias
 
 
 class Agent:
@@ -42,7 +46,7 @@ class Agent:
         self.published = Published()
         self.jobs = JobRecords()
         self.roster = Roster(config.leaf, config.peers.max_partners, rng, self._forget_peer)
-        self.turns = Turns()
+        self.turns, self.rack, self.vias = Turns(), Rack(), Vias(self)
         self.setup = Setup("")
         self.configure(config, inventory, Digests())
 
@@ -56,13 +60,13 @@ class Agent:
             "pair": config.probes_for(inventory.backend, "pair"),
         }
         self.budget.set_share(config.schedule.budget, self.runtime.now())
-        self.roster.zone, self.roster.most = config.leaf, config.peers.max_partners
+        self.roster.home, self.roster.most = home_of(self.info), config.peers.max_partners
         self.diagnosis.evidence.interval = config.schedule.interval
         self.diagnosis.baselines.min_tolerance = config.health.min_tolerance
 
     @property
     def info(self) -> PeerInfo:
-        return PeerInfo(self.node, self.config.leaf, self.boot, self.port)
+        return PeerInfo(self.node, self.config.leaf, self.boot, self.port, self.rack.domain)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -82,6 +86,20 @@ class Agent:
     def pair_probes(self, backend: Backend) -> tuple[Probe, ...]:
         return (HOST_PROBE,) if backend == HOST else self.probes["pair"]
 
+    def neighbours(self) -> list[Neighbour]:
+        """The peers in this node's rack."""
+        rack, heard = rack_of(self.rack.home), self.diagnosis.heard
+        return [
+            Neighbour(
+                c.node,
+                c.domain,
+                self.diagnosis.told_by(c.node).nvlink_fails,
+                heard.get(c.node, (0, -inf))[1],
+            )
+            for c in (self.roster.contacts.values() if rack else ())
+            if rack_of(c.domain) == rack
+        ]
+
     def init_timeout(self, retest: bool) -> float:
         """A retest is likely to hang, and waiting the full time for it would use up the budget."""
         schedule, slowest = self.config.schedule, self.budget.slowest_init
@@ -97,6 +115,10 @@ class Agent:
         """When the last routine pair session ended."""
         return max((contact.turn for contact in self.roster.contacts.values()), default=0.0)
 
+    def rails_turn(self) -> float:
+        """When the rails last had their turn, with a partner or without."""
+        return max(self.pair_turn(), self.vias.tried.get("nic", 0.0))
+
     def over_budget(self, scope: Scope, urgent: bool) -> str:
         """Returns `budget` or `paced` if a session may not start now, and "" if it may.
 
@@ -106,8 +128,9 @@ class Agent:
         now = self.runtime.now()
         if self.budget.left(now) <= 0:
             return "budget"
-        node_first = bool(self.probes["node"]) and self.turns.node < self.pair_turn()
-        pair_first = self.config.peers.enabled and self.pair_turn() < self.turns.node
+        node_first = bool(self.probes["node"]) and self.turns.node < self.rails_turn()
+        has_rails = self.config.peers.enabled or self.diagnosis.loops_back
+        pair_first = has_rails and self.rails_turn() < self.turns.node
         second = node_first if scope == "pair" else pair_first
         return "" if urgent or self.budget.above_reserve(now, second) else "paced"
 
@@ -128,7 +151,8 @@ class Agent:
         self.runtime.changed()
 
     def evidence_for(self, peer: str, with_log: bool = True) -> Told:
-        return self.diagnosis.tell(peer, with_log).shifted(-self.runtime.now())
+        told = self.diagnosis.tell(peer, with_log).shifted(-self.runtime.now())
+        return replace(told, nvlink_fails=True) if self.rack.fails else told
 
     def add_evidence(self, peer: str, evidence: Told) -> None:
         self.diagnosis.hear(peer, evidence.shifted(self.runtime.now()), self.runtime.now())
@@ -138,25 +162,32 @@ class Agent:
         # A change stops being recent, but not being to blame.
         blamed = any(part.owner == software.name for part in self.diagnosis.named if part.owner)
         changed = software.name * bool(software.changed_at or blamed)
-        site = Site(self.node, self.config.zone, len(self.devices), changed)
-        self.diagnosis.place(site, self.roster.zones(), self.runtime.now())
+        self.rack.enter(self.runtime.checks().nvlink_domain, self.neighbours())
+        self.roster.home = home_of(self.info)
+        site = Site(self.node, self.config.zone, len(self.devices), changed, self.rack.domain)
+        self.diagnosis.place(site, self.roster.places(), self.runtime.now())
+        self.diagnosis.loops_back = bool(self.vias.loopback_pairs(self.devices))
         self.diagnosis.software, self.diagnosis.devices = software, self.devices
-        self.diagnosis.evidence.nodes = known + 1 if known or not self.config.peers.enabled else 0
+        self.diagnosis.evidence.nodes = known + 1 if known or self._is_alone() else 0
 
     def update_findings(self) -> None:
         diagnosis, runtime = self.diagnosis, self.runtime
         self.update_peers()
         report, now, failed = runtime.checks(), runtime.now(), self.failed_checks
         zone, before, users = self.config.leaf, self.findings, diagnosis.paths.users()
-        failed.update(report, self.devices, users, now)
+        failed.update(report, self.devices, users)
         down, obstacle = lacking_a_port(report, users), self.inventory.rdma_obstacle
         detours = diagnosis.paths.findings(self.node, zone, down, self._rdma_port(), obstacle)
         diagnosis.update_findings(failed.standing, detours, now)
         short = self.shortfalls.findings(zone, len(self.devices), diagnosis.nics)
         probed = [*diagnosis.findings, *(f for f in short if not diagnosis.is_accepted(f))]
         states = {state for each in diagnosis.acceptances.values() for state in each.checks}
-        accepted = [check for check in failed.standing if check_state(check) in states]
-        joined = join(self.node, zone, probed, failed.standing, report, before, accepted)
+        times = 2 * self.config.watch.interval, now
+        checks = self.rack.blame(
+            failed.standing, len(report.gpus), self.neighbours(), before, *times
+        )
+        accepted = [check for check in checks if check_state(check) in states]
+        joined = join(self.node, zone, probed, checks, report, before, accepted)
         self.published.update(joined, diagnosis.recovered, self.jobs, now)
         parts = {each.part.as_probed for each in self.findings}
         diagnosis.recovered = {k: v for k, v in diagnosis.recovered.items() if k in parts}
@@ -170,7 +201,10 @@ class Agent:
 
     def problems(self) -> dict[str, str]:
         """The detail of each problem that holds, by its key in `PROBLEMS`."""
-        found, paths = dict(self.setup.problems.values()), self.diagnosis.paths
+        paths, setup = self.diagnosis.paths, self.setup.problems
+        # A loopback is a stand-by, and NVLink between nodes is not to be had in most pods.
+        needed = ["node", "pair", *["nvlink"] * self.vias.has_worked("nvlink")]
+        found = dict(problem for scope, problem in setup.items() if scope in needed)
         if paths.on_sockets and self._rdma_port():
             if obstacle := self.inventory.rdma_obstacle:
                 found["no_rdma"] = obstacle
@@ -185,27 +219,39 @@ class Agent:
             return "degraded"
         return "unknown" if self.doubt() else "healthy"
 
+    def _is_alone(self) -> bool:
+        """Whether it is the whole cluster. A lookup that has found no node at all has failed."""
+        only_itself = self.roster.members.count == 1 and not (
+            self.roster.known() or self.roster.contacts
+        )
+        return only_itself or not self.config.peers.enabled
+
     def has_rails(self) -> bool:
-        """Whether it is meant to measure with other nodes, even if a lookup has found none."""
-        alone = self.roster.members.count == 1 and not (self.roster.known() or self.roster.contacts)
-        return self.config.peers.enabled and bool(self.probes["pair"]) and not alone
+        """Whether it is meant to measure with other nodes."""
+        return bool(self.probes["pair"]) and not self._is_alone()
 
     def doubt(self) -> str:
         """Returns why the node cannot be called healthy though no finding names it, or ""."""
-        sources = {
-            series.src_node
-            for series, latest in self.results.values.items()
-            if latest.value is not None and series.backend != HOST
-        }
+        values = self.results.values.items()
+        fresh = [s for s, latest in values if latest.value is not None and s.backend != HOST]
+        looped = {series.dst_device for series in fresh if series.via == "nic"}
+        paired = any(series.src_node != self.node and not series.via for series in fresh)
         problem = next((PROBLEMS[name] for name in self.problems()), "")
-        turn = self.pair_turn() if self.has_rails() else self.turns.node
+        turn = self.rails_turn() if self.has_rails() else self.turns.node
         doubts = (
             (not self.devices, self.inventory.problem or "it has no device to probe with"),
             (not self.config.schedule.budget, "it only watches, since schedule.budget is 0"),
             (problem, problem),
             (self.turns.node_failed, "its last node session failed"),
-            (not sources, "it has no fresh reading"),
-            (self.has_rails() and sources == {self.node}, "it has no fresh reading with a peer"),
+            (not fresh, "it has no fresh reading"),
+            (
+                self.has_rails() and not (paired or looped.issuperset(self.devices)),
+                "it has no fresh reading with a peer",
+            ),
+            (
+                self.rack.undecided,
+                "a check of NVLink fails, and its rack's other nodes are being asked",
+            ),
             (self.diagnosis.undecided(), "a bad reading is being retested, and may be its fault"),
             (
                 turn < self.published.undone_at,
@@ -218,6 +264,8 @@ class Agent:
         """Forgets the baselines, and returns how many there were."""
         count, values = self.diagnosis.reset(), self.results.values
         self.results.values = {key: each._replace(expected=None) for key, each in values.items()}
+        self.rack = Rack()
+        self.vias.forget()
         self.update_findings()
         return count
 

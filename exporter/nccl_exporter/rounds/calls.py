@@ -51,6 +51,10 @@ async def call(
             return reply.decline
         if reply.decline:
             return declined(agent, reply.decline, "caller", peer.node)
+        nvlink = reply.nvlink and request.backend != HOST and agent.vias.may_use_nvlink(peer.domain)
+        request = request._replace(over_nvlink=request.over_nvlink and nvlink)
+        if not (request.over_rails or request.over_nvlink):
+            return "no_devices"
         if not agent.lock.take(claim, peer.node):
             return "in_session"
         if agent.over_budget("pair", request.urgent):
@@ -87,7 +91,8 @@ async def answer(agent: Agent, channel: Channel, offer: Offer) -> None:
     lately = now - agent.config.schedule.interval
     tips = roster.asked_by(address, now, lately) if proposal and backend != HOST else ()
     referrals = roster.referrals(peer, offer.preference)
-    channel.send(Reply(agent.info, partner, decline, shared, referrals, evidence, tips))
+    nvlink = agent.vias.may_use_nvlink(peer.domain)
+    channel.send(Reply(agent.info, partner, decline, shared, referrals, evidence, tips, nvlink))
     if proposal and decline:
         declined(agent, decline, "called", peer.node)
     elif proposal:

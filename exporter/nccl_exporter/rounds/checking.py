@@ -80,11 +80,12 @@ def _unproven_rails(agent: Agent) -> list[str]:
         return []
     passed: dict[tuple[str, bool], dict[int, bool]] = {}
     for series, _, _, good in agent.diagnosis.judged or ():
-        if series.quantity == "bandwidth" and series.src_node != series.dst_node:
-            inbound = series.dst_node == agent.node
-            device = series.dst_device if inbound else series.src_device
-            sizes = passed.setdefault((device, inbound), {})
-            sizes[series.size] = good or sizes.get(series.size, False)
+        if series.quantity != "bandwidth" or series.within or series.via == "nvlink":
+            continue
+        for (node, device), inbound in ((series.link[:2], False), (series.link[2:4], True)):
+            if node == agent.node:
+                sizes = passed.setdefault((device, inbound), {})
+                sizes[series.size] = good or sizes.get(series.size, False)
     # A link that is too slow for a whole message has a smaller one stand in, which nothing repeats.
     wanted = {size for probe in agent.probes["pair"] for size in probe.sizes}
     dead = {

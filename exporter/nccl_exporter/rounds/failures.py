@@ -16,10 +16,11 @@ def stalled_rails(reports: Collection[SessionReport]) -> set[str]:
     return {device for each in reports for device in each.stalled}
 
 
-def _last_failing(agent: Agent, peer: str) -> set[str]:
+def _last_failing(agent: Agent, plan: Plan) -> set[str]:
     """Returns the rails that last failed beside working ones, on this node or the peer."""
     log = agent.diagnosis.evidence.log
-    entries = [*log.of(agent.node, False), *log.of(peer, False)]
+    both = (*log.of(agent.node, False), *log.of(plan.peer_of(agent.node), False))
+    entries = [entry for entry in both if entry.session.via == plan.via]
     for _, session in sorted(entries, key=lambda entry: -entry.time):
         failed = {each.first_device for each in session.readings if each.loss == FAILED}
         if 0 < len(failed) < len(session.readings):
@@ -52,10 +53,11 @@ def failed_ways(
             f"{plan.session} {agent.node}",
             diagnosis.site,
             cuda,
-            diagnosis.pause(agent.node, now),
+            diagnosis.pause(True, now),
             now,
         )
-    if cuda or outcome.result not in BROKEN:
+    # Between a node's own rails, `loopback` decides what a failure means.
+    if cuda or outcome.result not in BROKEN or plan.via == "nic":
         return []
     hang = any(each.result == "timeout" for each in reports)
     # Where small messages pass, the set-up has worked.
@@ -64,23 +66,23 @@ def failed_ways(
     counts = shown and all(each.suspect_links for each in reports)
     measured = {reading.series.link for reading in outcome.measurements}
     failed = {link: name for link, name in links.items() if link not in measured}
-    cause = "mtu" if outcome.small_messages_passed else ""
+    cause = "mtu" if outcome.small_messages_passed and not plan.via else ""
     readings = {
-        (key := key_of(Series("bandwidth", "", *link[:4]))): broken(
+        (key := key_of(Series("bandwidth", "", *link[:4], via=link.via))): broken(
             key, Symptom("unreachable", probe=name, cause=cause)
         )
         for link, name in failed.items()
     }
-    if len(plan.ranks) > 2 and not outcome.failed_devices:
+    if len(plan.ranks) > 2 and not outcome.failed_devices and (counts or not plan.via):
         # A larger group is retried in parts. But a failure that does not come back must count too.
         stalled = stalled_rails(reports)
-        rails = stalled or _last_failing(agent, plan.peer_of(agent.node)) & {*devices} or {*devices}
+        rails = stalled or _last_failing(agent, plan) & {*devices} or {*devices}
         on_rails = [each for key, each in readings.items() if {*key[1:]} <= rails]
         # With no repeat behind it, a reading gives way to any failure that a retry shows.
         return [
             each._replace(repeats=int(bool(stalled)))
             for each in on_rails
-            if counts and scope == "pair"
+            if counts and plan.spans_nodes
         ]
     setup.note_failure(scope, devices)
     # Neither a partner's own trouble nor a worker that was killed is a problem of this set-up.

@@ -1,14 +1,27 @@
 """Sessions among the devices of one node."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from nccl_exporter.diagnosis.retest import RetestRequest
 from nccl_exporter.diagnosis.telling import Told
 from nccl_exporter.model.kinds import KINDS
-from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.readings import Endpoint, Via
 from nccl_exporter.model.sessions import BROKEN, RETESTS, Outcome, Plan, Probe
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.recording import make_report, record_session
+
+
+@asynccontextmanager
+async def holding_the_node(agent: Agent) -> AsyncIterator[None]:
+    """Waits for the session under way, and lets no other begin."""
+    claim = object()
+    while not agent.lock.take(claim):
+        await agent.wait(0.1)
+    try:
+        yield
+    finally:
+        agent.lock.release(claim)
 
 
 async def node_session(
@@ -18,10 +31,8 @@ async def node_session(
     probes = tuple(p for p in agent.probes["node"] if not retest or p.name in retest.probes)
     if not probes:
         return
-    claim, first = object(), agent.new_id()
-    while not agent.lock.take(claim):
-        await agent.wait(0.1)
-    try:
+    first = agent.new_id()
+    async with holding_the_node(agent):
         access = await agent.runtime.look()
         if reason := agent.over_budget("node", urgent) if access.devices else access.reason:
             agent.skip("node", reason)
@@ -32,14 +43,14 @@ async def node_session(
             # A single suspect needs a sound device to talk to.
             pair = [*retest.devices, *(d for d in devices if d not in retest.devices)][:2]
             devices = [device for device in access.devices if device in pair]
-        outcome = await _run(agent, first, devices, probes, RETESTS if retest else 1, bool(retest))
+        outcome = await run_alone(
+            agent, first, devices, probes, RETESTS if retest else 1, bool(retest)
+        )
         while outcome and outcome.failed_devices:
             devices = [device for device in devices if device not in outcome.failed_devices]
-            outcome = await _run(agent, first, devices, probes, 1, extra=True)
+            outcome = await run_alone(agent, first, devices, probes, 1, extra=True)
         if outcome and outcome.result in BROKEN and len(devices) > 2:
             await _retry_in_pairs(agent, first, devices, probes)
-    finally:
-        agent.lock.release(claim)
 
 
 async def _retry_in_pairs(
@@ -53,7 +64,7 @@ async def _retry_in_pairs(
     for index in [*range(0, len(ring), 2), *range(1, len(ring), 2)]:
         if index % 2 == 0 or ring[index] & failed:
             pair = [device for device in devices if device in ring[index]]
-            outcome = await _run(agent, first, pair, p2p, 1, extra=True)
+            outcome = await run_alone(agent, first, pair, p2p, 1, extra=True)
             if not outcome or outcome.result == "preempted":
                 return
             if outcome.result != "success":
@@ -62,19 +73,21 @@ async def _retry_in_pairs(
     # A failure counts only once the set-up has worked, which a later pair may have shown.
     for pair in uncounted:
         if agent.setup.proof("node", pair).worked:
-            await _run(agent, first, pair, p2p, 1, extra=True)
+            await run_alone(agent, first, pair, p2p, 1, extra=True)
 
 
-async def _run(
+async def run_alone(
     agent: Agent,
     first: str,
     devices: Sequence[str],
     probes: tuple[Probe, ...],
     repeats: int,
     extra: bool,
+    through_nics: tuple[tuple[int, int], ...] = (),
 ) -> Outcome | None:
-    """Returns None if no workers were started."""
+    """Returns None if no workers were started. `through_nics` are the links of a loopback."""
     runtime = agent.runtime
+    via: Via = "nic" if through_nics else ""
     probes = tuple(probe for probe in probes if len(devices) >= KINDS[probe.kind].min_ranks)
     if not probes:
         return None
@@ -84,25 +97,22 @@ async def _run(
         agent.inventory.backend,
         agent.thresholds(agent.inventory.backend, repeats),
     )
-    plan = Plan(agent.new_id(), backend, ranks, probes, *limits, repeats, thresholds=thresholds)
+    plan = Plan(
+        agent.new_id(), backend, ranks, probes, *limits, repeats, thresholds, through_nics, via
+    )
     problem = await runtime.prepare()
     # Loading torch takes seconds, in which a tenant may have come.
     access = await runtime.look()
     if not set(devices) <= set(access.devices):
-        agent.skip("node", access.reason or "no_devices")
+        agent.skip("pair" if via else "node", access.reason or "no_devices")
         return None
     outcome = (
         Outcome("error", problem="workers_fail", error=problem)
         if problem
         else await runtime.run(plan, None)
     )
-    if not extra and outcome.result != "preempted":
+    if not (extra or via) and outcome.result != "preempted":
         agent.turns.note_node_session(runtime.now(), failed=outcome.result != "success")
-    record_session(
-        agent,
-        plan,
-        outcome,
-        {agent.node: make_report(agent, plan, outcome, Told(), not extra)},
-        first,
-    )
+    report = make_report(agent, plan, outcome, Told(), not extra)
+    outcome = record_session(agent, plan, outcome, {agent.node: report}, first)
     return None if problem else outcome

@@ -1,13 +1,13 @@
 """A session between two nodes, as the caller leads it and the other follows."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from nccl_exporter.model.declines import ORDINARY, Decline
 from nccl_exporter.model.hardware import HOST, Backend
 from nccl_exporter.model.kinds import KINDS
-from nccl_exporter.model.readings import Endpoint
+from nccl_exporter.model.readings import Endpoint, Via
 from nccl_exporter.model.sessions import BROKEN, Plan, Probe, Result
 from nccl_exporter.peers.channel import PROMPT, Channel, ChannelError, expect
 from nccl_exporter.peers.messages import (
@@ -32,6 +32,9 @@ class SessionRequest(NamedTuple):
     urgent: bool
     probes: frozenset[str] | None = None
     repeats: int = 1
+    #: A retest takes one of the two, and a routine session NVLink too where it can.
+    over_rails: bool = True
+    over_nvlink: bool = True
 
 
 def declined(agent: Agent, reason: Decline, role: str, peer: str, detail: str = "") -> Decline:
@@ -65,54 +68,64 @@ class PairSession:
     backend: Backend
     leading: bool
     parts_done: int = 0
-    #: The name of its first part.
-    first: str = ""
-    #: The rails that held up the last part.
+    #: The name of its first part on each path.
+    first: dict[Via, str] = field(default_factory=dict)
+    #: The rails that held up the last part, and whether links may have been the cause at all.
     stalled: Collection[str] = ()
+    suspect_links: bool = False
 
     async def lead(self, request: SessionRequest) -> Decline | None:
-        """Runs the rails together, and one by one those that are known or turn out to fail."""
+        try:
+            preempted = request.over_rails and await self._measure(request, "")
+            if request.over_nvlink and not preempted:
+                await self._measure(request, "nvlink")
+        except ChannelError as error:
+            reason = declined(self.agent, error.reason, "caller", self.peer.node, str(error))
+            return None if self.parts_done else reason
+        return None
+
+    async def _measure(self, request: SessionRequest, via: Literal["", "nvlink"]) -> bool:
+        """Runs the rails together, and one by one those that are known or turn out to fail.
+
+        Returns whether a tenant ended it.
+        """
         agent, retest = self.agent, request.probes is not None
-        probes = [
-            p
-            for p in agent.pair_probes(self.backend)
-            if not retest or p.name in (request.probes or ())
-        ]
+        offered = agent.vias.link_probes() if via else agent.pair_probes(self.backend)
+        probes = [p for p in offered if not retest or p.name in (request.probes or ())]
         rail_probes = [probe for probe in probes if KINDS[probe.kind].measures_links] or probes
-        dead = agent.diagnosis.dead_devices(self.peer.node)
+        dead = agent.diagnosis.dead_devices(self.peer.node, via)
         singly = [device for device in request.devices if device in dead]
         together = tuple(device for device in request.devices if device not in dead)
 
         async def part(devices: tuple[str, ...], chosen: list[Probe]) -> Result:
             names, extra = tuple(probe.name for probe in chosen), retest or self.parts_done > 0
-            start = Start(agent.new_id(), devices, names, request.repeats, extra)
+            start = Start(agent.new_id(), devices, names, request.repeats, extra, via)
             self.channel.send(start)
             return await self._run(start)
 
-        try:
-            while together:
-                result = await part(together, probes)
-                if result == "preempted":
-                    return None
-                if result not in BROKEN or len(together) == 1:
-                    break
-                # Where the workers show which rails failed, the others are spared their own starts.
-                failed = [d for d in together if d in self.stalled] or together
-                singly, together = [*failed, *singly], tuple(d for d in together if d not in failed)
-            for device in singly:
-                if await part((device,), rail_probes) == "preempted":
-                    break
-        except ChannelError as error:
-            reason = declined(agent, error.reason, "caller", self.peer.node, str(error))
-            return None if self.parts_done else reason
-        return None
+        while together:
+            result = await part(together, probes)
+            if result == "preempted":
+                return True
+            if result not in BROKEN or len(together) == 1:
+                break
+            if via and (via in agent.setup.problems or not self.suspect_links):
+                # Without IMEX, each GPU would fail alike.
+                return False
+            # Where the workers show which rails failed, the others are spared their own starts.
+            failed = [d for d in together if d in self.stalled] or together
+            singly, together = [*failed, *singly], tuple(d for d in together if d not in failed)
+        for device in singly:
+            if await part((device,), rail_probes) == "preempted":
+                return True
+        return False
 
     async def follow(self, shared: tuple[str, ...]) -> None:
         agent, claim = self.agent, object()
         agent.lock.reserve(claim, self.peer.node)
         try:
-            # The rails together, again after each that fails, and then each alone.
-            for _ in range(2 * len(shared) + 1):
+            # On each path: the rails together, again after each that fails, and then each alone.
+            for _ in range(2 * (2 * len(shared) + 1)):
                 start = await expect(self.channel, Start)
                 allowed = {probe.name for probe in agent.pair_probes(self.backend)}
                 if not (_among(start.devices, set(shared)) and _among(start.probes, allowed)):
@@ -133,7 +146,7 @@ class PairSession:
         """Runs one part, alike on both sides. Raises ChannelError if it cannot begin or end."""
         agent, channel, peer = self.agent, self.channel, self.peer
         contact = agent.roster.work_with(peer, self.address, agent.runtime.now())
-        plan, self.first = await self._agree(start), self.first or start.session
+        plan, first = await self._agree(start), self.first.setdefault(start.via, start.session)
         outcome = await agent.runtime.run(plan, channel)
         if not start.extra:
             contact.turn = agent.runtime.now()
@@ -146,10 +159,10 @@ class PairSession:
         try:
             reports[peer.node] = await expect(channel, SessionReport)
         except ChannelError:
-            record_session(agent, plan, outcome, reports, self.first)
+            record_session(agent, plan, outcome, reports, first)
             raise
         watched = agent.diagnosis.paths.users().keys()
-        record_session(agent, plan, outcome, reports, self.first)
+        record_session(agent, plan, outcome, reports, first)
         if agent.diagnosis.paths.users().keys() - watched:
             # The checks have yet to read a port that this session has shown to matter.
             await agent.runtime.look()
@@ -158,6 +171,7 @@ class PairSession:
         agent.update_findings()
         self.parts_done += 1
         self.stalled = stalled_rails(reports.values())
+        self.suspect_links = all(report.suspect_links for report in reports.values())
         results = {report.result for report in reports.values()}
         worst: tuple[Result, ...] = ("preempted", *BROKEN)
         return next((result for result in worst if result in results), outcome.result)
@@ -201,4 +215,5 @@ class PairSession:
             min(schedule.timeout, theirs.timeout),
             start.repeats,
             agent.thresholds(self.backend, start.repeats),
+            via=start.via,
         )

@@ -8,6 +8,7 @@ from nccl_exporter.diagnosis.nameplate import (
     Rated,
     host_nameplate,
     most_per_transfer,
+    nvlink_nameplate,
     rail_nameplate,
 )
 from nccl_exporter.model.readings import Link, Path, Series
@@ -16,10 +17,12 @@ from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.rounds.agent import Agent
 
 
-def own_nameplates(agent: Agent, nics: Mapping[str, str]) -> dict[str, float]:
-    """Returns what this node's half of each rail is rated for, given the NIC that it took."""
+def own_nameplates(agent: Agent, plan: Plan, nics: Mapping[str, str]) -> dict[str, float]:
+    """Returns what this node's half of each link is rated for, given the NIC that it took."""
     report = agent.runtime.checks()
     rates = {d: rail_nameplate(report, d, re.split("[+,]", nic)) for d, nic in nics.items()}
+    if plan.via == "nvlink":
+        rates = {d: nvlink_nameplate(report, d) for d in plan.devices_of(agent.node)}
     return {device: rate for device, rate in rates.items() if rate}
 
 
@@ -64,7 +67,8 @@ def judge_nameplates(
         else:
             halves = _halves(series.link, reports)
             # An unknown half may be the slower one, and a path through host memory has no rating.
-            if len(halves) < 2 or not conditions.paths.get(series.link, Path()).gpudirect:
+            direct = series.via or conditions.paths.get(series.link, Path()).gpudirect
+            if len(halves) < 2 or not direct:
                 continue
             nameplate = min(halves)
             reach = min(nameplate, most_per_transfer(outcome.channels))

@@ -8,6 +8,7 @@ from nccl_exporter.model.kinds import KINDS
 from nccl_exporter.model.sessions import RETESTS
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.calls import call
+from nccl_exporter.rounds.loopback import loopback_session
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.pair_session import SessionRequest
 
@@ -20,7 +21,8 @@ _ASKED = 6
 
 def _key(request: RetestRequest) -> tuple[object, ...]:
     one_peer = len(request.peers) < 2 or request.purpose is Purpose.ASK
-    return request.purpose, request.devices, request.peers[:1] if one_peer else None
+    peer = request.peers[:1] if one_peer else None
+    return request.purpose, request.devices, peer, request.over_nvlink
 
 
 def _may_recheck(agent: Agent, now: float) -> bool:
@@ -43,10 +45,12 @@ def next_retest(agent: Agent, alone: bool = False, rechecks: bool = True) -> Ret
     peers = tuple(agent.roster.contacts)
     checked = agent.failed_checks.retests(agent.probes, usable, peers)
     suspected = agent.jobs.retests(agent.probes["pair"], usable, peers)
-    for request in merge([*agent.diagnosis.retests(now, can_measure), *checked, *suspected]):
+    rack = agent.rack.questions(agent.neighbours(), agent.config.schedule.interval, now)
+    for request in merge([*agent.diagnosis.retests(now, can_measure), *checked, *suspected, *rack]):
         if request.purpose is Purpose.RECHECK and not (rechecks and _may_recheck(agent, now)):
             break
-        possible = (can_measure or request.purpose is Purpose.ASK) and not (request.peers and alone)
+        needs_peer = bool(request.peers) and agent.node not in request.peers
+        possible = (can_measure or request.purpose is Purpose.ASK) and not (needs_peer and alone)
         tries, purpose = agent.turns.tries, request.purpose
         if (
             possible
@@ -114,9 +118,12 @@ class Retests:
         if request.apart:
             devices = tuple(device for device in free if device in (request.devices or free))
         else:
-            dead = agent.diagnosis.dead_devices(request.peers[0] if len(request.peers) == 1 else "")
+            peers = [peer for peer in request.peers if peer != agent.node]
+            peer = peers[0] if len(peers) == 1 else ""
+            dead = agent.diagnosis.dead_devices(peer, "nvlink" if request.over_nvlink else "")
             devices = tuple(device for device in free if device not in dead)
-        wanted = SessionRequest(backend, devices, True, request.probes, RETESTS)
+        paths = not request.over_nvlink, request.over_nvlink
+        wanted = SessionRequest(backend, devices, True, request.probes, RETESTS, *paths)
         contacts = [known[peer] for peer in request.peers if peer in known]
         agent.rng.shuffle(contacts)
         contacts.sort(key=lambda contact: contact.silent)
@@ -140,6 +147,8 @@ class Retests:
                 self.waits_left -= 1
                 agent.turns.tries.subtract([_key(request), request.purpose])
             await agent.wait(agent.rng.uniform(0.5, 1.5))
+        elif agent.node in request.peers:
+            return await loopback_session(agent, urgent=True, repeats=RETESTS)
         return occupied
 
     def _other_witnesses(self, request: RetestRequest) -> Iterable[str]:

@@ -1,4 +1,4 @@
-"""A round: a node session, a pair session, and then the retests that they call for."""
+"""A round: a node session, a pair session or a loopback, and the retests that they call for."""
 
 from itertools import chain, islice
 
@@ -6,6 +6,7 @@ from nccl_exporter.model.hardware import HOST
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.calls import call
 from nccl_exporter.rounds.checking import finish_check
+from nccl_exporter.rounds.loopback import loopback_session
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.pair_session import SessionRequest
 from nccl_exporter.rounds.retests import run_retests
@@ -16,6 +17,7 @@ _CALLS_FOR_STRANGERS = 10
 _INTRODUCTIONS = 8
 _WAITS = 4
 _GRACE_ROUNDS = 3
+_SOON = ("budget", "in_session", "unreachable")
 _DIFFERENCES = ("backend_differs", "version_differs", "probes_differ", "settings_differ")
 
 
@@ -30,6 +32,12 @@ async def run_round(agent: Agent, requested: bool = False) -> None:
     await node_session(agent, urgent=requested)
     if agent.config.peers.enabled:
         await search.run()
+    # Only a loopback passes the pair of a node's two rails.
+    own_pair = any(
+        p.peer == p.owner and not p.within for p in agent.diagnosis.open_parts() if p.peer
+    )
+    if own_pair or search.leaves_rails_due():
+        await loopback_session(agent, urgent=requested)
     agent.counters.rounds += 1
     agent.diagnosis.forget_old(agent.runtime.now())
     agent.update_findings()
@@ -61,6 +69,15 @@ class _PartnerSearch:
             agent.setup.problems["pair"] = "settings_differ", differing[0]
         elif agent.setup.problems.get("pair", ("",))[0] == "settings_differ":
             del agent.setup.problems["pair"]
+
+    def leaves_rails_due(self) -> bool:
+        """Whether it found no partner. One that may soon be ready is worth a few rounds' wait."""
+        agent, own = self.agent, self.agent.roster.own_addresses
+        soon = any(why in _SOON for address, why in self.answers.items() if address not in own)
+        patience = _GRACE_ROUNDS * agent.config.schedule.interval * (soon and not self.urgent)
+        return (
+            not self._had_turn() and max(agent.rails_turn(), agent.started) + patience <= self.began
+        )
 
     async def _update_roster(self, grace: float) -> None:
         agent, roster, schedule = self.agent, self.agent.roster, self.agent.config.schedule

@@ -22,7 +22,9 @@ def _why(agent: Agent) -> str:
     obstacle = agent.runtime.access().reason or agent.over_budget("node", urgent=True)
     # The doubt has said these already.
     waiting = "" if obstacle in ("no_devices", "checks_only") else SKIPS.get(obstacle, "")
-    text = "; ".join(filter(None, (doubt, waiting)))
+    nvlink = agent.vias.not_measured().get("nvlink", "")
+    nvlink = nvlink and f"NVLink between nodes is not measured: {nvlink}"
+    text = "; ".join(filter(None, (doubt, waiting, nvlink)))
     return text and f"{text[0].upper()}{text[1:]}."
 
 
@@ -36,6 +38,8 @@ def node_status(agent: Agent, daemon: DaemonStatus) -> NodeStatus:
         node=agent.node,
         zone=agent.config.leaf,
         above_zone=agent.config.zone[1:],
+        nvlink_domain=agent.rack.domain,
+        not_measured=_frozen(agent.vias.not_measured()),
         inventory=agent.inventory,
         daemon=daemon,
         status=agent.status(),

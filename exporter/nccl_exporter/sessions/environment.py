@@ -53,15 +53,22 @@ def shared_settings(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if value and _SHARED.fullmatch(name)}
 
 
+def over_nvlink(wanted: bool) -> dict[str, str]:
+    """Left to itself, NCCL takes NVLink between the nodes of a rack, or fails without IMEX."""
+    return {"NCCL_MNNVL_ENABLE": str(int(wanted))}
+
+
 def session_settings(
     plan: Plan, devices: Sequence[Device], inventory: Inventory, env: Mapping[str, str]
 ) -> dict[str, str]:
-    """The config's `env`, with the variables that keep the rails of `devices` on their own NICs."""
-    # Within a GB200 rack, NCCL would take NVLink and not the NICs, or fail without IMEX.
-    settings = NO_PXN | {"NCCL_MNNVL_ENABLE": "0"} | dict(env)
+    """The config's `env`, with the variables that keep the traffic of `devices` on its path."""
+    settings = NO_PXN | dict(env) | over_nvlink(plan.via == "nvlink")
     # NCCL divides a switch's NICs among the GPUs that take part, so the others' are hidden.
     if len(devices) < len(inventory.devices) and all(device.nics for device in devices):
         settings["NCCL_IB_HCA"] = "=" + ",".join(nic for device in devices for nic in device.nics)
+    if plan.via == "nic":
+        # NCCL takes the network only between ranks that it believes to be on different hosts.
+        settings["NCCL_HOSTID"] = f"nccl-exporter-{devices[0].name}"
     # Workers inherit this one from the forkserver, unless the session gives them an interface.
     settings.pop(f"{plan.backend.upper()}_SOCKET_IFNAME", None)
     return settings

@@ -9,7 +9,8 @@ _CAUSES = {
     "shared_memory": r"shared memory (segment|file)|/dev/shm/|no space left",
     "memory_lock": r"ibv_(reg|create)_\w+ failed($|.*allocate memory)",
     "out_of_memory": r"out of memory|allocate memory|bad_alloc|too many open files",
-    "workers_fail": r"cannot use NCCL|no kernel image|MNNVL.* is available but not",
+    "imex": r"MNNVL.* is available but not",
+    "workers_fail": r"cannot use NCCL|no kernel image",
     # Status 12 of a work completion is "transport retries exceeded".
     "network": r"completion .*with (error |status=(\w+\()?)12\b|cuda (error|failure).*nvlink",
     "device": r"cuda (error|failure)",

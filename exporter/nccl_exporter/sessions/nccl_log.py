@@ -25,6 +25,7 @@ _NAMED = re.compile(
     r"NET/([^/:]+) : GPU Direct RDMA (?:Enabled|Disabled) for HCA (\d{1,4}) '([\w.:+-]+)'", re.ASCII
 )
 _CHANNELS = re.compile(r"\d+ coll channels, .* (\d{1,4}) p2p channels per peer", re.ASCII)
+_DOMAIN = re.compile(r"MNNVL 1 cliqueId \w+ cliqueSize (\d{1,6})", re.ASCII)
 _LISTING = re.compile(r"NET/g?IB ?: Using")
 _PROVIDER = re.compile(r"NET/OFI Selected provider is (\w+)", re.ASCII | re.IGNORECASE)
 #: torch's C++ stack, its remark on the name look-up that workers turn off, and what its watchdog
@@ -54,6 +55,8 @@ class NcclLog:
         self.causes: set[str] = set()
         #: How many channels a transfer gets. All ranks take the fewest that any of them has.
         self.channels_per_peer = 0
+        #: How many ranks NVLink between nodes joins, this one included.
+        self.ranks_in_domain = 0
         self._verbose = verbose
         self._lines: deque[str] = deque(maxlen=2000 if verbose else 24)
         self._last_info: deque[str] = deque(maxlen=4)
@@ -107,6 +110,8 @@ class NcclLog:
             self._named[found[1], int(found[2])] = _devices(found[3])
         elif found := _CHANNELS.match(message):
             self.channels_per_peer = int(found[1])
+        elif found := _DOMAIN.match(message):
+            self.ranks_in_domain = int(found[1])
         elif found := _PROVIDER.match(message):
             self._provider = found[1].lower()
 

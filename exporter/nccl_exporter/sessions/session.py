@@ -117,6 +117,9 @@ class _Session:
         started, ranks = times.get("started", times["gone"]), len(plan.devices_of(self.node))
         examined = workers.all if result in BROKEN else []
         causes = {cause for worker in examined for cause in (worker.cause, *worker.log.causes)}
+        if plan.via == "nvlink" and "device" in causes and "network" not in causes:
+            # The GPUs have just worked on their rails. This is how a foreign IMEX domain shows.
+            causes.add("imex")
         problem = self._problem or next((name for name in PROBLEMS if name in causes), "")
         local = problem or any(worker.failed_locally or worker.suspended for worker in examined)
         suspect_links = result in BROKEN and "arrived" in times and not local
@@ -132,7 +135,7 @@ class _Session:
             suspect_links=suspect_links,
             network_error=network_error,
             failed_devices=tuple(w.name for w in examined if w.cause == "device" and not problem),
-            stalled_devices=self._stalled() if suspect_links and plan.scope == "pair" else (),
+            stalled_devices=self._stalled() if suspect_links and plan.spans_nodes else (),
             small_messages_passed=hung and bool(self._stalls.awaiting_large),
             problem=problem,
             error=(workers.error() or error) if result == "error" else error,
@@ -159,13 +162,13 @@ class _Session:
             raise SessionError(f"{self.node} lacks the devices of the plan: {', '.join(names)}", "")
         devices = [known[name] for name in names]
         env = inventory.nccl_env | os.environ | self.forkserver.env
-        chosen = session_settings(plan, devices, inventory, self.forkserver.env)
         timeouts = 1 if plan.thresholds is None else 2
         lifetime = plan.init_timeout + timeouts * plan.timeout + _LAST_RESORT
         jobs = []
         for device in devices:
             rank, interface = plan.ranks.index((self.node, device.name)), "lo"
-            if plan.scope == "pair":
+            host = [device] if plan.via == "nic" else devices
+            if plan.spans_nodes:
                 index = inventory.devices.index(device)
                 given = interfaces[index % len(interfaces)] if interfaces else ""
                 interface = pair_interface(inventory, device, given, env, rendezvous)
@@ -175,10 +178,10 @@ class _Session:
                 size=len(plan.ranks),
                 backend=plan.backend,
                 device=device,
-                neighbours=devices,
+                neighbours=host,
                 rendezvous=rendezvous,
                 interface=interface,
-                chosen=chosen,
+                chosen=session_settings(plan, host, inventory, self.forkserver.env),
             )
             jobs.append({**job, "plan": dataclasses.asdict(plan), "lifetime": lifetime})
         return jobs
@@ -225,7 +228,7 @@ class _Session:
         measured = {m.series.link for m in self._measurements if m.series.is_link}
         paths = {}
         for src, dst in sorted(links):
-            link = Link(*plan.ranks[src], *plan.ranks[dst], plan.backend)
+            link = plan.link(src, dst)
             if (path := self._path(src, dst)) != Path() or link in measured:
                 paths[link] = path
         return paths

@@ -119,7 +119,7 @@ def _verdict(bad: _Suspicion, finding: StoredFinding, uplink: bool) -> StoredVer
     what = bad.probe, op * (op != "cuda"), size * (not bad.pilot), True, False, bad.cause
     symptom = (reason, receiver, bad.measured, bad.expected, *what)
     reading = (traffic, first[1], second[1], speed, loss, 0.1, 1, symptom)
-    sites = (first[0], (), 0, ""), (second[0], (), 0, "")
+    sites = (first[0], (), 0, "", ""), (second[0], (), 0, "", "")
     verdict = StoredVerdict(
         part, "steady", reading, sites, None, bad.since, bad.last_bad, (bad.peer,)
     )

@@ -5,13 +5,23 @@ field needs a default. Any other change needs a new `VERSION`, and a migration.
 """
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import BeforeValidator, TypeAdapter
 
 VERSION = 2
 
-SeriesKey = tuple[str, str, str, str, str, str, int, str, str, int, str]
-LinkKey = tuple[str, str, str, str, str]
+
+def _padded(length: int) -> BeforeValidator:
+    """Gives a tuple whose last field is new the default for it, which is empty."""
+    return BeforeValidator(lambda key: (*key, "")[:length] if isinstance(key, list) else key)
+
+
+SeriesKey = Annotated[
+    tuple[str, str, str, str, str, str, int, str, str, int, str, str], _padded(12)
+]
+LinkKey = Annotated[tuple[str, str, str, str, str, str], _padded(6)]
+StoredLevel = Annotated[tuple[bool, str, str, str, str, str, int, float, float, str], _padded(10)]
 
 
 @dataclass
@@ -74,7 +84,7 @@ class StoredFinding:
 
 
 #: The fields of `diagnosis.ways.Site` and `WayPart`, and of `diagnosis.log.Symptom` and `Reading`.
-StoredSite = tuple[str, tuple[str, ...], int, str]
+StoredSite = Annotated[tuple[str, tuple[str, ...], int, str, str], _padded(5)]
 StoredPart = tuple[str, str, str, str, str, str]
 StoredSymptom = tuple[str, str, float | None, float | None, str, str, int, bool, bool, str]
 StoredReading = tuple[str, str, str, float, float, float, int, StoredSymptom | None]
@@ -110,7 +120,7 @@ class StoredVerdict:
 class StoredAcceptance:
     finding: StoredFinding
     reason: str
-    levels: tuple[tuple[bool, str, str, str, str, str, int, float, float], ...]
+    levels: tuple[StoredLevel, ...]
     hidden: tuple[StoredFinding, ...]
     checks: tuple[tuple[str, str, str], ...]
     uplink: bool
@@ -173,6 +183,7 @@ class StoredContact:
     partner: bool
     turn: float
     silent: bool
+    domain: str = ""
 
 
 @dataclass
@@ -295,6 +306,11 @@ class StoredState:
     jobs: list[StoredJob] = field(default_factory=list)
     #: The devices that a job has suspected, and that wait for a probe.
     unprobed: list[str] = field(default_factory=list)
+    #: The NVLink domain that the node belongs in.
+    nvlink_domain: str = ""
+    #: The rails that have reached each other, and when two that never have last failed.
+    joined_rails: list[list[str]] = field(default_factory=list)
+    unjoined_rails: list[tuple[tuple[str, str], float]] = field(default_factory=list)
     #: Format 1 had no such field.
     format: int = 1
 

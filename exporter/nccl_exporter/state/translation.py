@@ -23,6 +23,7 @@ from nccl_exporter.model.status import Latest, LinkState
 from nccl_exporter.peers.roster import Contact
 from nccl_exporter.rounds.agent import Agent
 from nccl_exporter.rounds.published import Published
+from nccl_exporter.rounds.rail_pairs import RailPairs
 from nccl_exporter.state import schema
 
 T = TypeVar("T")
@@ -135,6 +136,8 @@ def store(agent: Agent, state: schema.StoredState) -> bytes:
     for job in agent.jobs.jobs.values():
         suspects = [_store(schema.StoredSuspect, each) for each in job.suspects]
         state.jobs.append(_store(schema.StoredJob, job, suspects=suspects))
+    state.nvlink_domain, rails = agent.rack.home, agent.vias.rail_pairs
+    state.joined_rails, state.unjoined_rails = [*map(sorted, rails.groups)], [*rails.failed.items()]
     state.unprobed = sorted(agent.jobs.unprobed)
     return schema.FORMAT.dump_json(state)
 
@@ -144,7 +147,7 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     diagnosis, paths = agent.diagnosis, state.paths
     agent.results.values = {Series._make(key): _load(Latest, value) for key, value in state.values}
     for key, link in state.links:
-        agent.results.links[Link(*key)] = _load(
+        agent.results.links[Link._make(key)] = _load(
             LinkState, link, path=link.path and Path(*link.path)
         )
     agent.counters.succeeded = dict(state.succeeded)
@@ -178,6 +181,8 @@ def restore(agent: Agent, state: schema.StoredState) -> None:
     agent.shortfalls.latest = {(s.device, s.op): _load(Shortfall, s) for s in state.shortfalls}
     diagnosis.acceptances = {a.finding.part: a for a in map(_load_acceptance, state.acceptances)}
     agent.jobs.jobs = {each.id: _load_job(each) for each in state.jobs}
+    agent.rack.home = state.nvlink_domain
+    agent.vias.rail_pairs = RailPairs([*map(set, state.joined_rails)], dict(state.unjoined_rails))
     agent.jobs.unprobed = set(state.unprobed)
     events = [_load(Event, each) for each in state.history]
     agent.published = Published(_load_findings(agent, state), events)

@@ -12,6 +12,7 @@ from nccl_exporter.config.units import format_size
 from nccl_exporter.model.findings import Component, Finding
 from nccl_exporter.model.kinds import bus_factor
 from nccl_exporter.model.rates import unit_for
+from nccl_exporter.model.readings import Via
 from nccl_exporter.verify.messages import Measured
 from nccl_exporter.verify.pairing import Session, by_zone
 from nccl_exporter.verify.steps import Steps
@@ -87,6 +88,8 @@ def _alternating(groups: Iterable[Sequence[str]]) -> list[str]:
 
 
 class AllReduce:
+    via: Via = ""
+
     def __init__(
         self,
         steps: Steps,
@@ -94,7 +97,7 @@ class AllReduce:
         devices: tuple[str, ...],
         backend: str,
         figures: Iterable[PairFigures],
-        look_at: Callable[[Iterable[tuple[str, str]]], Awaitable[set[str]]],
+        look_at: Callable[[Iterable[tuple[str, str]], Via], Awaitable[set[str]]],
     ) -> None:
         """`zones` has that of each node that has passed. `look_at` has pairs diagnosed."""
         self._look_at, self._unfit = look_at, set[str]()
@@ -133,7 +136,9 @@ class AllReduce:
     async def _has_bad_link(self, trials: Iterable[Trial]) -> bool:
         """Measures the links that the groups crossed, and leaves out an end of each bad one."""
         before = self._left()
-        self._unfit = await self._look_at(pair for each in trials for pair in _crossed(each.nodes))
+        self._unfit = await self._look_at(
+            (p for each in trials for p in _crossed(each.nodes)), self.via
+        )
         return not self._unfit.isdisjoint(before)
 
     def _done(self) -> AllReduceResult:
@@ -224,7 +229,9 @@ class AllReduce:
         )
 
     async def _run(self, groups: Sequence[Group]) -> list[Trial]:
-        sessions = [Session(group, self._devices, (PROBE,)) for group in groups if len(group) > 1]
+        sessions = [
+            Session(group, self._devices, (PROBE,), self.via) for group in groups if len(group) > 1
+        ]
         if not sessions:
             return []
         replies = await self._steps.measure(sessions, 1, group=True)
@@ -253,3 +260,24 @@ class AllReduce:
         hops = log2(nodes) + len(self._devices) if self._backend == "nccl" else ranks - 1
         traffic = size * bus_factor("all_reduce", ranks)
         return traffic / (traffic / self._rate + 2 * hops * self._latency)
+
+
+class DomainAllReduce(AllReduce):
+    """One all-reduce over each NVLink domain, all at once. Its `zones` are the domains."""
+
+    via = "nvlink"
+
+    async def run(self) -> AllReduceResult:
+        bad = await self._whole() and await self._whole()
+        while bad and await self._has_bad_link(bad):
+            bad = await self._whole()
+        for trial in bad:
+            why = f"over NVLink, {trial}; its links are normal one at a time"
+            self._name("nvlink_domain", trial, trial.nodes[0], why)
+            doubt = "the all-reduce over its NVLink domain is bad, and it may be the cause"
+            self._result.doubts |= dict.fromkeys(trial.nodes, doubt)
+        return self._done()
+
+    async def _whole(self) -> list[Trial]:
+        self._result.trials = await self._run([*map(tuple, by_zone(self._left()))])
+        return _bad(self._result.trials)

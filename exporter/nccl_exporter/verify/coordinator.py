@@ -10,11 +10,12 @@ from statistics import median_high
 
 from nccl_exporter.config.schema import ScheduleConfig
 from nccl_exporter.diagnosis.ways import Site
+from nccl_exporter.model.readings import Via
 from nccl_exporter.model.sessions import RETESTS
 from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.verify import messages as m
 from nccl_exporter.verify import pairing
-from nccl_exporter.verify.all_reduce import AllReduce, AllReduceResult, PairFigures
+from nccl_exporter.verify.all_reduce import AllReduce, AllReduceResult, DomainAllReduce, PairFigures
 from nccl_exporter.verify.links import Links
 from nccl_exporter.verify.pairing import Session
 from nccl_exporter.verify.steps import Steps
@@ -38,6 +39,8 @@ class Results:
     #: Why a node cannot pass, whatever it says of itself.
     doubts: dict[str, str] = field(default_factory=dict)
     all_reduce: AllReduceResult = field(default_factory=AllReduceResult)
+    #: One within each NVLink domain.
+    over_nvlink: AllReduceResult = field(default_factory=AllReduceResult)
 
 
 def set_levels(votes: Iterable[m.Levels]) -> dict[str, float]:
@@ -99,19 +102,29 @@ class Coordinator:
         self._reports: defaultdict[str, dict[int, SessionReport]] = defaultdict(dict)
         self._standings: dict[str, m.Standing] = {}
         self._links = Links(self._results.sites, _INTERVAL)
-        self._figures: list[PairFigures] = []
+        self._figures = defaultdict[Via, list[PairFigures]](list)
+        #: That of each node that would measure NVLink.
+        self._domains: dict[str, str] = {}
         self._proven_pairs: set[str] = set()
 
     async def run(self) -> Results:
         steps, results = self._steps, self._results
         steps.on_step(0.05, "checks, and a session within each node")
         steps.count += 1
-        infos = await self._nodes.ask(self._to_all(m.Prepare()), m.NodeInfo)
+        infos = await self._nodes.ask(
+            self._to_all(m.Prepare(len(self._nodes.hosts) == 1)), m.NodeInfo
+        )
         self._take_stock(infos)
         sound = {n: results.zones[n] for n in steps.present([*self._devices]) if infos[n].sound}
         for index, pairs in enumerate(pairing.first_pairs(sound)):
             steps.on_step(0.25 + 0.12 * index, f"pairs, step {index + 1}")
             shared = [Session(pair, self._shared(*pair)) for pair in pairs]
+            await self._measure([session for session in shared if session.devices], repeats=1)
+        for pairs in pairing.first_pairs_within(
+            {n: d for n, d in self._domains.items() if n in sound}
+        ):
+            steps.on_step(0.55, "pairs over NVLink")
+            shared = [Session(pair, self._shared(*pair), ("p2p",), "nvlink") for pair in pairs]
             await self._measure([session for session in shared if session.devices], repeats=1)
         steps.on_step(0.6, "comparing, and retests within nodes")
         await self._compare({info.proven_setup for info in infos.values()})
@@ -146,22 +159,29 @@ class Coordinator:
             if len(devices) < usual:
                 results.doubts[node] = f"it has {len(devices)} of the {usual} devices of the others"
         self._peers |= pairing.witnesses({node: results.zones[node] for node in self._devices})
+        self._domains = {n: infos[n].site.domain for n in self._devices if infos[n].nvlink}
+        for node, peers in pairing.witnesses(self._domains).items():
+            self._peers[node] = list(dict.fromkeys(self._peers[node] + peers))
 
-    def _peers_of(self, node: str) -> dict[str, str]:
-        return {peer: self._results.zones[peer] for peer in self._steps.present(self._peers[node])}
+    def _peers_of(self, node: str) -> m.Places:
+        sites = (self._results.sites[peer] for peer in self._steps.present(self._peers[node]))
+        return {site.node: (site.zone, site.domain) for site in sites}
 
     async def _measure(self, sessions: list[Session], repeats: int) -> None:
-        for replies in await self._steps.measure(sessions, repeats):
+        for session, replies in zip(
+            sessions, await self._steps.measure(sessions, repeats), strict=True
+        ):
             if len(replies) < 2:
                 continue
             for node, peer in (pair := tuple(replies), pair[::-1]):
                 reply = replies[peer]
                 self._reports[node][self._steps.count] = reply.report
                 self._peers[node] += [peer] * (peer not in self._peers[node])
-                if reply.report.setup_worked:
+                if reply.report.setup_worked and not session.via:
                     self._proven_pairs.add(reply.report.setup)
                 if reply.rate and reply.latency and repeats == 1:
-                    self._figures.append(PairFigures(node, peer, reply.rate, reply.latency))
+                    figures = PairFigures(node, peer, reply.rate, reply.latency)
+                    self._figures[session.via].append(figures)
 
     async def _compare(self, proven_nodes: set[str]) -> None:
         requests = {
@@ -197,7 +217,7 @@ class Coordinator:
     async def _measure_and_judge(self, sessions: list[Session]) -> None:
         await self._measure(sessions, RETESTS + 1)
         for each in sessions:
-            self._links.note_try(each.nodes, each.devices)
+            self._links.note_try(each)
         measured = self._steps.present([node for each in sessions for node in each.nodes])
         updates = {n: m.Update(self._peers_of(n), self._reports.pop(n, {})) for n in measured}
         self._take(await self._nodes.ask(updates, m.Standing))
@@ -212,11 +232,12 @@ class Coordinator:
             self._steps.on_step(0.85 - 0.2 * 0.7**index, note)
             await self._measure_and_judge(sessions)
 
-    async def _look_at(self, pairs: Iterable[tuple[str, str]]) -> set[str]:
+    async def _look_at(self, pairs: Iterable[tuple[str, str]], via: Via = "") -> set[str]:
         """Measures the pairs that have not met. Returns the nodes to leave out of a group."""
-        new = [pair for pair in pairs if not self._links.has_measured(*pair)]
+        new = [pair for pair in pairs if not self._links.has_measured(*pair, via)]
         for step in pairing.in_steps(new):
-            await self._measure_and_judge([Session(pair, self._shared(*pair)) for pair in step])
+            sessions = [Session(p, self._shared(*p), ("p2p",) * bool(via), via) for p in step]
+            await self._measure_and_judge(sessions)
         if new:
             await self._retest()
         return self._links.unfit() | self._links.doubts(self._able()).keys()
@@ -229,5 +250,10 @@ class Coordinator:
             if standing.status == "healthy" and node not in results.doubts and node not in unfit
         }
         if len(passed) > 1 and (devices := self._shared(*passed)):
-            known = results.backend, self._figures, self._look_at
+            known = results.backend, self._figures[""], self._look_at
             results.all_reduce = await AllReduce(self._steps, passed, devices, *known).run()
+            domains = {
+                n: d for n, d in self._domains.items() if n in passed and self._standings[n].nvlink
+            }
+            known = results.backend, self._figures["nvlink"], self._look_at
+            results.over_nvlink = await DomainAllReduce(self._steps, domains, devices, *known).run()

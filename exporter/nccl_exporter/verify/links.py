@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from nccl_exporter.diagnosis.evidence import Evidence
 from nccl_exporter.diagnosis.locate import Suspect, locate
@@ -10,9 +11,10 @@ from nccl_exporter.diagnosis.log import FAILED, Entry
 from nccl_exporter.diagnosis.retest import best_session
 from nccl_exporter.diagnosis.sentences import listed, rail
 from nccl_exporter.diagnosis.verdicts import Verdict
-from nccl_exporter.diagnosis.ways import Site
+from nccl_exporter.diagnosis.ways import Site, via_of
+from nccl_exporter.model.readings import Via
 from nccl_exporter.verify.messages import Standing
-from nccl_exporter.verify.pairing import Retest
+from nccl_exporter.verify.pairing import Retest, Session
 
 #: Tries of a rail that has no reading yet.
 _TRIES = 3
@@ -26,7 +28,7 @@ class Links:
         self._checks: dict[str, Sequence[Verdict]] = {}
         #: The partners with which a session of each node failed on no known rail.
         self._failed_with = defaultdict[str, set[str]](set)
-        self._tries = Counter[tuple[str, str]]()
+        self._tries = Counter[tuple[str, str, Via]]()
         self._evidence = Evidence.of("", interval)
         self._suspects: list[Suspect] = []
         self.verdicts: list[Verdict] = []
@@ -39,11 +41,20 @@ class Links:
             else:
                 self._failed_with[node].update(session.nodes)
 
-    def note_try(self, nodes: Sequence[str], rails: Sequence[str]) -> None:
-        self._tries.update((node, device) for node in nodes for device in rails)
+    def note_try(self, session: Session) -> None:
+        self._tries.update(product(session.nodes, session.devices, [session.via]))
 
-    def has_measured(self, a: str, b: str) -> bool:
-        return any(b in session.nodes for _, session in self._evidence.log.of(a, False))
+    def _sessions(self, node: str, via: Via) -> list[Entry]:
+        return [entry for entry in self._evidence.log.of(node, False) if entry.session.via == via]
+
+    def has_measured(self, a: str, b: str, via: Via) -> bool:
+        return any(b in session.nodes for _, session in self._sessions(a, via))
+
+    def _paths(self, node: str) -> tuple[Via, ...]:
+        """NVLink is asked of a node once it has worked anywhere in its domain."""
+        domain = self._sites[node].domain
+        entries = self._evidence.log.of(domain, False) if domain else ()
+        return ("", "nvlink") if any(entry.session.via for entry in entries) else ("",)
 
     def judge(self, present: Sequence[str], now: float) -> None:
         """Starts afresh each time, so that the order of the steps names nothing."""
@@ -65,28 +76,34 @@ class Links:
         self._suspects = [s for s in self._suspects if not s.outdone and s.deep]
 
     def concerning(self, node: str) -> tuple[Verdict, ...]:
-        """Returns what a node is to publish. The node of its figures speaks for a shared part."""
+        """Returns what a node is to publish. The node of its figures speaks for a shared part.
+
+        All nodes hear of their domain, since it also slows the links within them.
+        """
 
         def speaker(verdict: Verdict) -> str:
             behind = [site.node for site in verdict.sites if verdict.part.belongs_to(site)]
             return behind[0]
 
-        return tuple(v for v in self.verdicts if node in (v.part.ends or [speaker(v)]))
+        domain = self._sites[node].domain
+        of_domain = (v for v in self.verdicts if (v.part.kind, v.part.owner) == ("domain", domain))
+        own = (v for v in self.verdicts if node in (v.part.ends or [speaker(v)]))
+        return tuple(dict.fromkeys((*own, *of_domain)))
 
-    def failing(self) -> dict[str, set[str]]:
-        """Returns the rails of each node that would probably fail a session with any peer."""
+    def failing(self) -> dict[tuple[str, Via], set[str]]:
+        """Returns a node's devices on each path that would probably fail with any peer."""
         dead = [v.part for v in self.verdicts if v.reading.loss == FAILED]
         dead += [s.part for s in self._suspects if s.run.sights[-1].reading.loss == FAILED]
-        rails = defaultdict[str, set[str]](set)
+        rails = defaultdict[tuple[str, Via], set[str]](set)
         for part in dead:
             if part.in_node:
-                rails[part.owner].add(part.device)
+                rails[part.owner, via_of(part.traffic, part.owner, "")].add(part.device)
         return rails
 
-    def _unmeasured(self, node: str, rails: Sequence[str]) -> list[str]:
+    def _unmeasured(self, node: str, rails: Sequence[str], via: Via) -> list[str]:
         """Returns the rails with no reading but those that another node's fault has spoilt."""
         measured, site = set(), self._sites[node]
-        for time, session in self._evidence.log.of(node, False):
+        for time, session in self._sessions(node, via):
             causes = self._evidence.verdicts.causes(session, time) if session.slow else {}
             for index, reading in enumerate(session.readings):
                 if not causes.get(index) or any(part.belongs_to(site) for part in causes[index]):
@@ -100,9 +117,13 @@ class Links:
         for node, standing in standings.items():
             failed = self._failed_with[node]
             others = tuple(peer for peer in peers[node] if peer not in failed) or (*peers[node],)
-            for device in () if node in named else self._unmeasured(node, standing.rails):
-                if (tries := self._tries[node, device]) < _TRIES:
-                    yield Retest((_UNMEASURED, tries), node, others, (device,), bool(failed))
+            domain = self._sites[node].domain
+            for via in () if node in named else self._paths(node):
+                able = tuple(p for p in others if not via or self._sites[p].domain == domain)
+                for device in self._unmeasured(node, standing.rails, via):
+                    if (tries := self._tries[node, device, via]) < _TRIES:
+                        urgency = _UNMEASURED, tries
+                        yield Retest(urgency, node, able, (device,), bool(failed), via=via)
             if standing.wants_nameplate:
                 yield Retest((_NAMEPLATE, 0), node, (*peers[node],), standing.rails)
         for suspect in self._suspects:
@@ -112,20 +133,21 @@ class Links:
                 sites = {p: self._sites[p] for p in others if p != own.node and p in standings}
                 if each := best_session(self._evidence, suspect, own, sites, now):
                     rails = tuple(sorted(each.devices)) or standings[own.node].rails
-                    rails = tuple(sorted(rails, key=lambda d: self._tries[own.node, d]))
+                    via = "nvlink" if each.over_nvlink else ""
+                    rails = tuple(sorted(rails, key=lambda d: self._tries[own.node, d, via]))
                     urgency = _SUSPECTED, 2 * each.purpose + bool(suspect.part.peer)
                     probes = tuple(sorted({"p2p", *each.probes}))
-                    yield Retest(urgency, own.node, each.peers, rails, each.apart, probes)
+                    yield Retest(urgency, own.node, each.peers, rails, each.apart, probes, via)
 
     def doubts(self, standings: Mapping[str, Standing]) -> dict[str, str]:
         """Returns why each node that no verdict names has not passed."""
-        doubts = {}
+        doubts: dict[str, str] = {}
         for node, standing in standings.items() if len(standings) > 1 else ():
-            if rails := self._unmeasured(node, standing.rails):
-                last = f" (last error: {standing.error})" if standing.error else ""
-                doubts[node] = (
-                    f"{listed(map(rail, rails))} could not be measured with a sound node{last}"
-                )
+            for via in self._paths(node):
+                if rails := self._unmeasured(node, standing.rails, via):
+                    what = f"NVLink on {listed(rails)}" if via else listed(map(rail, rails))
+                    last = f" (last error: {standing.error})" if standing.error else ""
+                    doubts.setdefault(node, f"{what} could not be measured with a sound node{last}")
         unsure = [(s.part, s.run.partners) for s in self._suspects]
         unsure += [(p, [*v.partners, v.part.owner]) for v in self.verdicts for p in v.rivals]
         for part, partners in unsure:
@@ -136,7 +158,7 @@ class Links:
                 )
                 doubts[part.owner] = why
         for verdict in self.verdicts:
-            if verdict.part.kind == "switch":
+            if verdict.part.kind in ("switch", "domain"):
                 behind = (node for node in standings if verdict.part.belongs_to(self._sites[node]))
                 why = "it is behind a faulty switch, which would hide a fault of its own"
                 doubts |= dict.fromkeys(behind, why)

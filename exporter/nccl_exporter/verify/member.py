@@ -11,6 +11,7 @@ from nccl_exporter.diagnosis import nameplate
 from nccl_exporter.diagnosis.baselines import RAIL
 from nccl_exporter.diagnosis.setup import Proof
 from nccl_exporter.diagnosis.telling import Told
+from nccl_exporter.diagnosis.ways import THROUGH_DOMAIN
 from nccl_exporter.model.findings import Status
 from nccl_exporter.model.problems import PROBLEMS
 from nccl_exporter.model.readings import Endpoint
@@ -18,6 +19,7 @@ from nccl_exporter.model.sessions import Plan
 from nccl_exporter.peers.messages import SessionReport
 from nccl_exporter.peers.roster import Contact, Members
 from nccl_exporter.rounds.agent import Agent
+from nccl_exporter.rounds.loopback import loopback_session
 from nccl_exporter.rounds.node_session import node_session
 from nccl_exporter.rounds.recording import make_report, record_session
 from nccl_exporter.rounds.retests import run_retests
@@ -38,12 +40,14 @@ class Member:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._runtime = machine, SteppedRuntime(machine)
         self._problem = ""
-        self._peers: dict[str, str] = {}
+        self._alone = False
+        self._peers: m.Places = {}
         self._pairs: dict[int, PairSession] = {}
 
     async def handle(self, request: m.Request) -> m.Reply:
         match request:
             case m.Prepare():
+                self._alone = request.alone
                 return await self._prepare()
             case m.Measure():
                 return await self._measure(request)
@@ -61,7 +65,7 @@ class Member:
         self._runtime.go_to(0)
         self._agent = Agent(self._runtime, machine.config, machine.inventory, Random())
         self._agent.configure(machine.config, machine.inventory, machine.digests)
-        self._agent.diagnosis.outbox = []
+        self._agent.diagnosis.outbox, self._agent.vias.may_loop_back = [], self._alone
         self._go_to(0)
 
     def _go_to(self, step: int) -> None:
@@ -97,6 +101,7 @@ class Member:
             machine.digests.setup if worked else "",
             worked,
             machine.next_port(),
+            agent.vias.may_use_nvlink(agent.rack.domain),
         )
 
     def _plan(self, order: m.Measure) -> Plan:
@@ -110,7 +115,8 @@ class Member:
             # NCCL connects a group in its first operation, which takes long if it is large.
             large = len(ranks) > _LARGE_GROUP
             limits = schedule.init_timeout, schedule.init_timeout if large else schedule.timeout
-        return Plan(order.session, agent.inventory.backend, ranks, probes, *limits, order.repeats)
+        backend, repeats = agent.inventory.backend, order.repeats
+        return Plan(order.session, backend, ranks, probes, *limits, repeats, via=order.via)
 
     async def _measure(self, order: m.Measure) -> m.Measured:
         agent, plan = self._agent, self._plan(order)
@@ -120,19 +126,22 @@ class Member:
         else:
             # The checks have yet to read a port that this session has shown to matter.
             await self._check(driver=False)
-            told = Told(impaired=agent.diagnosis.impaired())
+            told = Told(impaired=agent.diagnosis.impaired(), nvlink_fails=agent.rack.fails)
             report = make_report(agent, plan, outcome, told, routine=False)
-            self._pairs[order.step] = PairSession(plan.peer_of(agent.node), plan, outcome)
+            self._pairs[order.step] = PairSession(plan.peer_of(agent.node), plan, outcome, outcome)
         rate, size = readings.all_reduce_rate(agent.node, outcome)
         latencies = [r.value for r in outcome.measurements if r.series.quantity == "latency"]
         latency = median(filter(None, latencies)) if any(latencies) else None
         return m.Measured(report, outcome.error, rate, size, latency, self._machine.next_port())
 
-    def _set_peers(self, peers: dict[str, str]) -> None:
+    def _set_peers(self, peers: m.Places) -> None:
         roster = self._agent.roster
         for lost in roster.contacts.keys() - peers.keys():
             self._agent.diagnosis.forget_peer(lost, self._runtime.now())
-        roster.contacts = {name: Contact(name, zone, "", "", 0.0) for name, zone in peers.items()}
+        roster.contacts = {
+            name: Contact(name, zone, "", "", 0.0, domain=domain)
+            for name, (zone, domain) in peers.items()
+        }
         roster.members, self._peers = Members(peers), peers
 
     def _record(self, step: int, theirs: SessionReport) -> None:
@@ -143,7 +152,8 @@ class Member:
         self._go_to(step)
         ours = make_report(agent, session.plan, session.outcome, Told(), routine=False)
         reports = {agent.node: ours, session.peer: theirs}
-        record_session(agent, session.plan, session.outcome, reports, session.plan.session)
+        name = session.plan.session
+        session.counted = record_session(agent, session.plan, session.outcome, reports, name)
 
     def _compare(self, request: m.Compare) -> m.Levels:
         baselines = self._agent.diagnosis.baselines
@@ -165,6 +175,8 @@ class Member:
             agent.setup.learn(scope, [Proof(digest, True, False) for digest in digests])
         if not self._problem:
             await self._settle_within()
+            if await loopback_session(agent, urgent=True):
+                await run_retests(agent, alone=True, rechecks=False)
         for step, session in sorted(self._pairs.items()):
             if session.theirs:
                 self._record(step, session.theirs)
@@ -207,7 +219,8 @@ class Member:
         agent, diagnosis = self._agent, self._agent.diagnosis
         entries, diagnosis.outbox = tuple(diagnosis.outbox or ()), []
         # With a problem of its own, no rail of the node is worth a session.
-        problems = {name for name, _ in agent.setup.problems.values()} - {"sessions_fail"}
+        problems = {name for scope, (name, _) in agent.setup.problems.items() if scope != "nvlink"}
+        problems.discard("sessions_fail")
         rails = agent.rails(agent.inventory.backend, self._runtime.access())
         shortfalls = agent.shortfalls.latest.values()
         errors = [each.outcome.error for each in self._pairs.values() if each.outcome.error]
@@ -220,23 +233,32 @@ class Member:
                 not (s.confirmed or s.op) and len(s.peers) < nameplate.SESSIONS for s in shortfalls
             ),
             "".join(errors[-1:]),
+            agent.vias.may_use_nvlink(agent.rack.domain),
         )
 
     async def _finish(self, request: m.Finish) -> m.NodeResult:
         agent, machine = self._agent, self._machine
+        verdicts = agent.diagnosis.evidence.verdicts
         for verdict in request.verdicts:
-            agent.diagnosis.evidence.verdicts.name(verdict)
+            verdicts.name(verdict)
+            if verdict.part.kind == "domain":
+                # The node could judge its inner links only by themselves.
+                inner = (
+                    p for p in verdicts.own if p.kind == "node" and p.traffic in THROUGH_DOMAIN
+                )
+                agent.diagnosis.drop(inner, self._runtime.now())
         await self._check(driver=True)
         pairs = list(self._pairs.values())
-        outcomes = [outcome for _, outcome in self._runtime.sessions]
+        outcomes = [outcome.on_path(plan.via) for plan, outcome in self._runtime.sessions]
         return m.NodeResult(
             *self._status(),
             agent.findings,
-            readings.by_measure(agent.node, [*outcomes, *(each.outcome for each in pairs)]),
+            readings.by_measure(agent.node, [*outcomes, *(each.counted for each in pairs)]),
             readings.by_session(agent.node, self._pairs),
             machine.versions,
             ", ".join(sorted({device.model for device in machine.inventory.devices} - {""})),
             machine.checks.gpus,
             machine.checks.nics,
             agent.shortfalls.rails_judged,
+            agent.vias.not_measured(),
         )

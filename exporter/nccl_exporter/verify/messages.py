@@ -8,9 +8,12 @@ from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.model.checks import GpuInfo, Nic
 from nccl_exporter.model.findings import Finding, Status
+from nccl_exporter.model.readings import Via
 from nccl_exporter.model.sessions import BROKEN, Result
 from nccl_exporter.peers.fields import Name, PortNumber
 from nccl_exporter.peers.messages import SessionReport
+
+Places = dict[Name, tuple[Name, Name]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,8 @@ class Welcome:
 class Prepare:
     """Asks for the checks, the node session and a `NodeInfo`."""
 
+    #: There is no other node, so it sends from rail to rail.
+    alone: bool = False
     type: Literal["prepare"] = "prepare"
 
 
@@ -66,6 +71,8 @@ class NodeInfo:
     sound: bool = True
     #: Where the ranks will meet if this node is the first of the next session.
     port: PortNumber = 0
+    #: Whether it would measure NVLink with the nodes of its domain.
+    nvlink: bool = False
     type: Literal["info"] = "info"
 
 
@@ -79,6 +86,7 @@ class Measure:
     devices: tuple[Name, ...]
     #: Empty for all the pair probes.
     probes: tuple[Name, ...]
+    via: Via
     repeats: int
     #: Whether it is one of the last all-reduces, which the nodes do not judge themselves.
     group: bool
@@ -92,6 +100,7 @@ class Measured:
     report: SessionReport
     error: str
     #: The all-reduce's bus bandwidth, but no more than the rails carried together, and its size.
+    #: A pair over NVLink runs none, and gives the rate of one GPU.
     rate: float | None
     size: int
     latency: float | None
@@ -110,9 +119,9 @@ class Abort:
 
 @dataclass(frozen=True, slots=True)
 class Compare:
-    """Asks for `Levels`. It brings the zone of each peer, and the partners' reports by step."""
+    """Asks for `Levels`. It brings the peers' zones and domains, and their reports by step."""
 
-    peers: dict[Name, Name]
+    peers: Places
     reports: dict[int, SessionReport]
     type: Literal["compare"] = "compare"
 
@@ -140,7 +149,7 @@ class Judge:
 class Update:
     """Brings the partners' reports by step, and asks for a `Standing`."""
 
-    peers: dict[Name, Name]
+    peers: Places
     reports: dict[int, SessionReport] = field(default_factory=dict)
     type: Literal["update"] = "update"
 
@@ -159,6 +168,8 @@ class Standing:
     wants_nameplate: bool = False
     #: That of its last session that failed.
     error: str = ""
+    #: As in `NodeInfo`, unless it has turned out to lack IMEX.
+    nvlink: bool = False
     type: Literal["standing"] = "standing"
 
 
@@ -180,6 +191,7 @@ class PairReading:
     devices: tuple[Name, ...]
     bandwidths: dict[Name, float]
     latencies: dict[Name, float]
+    via: Via = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,6 +209,8 @@ class NodeResult:
     nics: tuple[Nic, ...] = ()
     #: Whether its rails were held against a nameplate.
     has_nameplate: bool = False
+    #: By `via`, why a path that it has was not measured.
+    not_measured: dict[str, str] = field(default_factory=dict)
     type: Literal["result"] = "result"
 
     @property
@@ -205,6 +219,7 @@ class NodeResult:
         return {
             each.peer: 0.0 if each.result in BROKEN else min(each.bandwidths.values(), default=0.0)
             for each in self.pairs
+            if not each.via
         }
 
 

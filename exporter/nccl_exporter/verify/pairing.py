@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
 
+from nccl_exporter.model.readings import Via
 from nccl_exporter.verify.messages import Standing
 
 #: The peers that a node may ask for as witnesses: in its zone, and in others.
@@ -16,6 +18,7 @@ class Session(NamedTuple):
     nodes: tuple[str, ...]
     devices: tuple[str, ...]
     probes: tuple[str, ...] = ()
+    via: Via = ""
 
 
 class Retest(NamedTuple):
@@ -29,6 +32,7 @@ class Retest(NamedTuple):
     #: The first of them is tried by itself. Otherwise all take part that are not known to fail.
     alone: bool = False
     probes: tuple[str, ...] = ("p2p",)
+    via: Via = ""
 
 
 def by_zone(zones: Mapping[str, str]) -> list[list[str]]:
@@ -54,6 +58,13 @@ def first_pairs(zones: Mapping[str, str]) -> Iterator[list[tuple[str, str]]]:
         yield [(nodes[0], nodes[3]), (nodes[1], nodes[2])]
 
 
+def first_pairs_within(domains: Mapping[str, str]) -> Iterator[list[tuple[str, str]]]:
+    """Yields those steps for all NVLink domains at once."""
+    steps = (first_pairs(dict.fromkeys(nodes, "")) for nodes in by_zone(domains))
+    for each in zip_longest(*steps, fillvalue=[]):
+        yield list(chain(*each))
+
+
 def witnesses(zones: Mapping[str, str]) -> dict[str, list[str]]:
     """Returns a few peers for each node. They lie far apart, as faults cluster in racks."""
     groups, chosen = by_zone(zones), {}
@@ -76,7 +87,7 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
 def grant(
     wishes: Iterable[Retest],
     standings: Mapping[str, Standing],
-    failing: Mapping[str, Collection[str]],
+    failing: Mapping[tuple[str, Via], Collection[str]],
 ) -> list[Session]:
     """Grants as many retests as one step can hold, the most urgent first."""
     wanted = sorted(wishes, key=lambda each: each.urgency)
@@ -86,7 +97,9 @@ def grant(
 
     def rails(retest: Retest, peer: str) -> tuple[str, ...]:
         shared = [rail for rail in standings[retest.node].rails if rail in standings[peer].rails]
-        dead = {*failing.get(retest.node, ()), *failing.get(peer, ())}
+        dead = {d for node in (retest.node, peer) for d in failing.get((node, retest.via), ())}
+        if retest.via and not (standings[retest.node].nvlink and standings[peer].nvlink):
+            return ()
         if retest.alone:
             return tuple(rail for rail in retest.rails if rail in shared)[:1]
         working = tuple(rail for rail in shared if dead.isdisjoint(("", rail)))
@@ -94,11 +107,15 @@ def grant(
 
     for retest in wanted:
         able = [peer for peer in retest.peers if peer in standings and rails(retest, peer)]
-        sound = [p for p in able if standings[p].status != "degraded" and p not in failing]
+        sound = [
+            p for p in able if standings[p].status != "degraded" and (p, retest.via) not in failing
+        ]
         if retest.node not in taken and (free := [p for p in sound or able if p not in taken]):
             peer = min(free, key=troubled.__getitem__)
             taken |= {retest.node, peer}
-            sessions.append(Session((retest.node, peer), rails(retest, peer), retest.probes))
+            sessions.append(
+                Session((retest.node, peer), rails(retest, peer), retest.probes, retest.via)
+            )
     return sessions
 
 

@@ -15,6 +15,8 @@ MEASURES = {
     "rail_receive": "Receiving on a rail",
     "rail_send": "Sending on a rail",
     "rail_latency": "Latency of a rail",
+    "nvlink_receive": "Receiving from another node over NVLink",
+    "nvlink_send": "Sending to another node over NVLink",
     "pair_all_reduce": "All-reduce with one other node, bus bandwidth",
     "device_links": "Between the devices of a node",
     "device_latency": "Latency within a node",
@@ -34,6 +36,8 @@ class PairSession:
     peer: str
     plan: Plan
     outcome: Outcome
+    #: Without the readings that took another path than the plan's.
+    counted: Outcome
     #: None until the partner's report has come, and if it never does.
     theirs: SessionReport | None = None
 
@@ -49,7 +53,7 @@ def _values(outcome: Outcome) -> dict[Series, float]:
 
 def _places(node: str, series: Series) -> Iterator[tuple[str, str]]:
     """Yields each measure and device that a series counts for."""
-    within, latency = series.src_node == series.dst_node, series.quantity == "latency"
+    within, latency = series.within, series.quantity == "latency"
     if series.quantity == "host_copy":
         yield series.op, series.dst_device
     elif series.quantity == "collective":
@@ -57,10 +61,14 @@ def _places(node: str, series: Series) -> Iterator[tuple[str, str]]:
     elif within:
         for device in (series.src_device, series.dst_device):
             yield "device_latency" if latency else "device_links", device
-    elif latency:
+    elif not latency:
+        path = "nvlink" if series.via == "nvlink" else "rail"
+        if series.dst_node == node:
+            yield f"{path}_receive", series.dst_device
+        if series.src_node == node:
+            yield f"{path}_send", series.src_device
+    elif series.via != "nvlink":
         yield "rail_latency", series.dst_device
-    else:
-        yield "rail_receive" if series.dst_node == node else "rail_send", series.dst_device
 
 
 def by_measure(node: str, outcomes: Iterable[Outcome]) -> dict[str, dict[str, float]]:
@@ -86,8 +94,10 @@ def by_session(node: str, sessions: Mapping[int, PairSession]) -> tuple[PairRead
     """`sessions` is by step. One whose partner was lost in it is left out."""
     return tuple(
         PairReading(
-            *(each.peer, step, each.outcome.result, tuple(each.plan.devices_of(node))),
-            *(_inbound(node, each.outcome, quantity) for quantity in ("bandwidth", "latency")),
+            *(each.peer, step, each.counted.result, tuple(each.plan.devices_of(node))),
+            _inbound(node, each.counted),
+            _inbound(node, each.counted, "latency"),
+            each.plan.via,
         )
         for step, each in sessions.items()
         if each.theirs
@@ -102,4 +112,6 @@ def all_reduce_rate(node: str, outcome: Outcome) -> tuple[float | None, int]:
     for series, value in _values(outcome).items():
         if series.quantity == "collective":
             return min(value, sum(_inbound(node, outcome).values()) or value), series.size
-    return None, 0
+    # Over NVLink, an all-reduce's bus bandwidth is about what one GPU receives.
+    rates = [value for s, value in _values(outcome).items() if s.via and s.quantity == "bandwidth"]
+    return median(rates) if rates else None, 0

@@ -67,7 +67,7 @@ def read_baseline(path: str, backend: str, size: int) -> Baseline:
     own = {
         (name, measure): node.readings[measure]
         for name, node in run.nodes.items()
-        for measure in (*RAILS, *_WITHIN * (backend == "nccl"))
+        for measure in (*RAILS, *(*_WITHIN, "nvlink_receive", "nvlink_send") * (backend == "nccl"))
         if node.status == "healthy" and node.readings.get(measure)
     }
     if not own:
@@ -116,6 +116,7 @@ class Standards:
                 miss
                 for miss in misses[name]
                 if miss.measure not in RAILS
+                or not node.partners
                 or any(p in nodes and (p, miss.device) not in short for p in node.partners)
             ]
             if own:

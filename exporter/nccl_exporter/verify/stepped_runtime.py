@@ -76,4 +76,4 @@ class SteppedRuntime:
 
 
 def _shape(plan: Plan) -> object:
-    return plan.ranks, plan.probes, plan.repeats
+    return plan.ranks, plan.probes, plan.repeats, plan.via

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nccl_exporter.diagnosis.causes import complete
+from nccl_exporter.diagnosis.ways import Site
 from nccl_exporter.fleet.report import FleetReport, NodeSummary
 from nccl_exporter.model.findings import Finding, Status
 from nccl_exporter.model.rates import rate_text
@@ -33,10 +34,14 @@ class Verdict:
         """Says how it was measured, and what the last all-reduce gave."""
         how = f" with {self.results.backend}" if self.results.backend else ""
         text = f"Took {self.seconds:.0f} s and {self.steps} steps{how}."
-        if trials := self.results.all_reduce.trials:
-            worst = str(min(trials, key=lambda trial: trial.measured or 0))
-            among = f"; it is the slowest of {len(trials)} at once" if len(trials) > 1 else ""
-            text += f" {worst[0].upper()}{worst[1:]}{among}."
+        for result, over in (
+            (self.results.all_reduce, ""),
+            (self.results.over_nvlink, "over NVLink, "),
+        ):
+            if trials := result.trials:
+                worst = f"{over}{min(trials, key=lambda trial: trial.measured or 0)}"
+                among = f"; it is the slowest of {len(trials)} at once" if len(trials) > 1 else ""
+                text += f" {worst[0].upper()}{worst[1:]}{among}."
         return text
 
     def rules(self) -> Iterator[str]:
@@ -58,6 +63,9 @@ class Verdict:
         if self.results.backend != "nccl":
             how = ": the traffic ran between CPUs, over TCP" * bool(self.results.backend)
             yield f"No GPU was tested{how}."
+        for via, what in (("nvlink", "NVLink between nodes"), ("nic", "Traffic from rail to rail")):
+            if whys := [node.not_measured[via] for node in nodes if via in node.not_measured]:
+                yield f"{what} was not measured on {len(whys)} of {len(nodes)} nodes: {whys[0]}."
         paired = [node for node in nodes if node.pairs]
         unrated = sum(not node.has_nameplate for node in paired)
         if not paired:
@@ -88,6 +96,7 @@ class Verdict:
             {
                 "src_node": each.peer,
                 "dst_node": name,
+                "via": each.via,
                 "step": each.step,
                 "result": each.result,
                 "devices": each.devices,
@@ -100,11 +109,13 @@ class Verdict:
         trials = [
             {
                 "nodes": len(trial.nodes),
+                "via": via,
                 "size_bytes": trial.size or None,
                 "bus_bandwidth_bytes_per_second": trial.measured,
                 "predicted_bytes_per_second": trial.predicted,
             }
-            for trial in self.results.all_reduce.trials
+            for via, result in (("", self.results.all_reduce), ("nvlink", self.results.over_nvlink))
+            for trial in result.trials
         ]
         return document | {
             "backend": self.results.backend,
@@ -131,7 +142,9 @@ def make_report(
         for name, (why, at_fault) in losses.items()
         if at_fault and trusted
     ]
-    findings += complete([*results.all_reduce.findings, *silent], (), 0.0)
+    findings += complete(
+        [*results.all_reduce.findings, *results.over_nvlink.findings, *silent], (), 0.0
+    )
     doubts, named = _doubts(results, losses), {each.node for each in findings if each.names_node}
     passed = {n: node for n, node in results.nodes.items() if not doubts[n] and n not in named}
     short, more_doubts = standards.judge(passed, results.zones)
@@ -142,12 +155,14 @@ def make_report(
         status: Status = "degraded" if name in named else "unknown" if why else "healthy"
         readings = results.nodes[name].readings if name in results.nodes else {}
         rails = [value for measure in RAILS for value in readings.get(measure, {}).values()]
+        site = results.sites.get(name, Site(name))
         nodes[name] = NodeSummary(
             status,
             why[:1].upper() + why[1:] if status == "unknown" else "",
             now if readings else None,
             results.zones.get(name, ""),
-            above_zone=results.sites[name].switches[1:] if name in results.sites else (),
+            above_zone=site.switches[1:],
+            nvlink_domain=site.domain,
             rail_bandwidth=min(rails, default=None),
         )
     shown = [published(replace(each, since=0.0), now) for each in findings]
@@ -157,7 +172,7 @@ def make_report(
 def _doubts(results: Results, losses: Mapping[str, Loss]) -> dict[str, str]:
     """Returns for every node why it cannot be called healthy, or ""."""
     doubts = {name: node.why for name, node in results.nodes.items()}
-    for more in (results.all_reduce.doubts, results.doubts):
+    for more in (results.all_reduce.doubts, results.over_nvlink.doubts, results.doubts):
         doubts |= {name: doubts.get(name) or why for name, why in more.items()}
     doubts |= {name: f"it {loss.why}" for name, loss in losses.items()}
     for name, node in results.nodes.items():

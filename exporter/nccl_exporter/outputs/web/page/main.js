@@ -5,7 +5,7 @@ import { filter, filterInAddress, keepInAddress } from "./filter.js";
 import * as fleet from "./fleet.js";
 import { history } from "./history.js";
 import * as job from "./job.js";
-import { betweenNodes, MOST_IN_A_TABLE, nodeGrid, withinNode } from "./maps.js";
+import { betweenNodes, MOST_IN_A_TABLE, nodeGrid, overNvlink, withinNode } from "./maps.js";
 import { badge, look } from "./names.js";
 import * as node from "./node.js";
 import { patch } from "./patch.js";
@@ -68,6 +68,7 @@ function render() {
   show("running", job.running(status));
   show("job", asked ? job.report(asked, view) : []);
   show("cluster", betweenNodes(peers.matrix, view.map, view));
+  show("nvlink", overNvlink(view.map, view));
   const from = (source, build) => [
     source.error && !view.gone && notice(`This could not be renewed (${source.error}).`),
     ...(source.answer ? build(source.answer, view) : []),

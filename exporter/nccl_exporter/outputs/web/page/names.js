@@ -24,12 +24,13 @@ export function nodeLink(name, view, ...content) {
   return href ? element("a", { href, rel: "noreferrer" }, ...shown) : span("", ...shown);
 }
 
-export const isShared = (part) => ["switch", "zone", "fleet"].includes(part.component);
+export const isShared = (part) => ["switch", "zone", "nvlink_domain", "fleet"].includes(part.component);
 
 // The part that a finding, an acceptance or an event is about. `named` gives a node's name,
 // or nothing where that goes without saying.
 export function partName(part, named) {
   if (part.component === "fleet") return ["all nodes"];
+  if (part.component === "nvlink_domain") return [`NVLink domain ${part.zone}`];
   if (isShared(part)) return [[part.zone && `zone ${part.zone}`, part.device && `rail ${part.device}`].filter(Boolean).join(", ") || "this zone"];
   const end = (node, device) => [named(node), device && (named(node) ? `/${device}` : device)];
   const own = [...end(part.node, part.device), part.nic && ` (${part.nic})`];

@@ -34,7 +34,7 @@ export function sessions(list, view) {
       {},
       span("", moment(session.time)),
       span(`result ${state}`, `${sign} ${words(session.result)}`),
-      span("scope", ...(session.peer_node ? ["pair with ", nodeLink(session.peer_node, view)] : [session.scope])),
+      span("scope", ...(session.peer_node ? [`${session.scope} with `, nodeLink(session.peer_node, view)] : [session.scope])),
       span("", `${digits(session.seconds)} s`),
       span("", count(session.readings, "reading")),
       span("", session.probes.join(", ")),
@@ -54,6 +54,7 @@ export function inventory(status, view) {
   return [
     facts({
       Zone: status.zone,
+      "NVLink domain": status.nvlink_domain,
       Backend: status.backend,
       Devices: gpus.length ? `${gpus.length}` : status.devices.map((device) => device.name).join(", ") || "none",
       Peers: `${status.known_peers} known, ${count(partners, "partner")}`,
