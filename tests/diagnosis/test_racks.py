@@ -1,8 +1,11 @@
 """NVLink between the nodes of a rack. Simulated."""
 
+from dataclasses import replace
+
 import pytest
 
 from nccl_exporter.model.checks import CheckResult
+from nccl_exporter.model.readings import Path
 from nccl_exporter.model.sessions import Outcome
 from nccl_exporter.rounds.accepting import accept
 from tests.simulation.faults import Fault
@@ -163,3 +166,30 @@ def test_an_accepted_nic_does_not_excuse_its_gpus_nvlink():
     (fault,) = fleet.inject(Fault("device", "node-1", "gpu1", factor=0.5))
     fleet.run(8)
     assert [fault.is_named_by(each) for each in fleet.findings()] == [True]
+
+
+def test_a_reading_that_took_another_path_is_not_published_as_nvlink(fleet):
+    def over_the_network(plan, measure=fleet.measure):
+        outcome = measure(plan)
+        return replace(outcome, paths=dict.fromkeys(outcome.paths, Path("ib")))
+
+    fleet.measure = over_the_network
+    fleet.run(8)
+    assert raised(fleet) == []
+    for agent in (node.agent for node in fleet.nodes.values()):
+        assert not any(each.via for each in (*agent.results.values, *agent.results.links))
+        assert "another path (ib)" in agent.vias.not_measured()["nvlink"]
+
+
+def test_nvlink_has_its_own_nameplate_which_shows_a_rack_that_was_always_slow():
+    config = {"probes": {"p2p": {"kind": "p2p", "scopes": ["pair"]}}}
+    fleet = Fleet(4, 0, devices=2, rack_size=4, start_up=2, config=config)
+    for node in fleet.nodes.values():
+        gpus = tuple(gpu._replace(nvlink_rate=900e9) for gpu in node.report.gpus)
+        node.report = node.report._replace(gpus=gpus)
+    fleet.inject(Fault("nvlink_domain", factor=0.02, nodes=RACK_0))
+    fleet.run(8)
+    links = fleet.nodes["node-0"].agent.results.links
+    assert {(k.via, v.nameplate) for k, v in links.items()} == {("", None), ("nvlink", 900e9)}
+    assert {(f.component, f.reason) for f in fleet.findings()} == {("fleet", "below_nameplate")}
+    assert all("over NVLink" in each.evidence for each in fleet.findings())

@@ -22,9 +22,10 @@ def interface(inventory=NODE, given="", **env):
     return pair_interface(inventory, GPUS[0], given, env, Rendezvous.remote("127.0.0.1", 1))
 
 
-def test_nvlink_between_nodes_is_off_unless_the_config_has_it_on():
-    assert settings()["NCCL_MNNVL_ENABLE"] == "0"
+def test_only_a_session_via_nvlink_takes_it_between_nodes():
     assert settings(env={"NCCL_MNNVL_ENABLE": "1"})["NCCL_MNNVL_ENABLE"] == "0"
+    assert settings(via="nic")["NCCL_MNNVL_ENABLE"] == "0"
+    assert settings(via="nvlink")["NCCL_MNNVL_ENABLE"] == "1"
 
 
 def test_a_session_on_some_gpus_sees_only_their_nics():

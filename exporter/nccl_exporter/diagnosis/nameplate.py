@@ -130,7 +130,7 @@ class Shortfalls:
         confirmed = before is not None and before.confirmed
         floor = rated.reach * (_RECOVERED if confirmed else _FLOOR)
         too_short = rated.size < rated.reach * _SHORTEST
-        self.rails_judged |= bool(rated.reach) and not (too_short or series.op)
+        self.rails_judged |= bool(rated.reach) and not (too_short or series.op or series.via)
         if max(value, rated.expected) >= floor or too_short:
             self.latest.pop(key, None)
             return

@@ -88,17 +88,12 @@ class Agent:
 
     def neighbours(self) -> list[Neighbour]:
         """The peers in this node's rack."""
-        rack, heard = rack_of(self.rack.home), self.diagnosis.heard
-        return [
-            Neighbour(
-                c.node,
-                c.domain,
-                self.diagnosis.told_by(c.node).nvlink_fails,
-                heard.get(c.node, (0, -inf))[1],
-            )
-            for c in (self.roster.contacts.values() if rack else ())
-            if rack_of(c.domain) == rack
-        ]
+        rack, found = rack_of(self.rack.home), []
+        for each in self.roster.contacts.values() if rack else ():
+            if rack_of(each.domain) == rack:
+                told, heard = self.diagnosis.heard.get(each.node, (Told(), -inf))
+                found.append(Neighbour(each.node, each.domain, told.nvlink_fails, heard))
+        return found
 
     def init_timeout(self, retest: bool) -> float:
         """A retest is likely to hang, and waiting the full time for it would use up the budget."""
