@@ -43,6 +43,7 @@ class Communicator:
     hash: int
     rank: int
     ranks: int
+    #: As NCCL counts them. Pods or containers of one node that share no /dev/shm each count as one.
     nodes: int
     #: The `uuid` of one of the snapshot's GPUs.
     gpu: str
