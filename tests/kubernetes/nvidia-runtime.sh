@@ -7,7 +7,7 @@ previous=
 for word; do
   if [ "$previous" = --bundle ]; then
     # Each container gets a device file of its own, so that a test can take it from just one.
-    touch "$word/nvidiactl"
+    install -m 666 /dev/null "$word/nvidiactl"
     jq --slurpfile driver /run/node/etc/driver.json --arg device "$word/nvidiactl" '
       if any(.process.env[]?; startswith("NVIDIA_VISIBLE_DEVICES=")) then
         .process.env += $driver[0].env

@@ -1,4 +1,4 @@
-"""The manual's first commands, with no value set but the image's name."""
+"""The manual's install once it probes, with no value set but the image's name."""
 
 import json
 

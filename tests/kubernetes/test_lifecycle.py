@@ -1,5 +1,6 @@
 """One installation, from the released chart through upgrades and faults to its removal."""
 
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from tests.kubernetes.gpu_cluster import MBIT, NAMES
 from tests.kubernetes.gpus import GPUS
 from tests.kubernetes.images import REPOSITORY
 from tests.kubernetes.release import LINKS, NAME, PodPrometheus, Release, released_chart
+from tests.kubernetes.training import training
 from tests.support.cluster import CHART
 from tests.support.prometheus import Alertmanager
 from tests.support.rounds import BANDWIDTH, EXPECTED, MEASURED_AT, between_nodes, findings
@@ -105,7 +107,7 @@ def test_an_upgrade_keeps_the_token_the_results_and_the_baselines(cluster, relea
 
 @pytest.fixture(scope="module")
 def _upgraded(cluster, release, upgrade):
-    cluster.install(release.namespace, {**VALUES, "nodeLabel": ON})
+    cluster.install(release.namespace, {**VALUES, "nodeLabel": ON, "plugin": ON})
     release.wait_until_rolled_out()
 
 
@@ -180,6 +182,48 @@ def test_a_container_that_loses_its_gpus_is_replaced(cluster, release):
     release.check_until(lambda: release["node-3"].total("nccl_probe_runs_total"), "a probe")
     assert release["node-3"].total("nccl_exporter_backend_up") == 1
     assert release.container("node-3")["restartCount"] == 1
+
+
+@pytest.mark.usefixtures("_healthy")
+def test_a_torch_job_gets_the_plugin_from_the_chart_and_is_seen(cluster, release):
+    def report(name):
+        command = f"{NAME} job default/{name} --format=json || true"
+        return json.loads(release.exec("node-1", "sh", "-c", command))
+
+    def senders(name, **labels):
+        return {each.labels["node"] for each in release.samples(name, **labels) if each.value}
+
+    def owners_of_files():
+        listing = "find /run/nccl-exporter/profiles -type f -printf '%U '"
+        return [uid for node in cluster.nodes.values() for uid in node.run(listing).split()]
+
+    def is_sending():
+        assert not cluster.get("job/train")["status"].get("failed")
+        return senders("nccl_job_sent_bytes_total") == set(pods)
+
+    with training(cluster) as pods:
+        wait_for(is_sending, "the job's first sends", 300, every=1)
+        assert senders("nccl_job_send_seconds_total", phase="gpu") == set(pods)
+        labels = ("node", "device", "job_id", "job_namespace", "job_pod")
+        assert {tuple(map(s.labels.get, labels)) for s in release.samples("nccl_job_info")} == {
+            (node, f"gpu{gpu}", f"default/{pod}", "default", pod)
+            for node, pod in pods.items()
+            for gpu in range(GPUS)
+        }
+        assert owners_of_files() == ["65532"] * len(pods) * GPUS
+        devices = [f"gpu{gpu}" for gpu in range(GPUS)]
+        nodes = {
+            node: {"devices": devices, "pods": [f"default/{pod}"], "profiled": True}
+            for node, pod in pods.items()
+        }
+        assert [report(name)["nodes"] for name in ("train", min(pods.values()))] == [nodes] * 2
+
+    wait_for(lambda: not release.samples("nccl_job_info"), "the job's end", every=1)
+    wait_for(lambda: not owners_of_files(), "its files to be removed", every=1)
+    ended = report("train")
+    assert ended["ended"]
+    # The pods have only TCP, whose time on the wire gives no rate.
+    assert (ended["nodes"], ended["findings"], ended["slowest_links"]) == (nodes, [], [])
 
 
 @pytest.mark.usefixtures("_healthy")
