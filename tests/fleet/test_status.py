@@ -96,8 +96,9 @@ def test_an_answer_with_data_missing_is_not_taken_for_the_whole(fleet, tmp_path)
     with server:
         code, report = status(server.url, until=lambda r: states(r) == {"gpu-01": "healthy"})
         table, best = (command("status", server.url, *words) for words in ([], ["--best=1"]))
+        matrix = command("matrix", server.url)
     assert (code, table.returncode, best.returncode, best.stdout) == (3, 3, 3, "\n")
-    for text in (report["warnings"][0], table.stdout.splitlines()[0], best.stderr):
+    for text in (report["warnings"][0], table.stdout.splitlines()[0], best.stderr, matrix.stderr):
         assert "remote_read" in text
     assert "No findings" not in table.stdout
 

@@ -53,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
     links = sources.read(Client(args), dict(args.label))
     if silent := links.unreachable:
         _note(f"no answer from {_some(silent)}; the links into them are missing")
+    for warning in links.warnings:
+        _note(f"Prometheus warns that links may be missing: {warning}")
     if links.not_asked:
         _note(f"{links.not_asked} peers were not asked; give Prometheus's URL for all of them")
     nodes = pick_nodes(links, args.node)

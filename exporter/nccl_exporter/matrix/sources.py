@@ -30,6 +30,8 @@ class ClusterLinks(NamedTuple):
     unreachable: tuple[str, ...] = ()
     #: Peers past the number that an exporter asks.
     not_asked: int = 0
+    #: What Prometheus says is missing from its answers.
+    warnings: tuple[str, ...] = ()
 
     def names(self) -> set[str]:
         ends = (name for r in self.readings for name in (r.link.src_node, r.link.dst_node))
@@ -79,7 +81,7 @@ def _from_prometheus(server: Prometheus) -> ClusterLinks:
     targets = query("up", job=JOB)
     nodes = {m["node"] for m, _ in [*query("nccl_node_info"), *targets] if "node" in m}
     silent = [m.get("node") or m["instance"] for m, value in targets if value == 0]
-    return ClusterLinks(readings, frozenset(nodes), tuple(silent))
+    return ClusterLinks(readings, frozenset(nodes), tuple(silent), warnings=(*server.warnings,))
 
 
 def _link(labels: dict[str, Any]) -> Link:
