@@ -53,7 +53,7 @@ class Host:
         checker, failed, users = Checker(CheckMemory()), FailedChecks(), self.watch.users()
         asyncio.run(checker.check_sysfs(config, Inventory("gloo"), users, lent))
         report = checker.report()
-        failed.update(report, (), users, 0)
+        failed.update(report, (), users)
         active = [r.name for r in report.results if r.verdict == "good" and not sockets_intended]
         down = [device for check in failed.standing for device in check.devices]
         paths = self.watch.findings("here", "", down, "".join(active[:1]))
