@@ -99,7 +99,8 @@ class TrainingLab(StandinLab):
         (here / "task-prolog").write_text("\n".join([*prolog, "esac\n"]))
         (here / "task-prolog").chmod(0o755)
         for gpu in range(self._gpus):
-            (here / f"nvidia{gpu}").touch()
+            # Slurm sets CUDA_VISIBLE_DEVICES only for a character device.
+            (here / f"nvidia{gpu}").symlink_to("/dev/null")
         files = f"{here}/nvidia[0-{self._gpus - 1}]"
         (here / "gres.conf").write_text(f"Name=gpu File={files}\n")
         conf = (here / "slurm.conf").read_text().replace("CPUs=", f"Gres=gpu:{self._gpus} CPUs=")
