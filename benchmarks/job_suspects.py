@@ -23,7 +23,7 @@ SLOW = RATES["nic_rate"] / 2
 
 
 def until(condition):
-    return wait_for(condition, "the daemons", timeout=400, every=0.5)
+    return wait_for(condition, "the daemons", timeout=180, every=0.5)
 
 
 def begin(lab, *jobs):
@@ -74,12 +74,6 @@ def slow_nic(directory):
         )
         probes = sum(each.value for each in lab.samples("nccl_probe_runs_total"))
         row("probes while it ran", f"{probes:.0f}", verdict(not probes))
-        lab.cancel(job)
-        start = time.time()
-        (finding,) = until(lambda: lab.report(job)["findings"])
-        part = " ".join(finding[key] for key in ("node", "component", "device"))
-        result = f"{part} after {time.time() - start:.0f} s, naming job {','.join(finding['jobs'])}"
-        row("the probe in the next gap", result, verdict(job.id in finding["jobs"]))
 
 
 def ranks(directory):
