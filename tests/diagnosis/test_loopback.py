@@ -45,6 +45,20 @@ def test_a_bad_nic_is_named_with_no_other_node_and_clears(rails, factor, sound_r
     assert fleet.findings() == []
 
 
+@pytest.mark.parametrize("factor", [0, None], ids=["hangs", "garbles"])
+def test_a_broken_gpu_is_not_taken_for_its_nic(factor):
+    fleet, _, _ = lone()
+    fleet.run(2)
+    gpu, _ = fleet.inject(
+        *(Fault(kind, "node-0", "gpu2", factor=factor) for kind in ("device", "nic"))
+    )
+    fleet.run(6)
+    assert fleet.verdict(gpu)[0], fleet.raises()
+    fleet.faults.clear()
+    fleet.run(8)
+    assert (fleet.findings(), len(fleet.raises())) == ([], 1)
+
+
 def test_with_two_rails_it_names_the_pair_until_a_partner_tells_them_apart():
     fleet, node, _ = lone(2, nodes=3)
     fleet.run(6)

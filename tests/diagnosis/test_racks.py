@@ -113,6 +113,7 @@ def test_a_node_that_drops_out_of_its_domain_is_named(fleet, domain):
     assert raised(fleet) == [("node", "node-1", "")]
     assert fleet.nodes["node-1"].agent.findings[0].cause == "left_nvlink_domain"
     fleet.nodes["node-1"].see(nvlink_domain="rack-0.0")
+    fleet.run()
     assert fleet.findings() == []
 
 

@@ -124,6 +124,9 @@ class Session:
         if self.within and reading.symptom and reading.symptom.under_floor:
             # A floor within a node is asked of that node, whatever the others reach.
             return tuple(part for part in parts if part.in_node)
+        if self.via == "nic" and reading.loss >= FAILED:
+            # A GPU that hangs or garbles data does so on its rail too.
+            parts += tuple(WayPart("device", "devices", self.nodes[0], d) for d in reading[1:3])
         if self.via == "nic" and len(self.readings) > 1:
             # If both rails are fast with others, the route between them is not the node's fault.
             return tuple(part for part in parts if not part.peer)
