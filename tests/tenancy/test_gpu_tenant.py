@@ -58,5 +58,8 @@ def test_a_tenant_that_starts_mid_session_gets_the_gpu(tmp_path, config):
         assert not runs(daemon, "preempted")
         tenant.start(600)
         wait_for(lambda: runs(daemon, "preempted"), "the session to yield")
-        assert gone(ranks)
+        # On a loaded machine a killed worker can take longer to free its memory than a session
+        # waits. The daemon must then say so, until it has gone.
+        assert daemon.total("nccl_exporter_stuck_processes") or gone(ranks)
+        wait_for(lambda: gone(ranks), "the workers to end")
         assert not daemon.samples("nccl_finding")
