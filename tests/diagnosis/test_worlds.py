@@ -25,7 +25,7 @@ def test_a_world_meets_its_target(name):
     assert met, result
 
 
-@pytest.mark.parametrize("seed", ["0 1", "0 10", "0 16", "0 19", "0 20"])
+@pytest.mark.parametrize("seed", ["0 1", "0 10", "0 16", "0 19", "0 20", "7311 4", "7311 99"])
 def test_a_drawn_cluster_has_its_faults_named_once_and_no_false_page(seed):
     result = RandomFleet(seed).play()
     assert {times for _, times in result.counted} == {1}, result
@@ -40,6 +40,26 @@ def test_links_that_are_slower_by_design_are_learnt_without_zones():
     latest = [each for node in fleet.nodes.values() for each in node.agent.results.values.items()]
     links = [each for series, each in latest if series.quantity == "bandwidth"]
     assert sum(each.value < 0.8 * each.expected for each in links) < 0.05 * len(links)
+
+
+def test_congestion_that_comes_back_to_many_links_is_not_taken_for_their_fault():
+    fleet = RandomFleet("7311 99")
+    fleet.drawn = []
+    assert (fleet.load, fleet.labels) == ("congestion", "unknown")
+    assert fleet.play().false == []
+
+
+def test_a_nic_that_is_repaired_behind_a_slow_switch_is_cleared_within_a_few_rounds():
+    fleet = Fleet(12, 0, zone_size=4, devices=2, start_up=2)
+    fleet.run(6)
+    fleet.inject(Fault("switch", device="gpu1", zone="zone-1", factor=0.6))
+    fleet.run(6)
+    fleet.inject(Fault("nic", "node-5", "gpu1", factor=0.25))
+    fleet.run(6)
+    assert fleet.nodes["node-5"].agent.status() == "degraded"
+    fleet.faults.pop()
+    fleet.run(4)
+    assert parts(fleet) == {("switch", "slow", "gpu1")}
 
 
 def parts(fleet):

@@ -1,7 +1,7 @@
 """How slow sound parts get in this cluster: by noise, by congestion, and by design."""
 
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -62,8 +62,9 @@ class Background:
         self._seen: dict[str, Session] = {}
         self._revisions, self._interval = (0, 0), 1.0
         self._totals = Counter[Sort]()
-        #: Other nodes' readings and their dips, over far more sessions than the log holds.
-        self._long_totals, self._long_dips = Counter[Sort](), Counter[Sort]()
+        #: Other nodes' readings and their dips' losses, over far more sessions than the log holds.
+        self._long_totals = Counter[Sort]()
+        self._long_dips = defaultdict[Sort, list[float]](list)
         #: By session: the slow readings that may yet pass, and those that have.
         self._open: dict[str, list[Sight]] = {}
         self._passed: dict[str, list[Dip]] = {}
@@ -120,7 +121,7 @@ class Background:
                     self._long_totals[sort] += count
                     if self._long_totals[sort] > _REMEMBERED * count > 0:
                         self._long_totals[sort] //= 2
-                        self._long_dips[sort] //= 2
+                        del self._long_dips[sort][::2]
 
     def _explained(self, sight: Sight) -> bool:
         index = sight.session.readings.index(sight.reading)
@@ -143,13 +144,14 @@ class Background:
         sort, reading = Sort.of(slow.session, slow.view), slow.reading
         self._passed.setdefault(slow.session.name, []).append(dip := Dip(slow, sort, lasting))
         self._note([dip], True)
-        if self._log.node not in slow.session.nodes:
-            self._long_dips[sort] += SEVERE * reading.tolerance < reading.loss < FAILED
+        deep = SEVERE * reading.tolerance < reading.loss < FAILED
+        if deep and self._log.node not in slow.session.nodes:
+            self._long_dips[sort].append(reading.loss)
         return True
 
-    def usual_share(self, sort: Sort) -> float:
-        """Returns the share of dips between other nodes, also if those have left the log."""
-        return self._long_dips[sort] / (self._long_totals[sort] + 5)
+    def usual_share(self, sort: Sort, depth: float) -> float:
+        """Returns the share of deeper dips between other nodes, also if they have left the log."""
+        return sum(loss > depth for loss in self._long_dips[sort]) / (self._long_totals[sort] + 5)
 
     def _slow_for(self, end: WayPart, slow: Sight, interval: float) -> float:
         began = slow.time
@@ -169,8 +171,7 @@ class Background:
 
         The dips through `part` since `after` are left out, as they may be its doing.
         """
-        half = reading.loss / 2
-        least = max(half, reading.loss - max(reading.tolerance, reading.loss / 8))
+        half, least = reading.loss / 2, reading.least_alike
         losses, lasted = (self._losses.get((sort, each), []) for each in (False, True))
         deep, total = len(losses) - bisect_left(losses, least), self._totals[sort]
         lasting = len(lasted) - bisect_left(lasted, half)
@@ -217,11 +218,10 @@ class Background:
         for sessions in (each for each in self._pairs if len(each) > 1):
             latest = sessions[0][1]
             if latest.nodes != part.ends and zones.isdisjoint(s.switches[:1] for s in latest.sites):
-                times = [
-                    time for time, session in sessions if session.slow and _as_slow(session, slow)
-                ]
-                stayed += bool(times) and times[0] == sessions[0][0] > times[-1] + seconds
-                passed += bool(times) and times[0] < sessions[0][0]
+                slows = [bool(each.slow and _as_slow(each, slow)) for _, each in sessions]
+                streak = [*slows, False].index(False)
+                stayed += streak > 0 and sessions[0][0] > sessions[streak - 1][0] + seconds
+                passed += any(slows[streak:])
         return stayed >= _STAYING * max(1, passed)
 
     def alike_links(self, part: WayPart, slow: Sight) -> tuple[float, int]:

@@ -70,6 +70,11 @@ class Reading(NamedTuple):
     def is_late(self) -> bool:
         return self.symptom is not None and self.symptom.reason == "high_latency"
 
+    @property
+    def least_alike(self) -> float:
+        """The least loss that counts as being as deep as this one."""
+        return max(self.loss / 2, self.loss - max(self.tolerance, self.loss / 8))
+
     def beats(self, slow: "Reading", margin: float = 0.0) -> bool:
         """Whether it shows that a part of its way is not what holds `slow` back."""
         gap = max(2 * slow.tolerance, slow.loss / 4, margin)

@@ -32,9 +32,8 @@ def updated(evidence: Evidence, verdict: Verdict) -> Verdict:
             verdict = verdict._replace(last=run.sights[-1].time, episodes=episodes, rate=rate)
     else:
         # A part is as fast as the best of its latest readings. Others may slow the rest further.
-        latest = [
-            s for s in recent[: _RECENT if part.shared else _LATEST] if s.reading.symptom
-        ] or slow
+        latest = recent[: _RECENT if part.shared else _LATEST]
+        latest = [each for each in latest if evidence.unexplained(part, each)] or slow
         best = max((sight.reading for sight in latest), key=attrgetter("speed"))
         alike = [s for s in latest[::-1] if s.reading.speed > best.speed - 2 * best.tolerance]
         fresh = Run(part, alike, None).verdict()
@@ -62,6 +61,9 @@ def good_sights(evidence: Evidence, verdict: Verdict) -> list[Sight]:
             good += [sight] * reading.beats(slow)
         elif not reading.symptom or evidence.unexplained(verdict.part, sight):
             break
+        elif reading.beats(slow) and not sight.view.masked:
+            # It is as fast as another fault on its way allows.
+            good.append(sight)
     return good
 
 
