@@ -16,9 +16,9 @@ from nccl_exporter.diagnosis.ways import Traffic, WayPart
 _FOR_SPREAD, _FOR_ALIKE = 96, 320
 #: About how many sessions of other nodes give the usual share of dips.
 _REMEMBERED = 2000
-#: Sessions of an end in which a faster reading is looked for.
+#: Sessions of a part in which a faster reading is looked for.
 _LOOK_AHEAD = 4
-#: This many links that stay slow outweigh one that has recovered.
+#: This many links must stay slow, and as many again for each that has recovered.
 _STAYING = 3
 
 
@@ -134,10 +134,8 @@ class Background:
         kinds = ("node",) if slow.view.wide else ("nic", "device")
         way = slow.session.ways[slow.view.indices[0]]
         ends = [p for p in way if p.kind in kinds and p.traffic == slow.reading.traffic]
-        for end in ends:
-            latest = islice(self._log.sights(end), _LOOK_AHEAD)
-            if not any(s.time > slow.time and s.reading.beats(slow.reading) for s in latest):
-                return False
+        if not all(self._lately_faster(end, slow.reading, slow.time) for end in ends):
+            return False
         uplinks = (part for part in way if part.kind == "uplink")
         parts = [*ends, *(part for part in uplinks if bool(part.device) != slow.view.wide)]
         lasting = any(self._slow_for(part, slow, interval) > interval / 4 for part in parts)
@@ -148,6 +146,10 @@ class Background:
         if deep and self._log.node not in slow.session.nodes:
             self._long_dips[sort].append(reading.loss)
         return True
+
+    def _lately_faster(self, part: WayPart, slow: Reading, after: float = -inf) -> bool:
+        latest = islice(self._log.sights(part), _LOOK_AHEAD)
+        return any(each.time > after and each.reading.beats(slow) for each in latest)
 
     def usual_share(self, sort: Sort, depth: float) -> float:
         """Returns the share of deeper dips between other nodes, also if they have left the log."""
@@ -182,6 +184,11 @@ class Background:
                 if dip.sort == sort and dip.sight.view.indices[0] in view.indices:
                     deep -= dip.sight.reading.loss >= least
                     lasting -= dip.lasting and dip.sight.reading.loss >= half
+        if part.kind == "uplink":
+            # On a busy cluster, other uplinks' dips may not be seen to pass for many hours.
+            others = (each for sights in self._open.values() for each in sights)
+            alike = (s for s in others if s.reading.loss >= least and Sort.of(*s[1:]) == sort)
+            deep += sum(not each.passes(part) for each in alike)
         # A few sessions say little.
         return deep / (total + 5), lasting / (total + 5), total
 
@@ -220,9 +227,11 @@ class Background:
             if latest.nodes != part.ends and zones.isdisjoint(s.switches[:1] for s in latest.sites):
                 slows = [bool(each.slow and _as_slow(each, slow)) for _, each in sessions]
                 streak = [*slows, False].index(False)
-                stayed += streak > 0 and sessions[0][0] > sessions[streak - 1][0] + seconds
+                if streak and sessions[0][0] > sessions[streak - 1][0] + seconds:
+                    uplinks = (part for part in latest.ways[0] if part.kind == "uplink")
+                    stayed += all(self._lately_faster(each, slow.reading) for each in uplinks)
                 passed += any(slows[streak:])
-        return stayed >= _STAYING * max(1, passed)
+        return stayed >= _STAYING * (1 + passed)
 
     def alike_links(self, part: WayPart, slow: Sight) -> tuple[float, int]:
         """Looks at the links as far apart that avoid `part`, for those that stay as slow.
