@@ -70,7 +70,7 @@ class Background:
         self._passed: dict[str, list[Dip]] = {}
         #: The losses of the dips in ascending order, of all and of the lasting ones.
         self._losses: dict[tuple[Sort, bool], list[float]] = {}
-        self._spreads: dict[Traffic, float] = {}
+        self._spreads: dict[tuple[Traffic, bool], float] = {}
 
     def update(self, interval: float) -> None:
         log, verdicts = self._log, self._verdicts
@@ -192,17 +192,21 @@ class Background:
         # A few sessions say little.
         return deep / (total + 5), lasting / (total + 5), total
 
-    def spread(self, traffic: Traffic, within: bool) -> float:
-        """Returns how much whole sessions differ, from the third of them that differ least."""
-        if traffic not in self._spreads:
-            wholes = (s.wholes.get(traffic) for _, s in self._log.of("", within)[-_FOR_SPREAD:])
-            losses = sorted(
-                whole.reading.loss for whole in wholes if whole and whole.reading.loss < FAILED
-            )
+    def spread(self, traffic: Traffic, within: bool, wide: bool) -> float:
+        """Returns how much whole sessions or single ways differ, by the third that differ least."""
+        if (traffic, wide) not in self._spreads:
+            sessions = [
+                s for _, s in self._log.of("", within)[-_FOR_SPREAD:] if traffic in s.wholes
+            ]
+            readings = (r for s in sessions for r in s.readings if r.traffic == traffic)
+            if wide:
+                readings = (s.wholes[traffic].reading for s in sessions)
+            losses = sorted(each.loss for each in readings if each.loss < FAILED)
             third = len(losses) // 3
             widths = (high - low for low, high in zip(losses, losses[third:], strict=False))
-            self._spreads[traffic] = min(widths) / 0.75 if third > 3 else 0.0
-        return self._spreads[traffic]
+            enough = third > 3 and len(sessions) > 11
+            self._spreads[traffic, wide] = min(widths) / 0.75 if enough else 0.0
+        return self._spreads[traffic, wide]
 
     @cached_property
     def rounds(self) -> int:

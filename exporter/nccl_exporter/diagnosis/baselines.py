@@ -20,6 +20,8 @@ _WIDE_TOLERANCE = -log(1 - 0.5)
 _SOCKET_SLACK = 2e-3
 #: More readings narrow the tolerance only so far, since what is expected is noisy too.
 _SIGMAS, _FEWEST_SIGMAS = 3, 2
+#: One node may deny that a rail is slow everywhere, and by noise one more in this many.
+_DISSENT = 8
 #: It joins the names of a class and of a rail, for that rail's own level.
 RAIL = "|rail "
 _NO_PATH = Path()
@@ -221,8 +223,8 @@ class Baselines:
             reported = [shares for each in votes.levels if (shares := _rail_shares(each, device))]
             # It shows most where little else holds traffic back, whichever class that is.
             least = [rails[device].vote / typical, *(min(each.values()) for each in reported)]
-            # All but one must agree, or a zone behind a slow switch could outvote the rest.
-            if len(least) > 2 and sorted(least)[-2] < limit:
+            # Nearly all must agree, or a zone behind a slow switch could outvote the rest.
+            if len(least) > 2 and sorted(least)[-2 - len(least) // _DISSENT] < limit:
                 alike = [least[0], *(each[name] for each in reported if name in each)]
                 slower[device] = max(median_high(least), median_high(alike))
         return slower

@@ -7,13 +7,13 @@ from math import inf
 from typing import NamedTuple
 
 from nccl_exporter.diagnosis.background import Background
-from nccl_exporter.diagnosis.log import Log, Session, Sight, View
+from nccl_exporter.diagnosis.log import SEVERE, Log, Session, Sight, View
 from nccl_exporter.diagnosis.verdicts import Verdict, Verdicts
 from nccl_exporter.diagnosis.ways import WayPart
 
 _DIP = 15.0
-#: Nodes may differ by this many spreads.
-_SPREADS = 2.4
+#: Nodes may differ by this many spreads, and a loss of this many can raise a finding.
+_SPREADS, _DEEP = 2.4, 3.2
 #: Normal sessions after which a slow one is history.
 _STALE = 16
 
@@ -84,8 +84,17 @@ class Evidence:
 
     def margin(self, sight: Sight) -> float:
         """Returns how much whole sessions like this one differ between sound nodes."""
-        spread = self.background.spread(sight.reading.traffic, sight.session.within)
-        return _SPREADS * spread * sight.view.wide
+        return _SPREADS * self._spread(sight) if sight.view.wide else 0.0
+
+    def is_deep(self, sight: Sight) -> bool:
+        """Whether a loss is past its tolerance, and past what noise and drift do to sound parts."""
+        reading = sight.reading
+        return reading.loss > SEVERE * reading.tolerance and (
+            reading.loss > _DEEP * self._spread(sight)
+        )
+
+    def _spread(self, sight: Sight) -> float:
+        return self.background.spread(sight.reading.traffic, sight.session.within, sight.view.wide)
 
     def unexplained(self, part: WayPart, sight: Sight) -> list[int]:
         """Returns the part's slow readings in a session that no other part is known to cause."""

@@ -11,7 +11,7 @@ from nccl_exporter.diagnosis import intermittent, standing
 from nccl_exporter.diagnosis.background import disjoint
 from nccl_exporter.diagnosis.chance import CONVICTED, SUSPECTED, Chance
 from nccl_exporter.diagnosis.evidence import Evidence, Run, is_masked
-from nccl_exporter.diagnosis.log import CORRUPT, FAILED, SEVERE, Entry
+from nccl_exporter.diagnosis.log import CORRUPT, FAILED, Entry, Reading
 from nccl_exporter.diagnosis.rivals import LEAD, MANY, Rival, Rivals
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import Site, WayPart, way_with
@@ -73,7 +73,8 @@ def locate(
     evidence.background.update(evidence.interval)
     for verdict in list(verdicts.own.values()):
         verdict = standing.updated(evidence, verdict)
-        fabric = verdict.fabric or (not verdict.rate and _like_others(evidence, verdict))
+        fabric = verdict.fabric and not _outgrown(evidence, verdict)
+        fabric = fabric or (not verdict.rate and _like_others(evidence, verdict))
         verdicts.own[verdict.part] = verdict._replace(fabric=fabric)
         if standing.has_ended(evidence, verdict):
             verdicts.end(verdict.part, now)
@@ -115,10 +116,7 @@ def _judge(evidence: Evidence, part: WayPart, sites: Collection[Site]) -> Suspec
     for changes, run in enumerate(evidence.runs(part)):
         if part.kind == "software" and _was_normal(evidence, run):
             continue
-        chance, typical = Chance.of(evidence, run), run.typical
-        deep = typical.reading.loss > max(
-            SEVERE * typical.reading.tolerance, evidence.margin(typical)
-        )
+        chance, deep = Chance.of(evidence, run), evidence.is_deep(run.typical)
         suspect = Suspect(run, chance, sum(chance.steps), deep, part.cost + _CHANGE * changes)
         told = evidence.verdicts.standing(part)
         if told and told.state == "check":
@@ -211,6 +209,19 @@ def _separable(evidence: Evidence, run: Run, rival: WayPart, sites: Collection[S
     return any((part in way) != (rival in way) for way in ways)
 
 
+def _of_fabric(evidence: Evidence, part: WayPart) -> list[Reading]:
+    """Returns how slow the fabric is elsewhere. One slow rail does not slow a whole node."""
+    others = (each for each in evidence.verdicts.rumours.values() if each.fabric)
+    others = (each for each in others if each.part.traffic == part.traffic and each.part != part)
+    return [each.reading for each in others if part.device or not each.part.device]
+
+
+def _outgrown(evidence: Evidence, verdict: Verdict) -> bool:
+    """Whether a node's own part has become far slower than the fabric is anywhere else."""
+    others = _of_fabric(evidence, verdict.part) if verdict.part.in_node else []
+    return bool(others) and all(each.beats(verdict.reading) for each in others)
+
+
 def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
     """Whether the ends of several nodes with no zone have slowed alike, and at the same time."""
     part, reading = verdict.part, verdict.reading
@@ -218,11 +229,8 @@ def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
         return False
     if any(part.can_place(site) for site in verdict.sites if site.node == part.owner):
         return False
-    known = [each.reading for each in evidence.verdicts.rumours.values() if each.fabric]
-    if any(
-        each.traffic == part.traffic and abs(each.speed - reading.speed) < reading.tolerance
-        for each in known
-    ):
+    known = _of_fabric(evidence, part)
+    if any(abs(each.speed - reading.speed) < reading.tolerance for each in known):
         return True
     alike = (
         [other.part.owner]
