@@ -52,14 +52,19 @@ def test_a_fault_is_named_exactly_and_once_and_clears(name, healthy_rounds, zone
 
 
 @pytest.mark.long
-def test_many_faults_at_once_are_named_within_three_rounds():
+def test_many_faults_at_once_are_named_within_three_rounds_and_uplinks_after_congestion():
     cluster = Cluster(128, devices=4, zone_size=8)
     score = Score(cluster)
     score.run(4)
     score.inject(random_faults(cluster, share=0.1))
     score.run(5)
-    assert len(score.first_slow) >= 10
-    assert max(score.rounds_to_name(score.first_slow)) <= 3
+    # A link may have had its first turn only just now.
+    due = [f for f, time in score.first_slow.items() if time < cluster.loop.now - 3 * INTERVAL]
+    rounds = dict(zip(score.first_slow, score.rounds_to_name(score.first_slow), strict=True))
+    assert len(due) >= 10
+    assert max(rounds[each] for each in due if each.component != "zone") <= 3
+    # An uplink must stay slow for longer than another job's traffic would.
+    assert max(rounds[each] for each in due if each.component == "zone") <= 5
     assert score.false == []
 
 

@@ -25,11 +25,25 @@ def test_a_world_meets_its_target(name):
     assert met, result
 
 
-@pytest.mark.parametrize("seed", ["0 1", "0 10", "0 16", "0 19", "0 20", "7311 4", "7311 99"])
+DRAWN = {
+    **{seed: seed for seed in ("0 1", "0 10", "0 16", "0 19", "0 20", "7311 4", "7311 99")},
+    "a NIC and a node that are slower than a slow fabric": "90210 0",
+    "congestion on the one sound rail of a node": "90210 92",
+    "a slow NIC on the only node without a zone": "21 84",
+}
+
+
+@pytest.mark.parametrize("seed", DRAWN.values(), ids=list(DRAWN))
 def test_a_drawn_cluster_has_its_faults_named_once_and_no_false_page(seed):
     result = RandomFleet(seed).play()
     assert {times for _, times in result.counted} == {1}, result
     assert result.false == []
+
+
+def test_a_slow_uplink_is_not_named_as_a_switch_where_one_rail_is_slower_by_design():
+    fleet = RandomFleet("21 3")
+    assert (fleet.design, [each.component for each in fleet.drawn]) == ("rails", ["zone"])
+    assert fleet.play().false == []
 
 
 def test_links_that_are_slower_by_design_are_learnt_without_zones():

@@ -111,7 +111,7 @@ class Chance:
         steps, before = list[float](), -inf
         for sight in self._run.sights:
             (time, session, view), asked = sight, sight.urgent
-            share, lasts = self.odds(view.wide, session.tiers, asked)
+            share, lasts = self.odds(view.like_whole, session.tiers, asked)
             waited = max(time - before, session.pause, asked * 7 * self._evidence.dip)
             step = surprise(share, lasts, waited)
             steps.append(step if steps or asked or not lasts else min(step, _FIRST))

@@ -30,7 +30,9 @@ class Run(NamedTuple):
         """The median of the latest few. One that the part has since beaten had another cause."""
         last = self.sights[-1].reading
         alike = (sight for sight in reversed(self.sights) if not last.beats(sight.view.reading))
-        latest = sorted(islice(alike, 5), key=lambda sight: sight.view.reading.loss)
+        # Other faults lie behind a shared part, and slow some of its sessions further.
+        few = islice(alike, 15 if self.part.shared else 5)
+        latest = sorted(few, key=lambda sight: sight.view.reading.loss)
         return latest[(len(latest) - 1) // 2]
 
     @property

@@ -145,8 +145,7 @@ def _decide(
     if rivals.outdone():
         suspect.outdone, suspect.rivals = True, rivals.lead(suspect.cost, rivals.whole())[1]
         return None
-    fallen = [bool(each.reading.symptom and each.reading.symptom.fell) for each in run.sights]
-    fell, common = 3 * sum(fallen) > len(fallen), part.kind == "link" and rivals.common
+    fell, common = _fell(evidence, run), part.kind == "link" and rivals.common
     nearby = (r.part.cost for r in rivals.whole() if r.part.place == part.place and not r.healed)
     cost, needed = suspect.cost + min([part.cost, *nearby]) - part.cost, CONVICTED
     # An end that fails now and then looks like a dead link for longer, as it is retested alone.
@@ -171,7 +170,9 @@ def _decide(
         tied = [r.part for r in rivals.whole() if r.part.place != part.place]
         others = {*(each.part for each in closest), *tied}
         first = all(each.in_node or _doubt_order(part) < _doubt_order(each) for each in others)
-        if part.in_node or not (hopeless and first and lead > -_LIKELIER):
+        # A rival speaks for a part of a node, unless no session is known to have passed it.
+        spoken_for = part.in_node and any(any(evidence.log.sights(r.part)) for r in closest)
+        if spoken_for or not (hopeless and first and lead > -_LIKELIER):
             return None
         others -= {each for each in tied if not each.owner} - {each.part for each in closest}
         verdict = verdict._replace(rivals=(*sorted(others, key=lambda each: each.size),))
@@ -180,7 +181,17 @@ def _decide(
     )
     if not fell and (common or everywhere):
         return verdict._replace(state="design")
-    return verdict._replace(fabric=common or _like_others(evidence, verdict))
+    latest = verdict._replace(reading=run.sights[-1].reading)
+    alike = any(_like_others(evidence, each) for each in (verdict, latest))
+    return verdict._replace(fabric=common or alike)
+
+
+def _fell(evidence: Evidence, run: Run) -> bool:
+    """Whether it has been faster: by its baselines, or a link that was too slow to set any."""
+    fallen = sum(bool(each.reading.symptom and each.reading.symptom.fell) for each in run.sights)
+    slow, sights = run.typical.reading, evidence.log.sights(run.part) if run.part.peer else ()
+    faster = any(each.reading.symptom and each.reading.beats(slow) for each in sights)
+    return 3 * fallen > len(run.sights) or faster
 
 
 def _doubt_order(part: WayPart) -> tuple[object, ...]:
@@ -223,11 +234,11 @@ def _outgrown(evidence: Evidence, verdict: Verdict) -> bool:
 
 
 def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
-    """Whether the ends of several nodes with no zone have slowed alike, and at the same time."""
+    """Whether it has no zone, and is as slow as the fabric or has slowed with several nodes."""
     part, reading = verdict.part, verdict.reading
-    if part.within or not part.in_node or reading.loss >= FAILED:
+    if part.within or part.shared or reading.loss >= FAILED:
         return False
-    if any(part.can_place(site) for site in verdict.sites if site.node == part.owner):
+    if all(part.can_place(site) for site in verdict.sites if site.node in part.ends):
         return False
     known = _of_fabric(evidence, part)
     if any(abs(each.speed - reading.speed) < reading.tolerance for each in known):
@@ -240,7 +251,7 @@ def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
         if (other.after or other.since - evidence.interval) < verdict.since or other.fabric
         if other.last > verdict.since - evidence.interval
     )
-    return disjoint(alike) >= MANY
+    return part.in_node and disjoint(alike) >= MANY
 
 
 def _judge_episodes(evidence: Evidence, part: WayPart) -> None:

@@ -94,6 +94,11 @@ class View(NamedTuple):
     #: The rest of the session was as slow, so it says nothing against this part.
     masked: bool = False
 
+    @property
+    def like_whole(self) -> bool:
+        """No other rail was faster, so it may be whatever slows a whole session."""
+        return self.wide or self.masked
+
 
 @dataclass(frozen=True)
 class Session:
@@ -161,6 +166,9 @@ class Session:
 
     def _typical(self, indices: list[int]) -> Reading:
         ordered = sorted((self.readings[index] for index in indices), key=attrgetter("loss"))
+        if not self.within:
+            # A rail that is slower by design is the last to show what holds all rails back.
+            ordered.sort(key=attrgetter("speed"), reverse=True)
         return ordered[len(ordered) // 4]
 
     def view(self, part: WayPart) -> View | None:

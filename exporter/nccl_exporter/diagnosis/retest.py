@@ -149,7 +149,7 @@ def _gain(
 ) -> tuple[float, float]:
     """Returns what a session with a peer would show, in nats, and from when it would."""
     last = suspect.run.sights[-1]
-    share, lasts = suspect.chance.odds(last.view.wide, tiers, last.urgent)
+    share, lasts = suspect.chance.odds(last.view.like_whole, tiers, last.urgent)
     wait = _DIPS * lasts if lasts <= evidence.dip else 0.0
     gain = surprise(share, lasts, max(wait, now - last.time))
     may_be_neighbour = tiers is None and evidence.nodes <= _SMALL and suspect.part.in_node
