@@ -7,7 +7,7 @@ import pytest
 from nccl_exporter.config.schema import Peers
 from nccl_exporter.model.sessions import Software
 from nccl_exporter.rounds.pruning import drop_unmeasurable
-from tests.simulation.cluster import BETWEEN, Cluster
+from tests.simulation.cluster import BETWEEN, INTERVAL, Cluster
 from tests.simulation.faults import Fault
 from tests.simulation.trials import Score, random_faults
 

@@ -40,6 +40,11 @@ def test_a_drawn_cluster_has_its_faults_named_once_and_no_false_page(seed):
     assert result.false == []
 
 
+def test_a_slow_node_that_has_spent_its_budget_still_learns_what_others_reach():
+    met, result = WORLDS["slow_from_the_start"](4177)
+    assert met, result
+
+
 def test_a_slow_uplink_is_not_named_as_a_switch_where_one_rail_is_slower_by_design():
     fleet = RandomFleet("21 3")
     assert (fleet.design, [each.component for each in fleet.drawn]) == ("rails", ["zone"])

@@ -88,7 +88,8 @@ class _PartnerSearch:
         for address in islice(self.strangers, most if roster.seeking() else 0):
             await self._call(address, None)
         agent.update_peers()
-        for peer in [] if self._obstacle() else agent.diagnosis.outdated_votes(agent.runtime.now()):
+        # Also with no budget left, as a slow node soon has: its partners still measure with it.
+        for peer in agent.diagnosis.outdated_votes(agent.runtime.now()) if self._request() else ():
             if (contact := roster.contacts.get(peer)) and contact.address and not contact.silent:
                 self.calls_left -= 1
                 await call(agent, contact.address, wants_evidence=True)
