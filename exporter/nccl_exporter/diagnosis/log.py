@@ -167,7 +167,9 @@ class Session:
     def _typical(self, indices: list[int]) -> Reading:
         ordered = sorted((self.readings[index] for index in indices), key=attrgetter("loss"))
         if not self.within:
-            # A rail that is slower by design is the last to show what holds all rails back.
+            # A rail that is slower by design says nothing about what holds a faster one back.
+            held = max((each.speed for each in ordered if each.symptom), default=-inf)
+            ordered = [each for each in ordered if each.symptom or each.speed > held]
             ordered.sort(key=attrgetter("speed"), reverse=True)
         return ordered[len(ordered) // 4]
 
