@@ -27,7 +27,6 @@ def test_a_world_meets_its_target(name):
 
 DRAWN = {
     **{seed: seed for seed in ("0 1", "0 10", "0 16", "0 19", "0 20", "7311 4", "7311 99")},
-    "a NIC and a node that are slower than a slow fabric": "90210 0",
     "congestion on the one sound rail of a node": "90210 92",
     "a slow NIC on the only node without a zone": "21 84",
 }
@@ -38,6 +37,19 @@ def test_a_drawn_cluster_has_its_faults_named_once_and_no_false_page(seed):
     result = RandomFleet(seed).play()
     assert {times for _, times in result.counted} == {1}, result
     assert result.false == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nic_and_a_node_are_not_hidden_by_a_slow_fabric_without_zones(seed):
+    fleet = Fleet(8, seed, zone_size=4, unlabelled=1, devices=4, start_up=2)
+    fleet.run(24)
+    fleet.inject(Fault("switch", device="gpu1", zone="zone-0", factor=0.7))
+    fleet.run(16)
+    assert {each.component for each in fleet.findings()} == {"fleet"}
+    fleet.inject(Fault("nic", "node-0", "gpu1", factor=0.3), Fault("node", "node-6", factor=0.7))
+    fleet.run(24)
+    degraded = {name for name, node in fleet.nodes.items() if node.agent.status() == "degraded"}
+    assert degraded == {"node-0", "node-6"}
 
 
 def test_a_slow_node_that_has_spent_its_budget_still_learns_what_others_reach():

@@ -210,14 +210,17 @@ class Baselines:
         for each in readings:
             device = each.series.dst_device
             values[device] = max(each.value or 0.0, values.get(device, 0.0))
-        if len(values) < 2:
-            return {}
-        rails = {device: self.classes[f"{name}{RAIL}{device}"] for device in values}
-        for device, rail in rails.items():
+        prefix = name + RAIL
+        for device in values if len(values) > 1 else ():
+            rail = self.classes[prefix + device]
             # One partner with a slow NIC must not pass for the design.
             if rail.partner != (partner := {series.src_node, series.dst_node}):
                 rail.own.admit(values[device], 0.0, now)
                 rail.partner = partner
+        # A rail that is measured by itself is still compared with the others.
+        rails = {k.removeprefix(prefix): v for k, v in self.classes.items() if k.startswith(prefix)}
+        if not rails:
+            return {}
         typical, limit = median_high(each.vote for each in rails.values()), 1 - self.min_tolerance
         for device in (device for device, rail in rails.items() if rail.vote < limit * typical):
             reported = [shares for each in votes.levels if (shares := _rail_shares(each, device))]

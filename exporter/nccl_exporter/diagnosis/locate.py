@@ -165,7 +165,11 @@ def _decide(
     if not (suspect.deep and suspect.beyond_chance):
         return None
     verdict = run.verdict()
-    hopeless = not suspect.rivals or _rounds(evidence, run) >= _PATIENCE
+    waited = _rounds(evidence, run) >= _PATIENCE
+    hopeless = not suspect.rivals or waited
+    if closest and waited and fell and rivals.common and _has_no_zone(verdict):
+        # Its links leave it to their end, and that to its links, since so many are slow.
+        return verdict._replace(fabric=True)
     if closest and not (lead >= _LIKELIER and (hopeless or run.sights[-1].urgent)):
         tied = [r.part for r in rivals.whole() if r.part.place != part.place]
         others = {*(each.part for each in closest), *tied}
@@ -233,12 +237,16 @@ def _outgrown(evidence: Evidence, verdict: Verdict) -> bool:
     return bool(others) and all(each.beats(verdict.reading) for each in others)
 
 
+def _has_no_zone(verdict: Verdict) -> bool:
+    part = verdict.part
+    ends = (site for site in verdict.sites if site.node in part.ends)
+    return not part.within and not all(map(part.can_place, ends))
+
+
 def _like_others(evidence: Evidence, verdict: Verdict) -> bool:
     """Whether it has no zone, and is as slow as the fabric or has slowed with several nodes."""
     part, reading = verdict.part, verdict.reading
-    if part.within or part.shared or reading.loss >= FAILED:
-        return False
-    if all(part.can_place(site) for site in verdict.sites if site.node in part.ends):
+    if reading.loss >= FAILED or not _has_no_zone(verdict):
         return False
     known = _of_fabric(evidence, part)
     if any(abs(each.speed - reading.speed) < reading.tolerance for each in known):

@@ -10,7 +10,7 @@ from nccl_exporter.diagnosis.chance import surprise
 from nccl_exporter.diagnosis.evidence import Evidence
 from nccl_exporter.diagnosis.locate import Suspect
 from nccl_exporter.diagnosis.log import FAILED, Reading
-from nccl_exporter.diagnosis.standing import CLEARING, good_sights
+from nccl_exporter.diagnosis.standing import CLEARING, good_count, good_sights
 from nccl_exporter.diagnosis.verdicts import Verdict
 from nccl_exporter.diagnosis.ways import ELSEWHERE, Site, WayPart, tiers_apart, way_with
 
@@ -182,8 +182,7 @@ def for_verdict(
     names = [peer.node for peer, way in ways.items() if _sound(evidence, way, part, reading)]
     if verdict.rate or not (names or part.within):
         return
-    good = good_sights(evidence, verdict)
-    if 0 < len(good) < CLEARING and all(sight.reading.repeats == 1 for sight in good):
+    if 0 < good_count(verdict, good_sights(evidence, verdict)) < CLEARING:
         yield _request(Purpose.SETTLE, part, reading, *names)
     elif stale and (reading.loss == FAILED if part.within else not part.in_node):
         yield _request(Purpose.RECHECK, part, reading, *names)

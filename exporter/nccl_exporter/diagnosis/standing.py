@@ -12,6 +12,8 @@ from nccl_exporter.diagnosis.ways import COLLECTIVES
 
 #: Good readings in a row that end a finding.
 CLEARING = 3
+#: A loss of fewer tolerances is mild.
+_MILD = 2.5
 #: The latest sessions that give a finding its figures; and a shared part's, or wrong data.
 _LATEST, _RECENT = 3, 16
 #: Where nodes drift by nearly as much as a fault took, it must be well for this many rounds.
@@ -32,11 +34,13 @@ def updated(evidence: Evidence, verdict: Verdict) -> Verdict:
             verdict = verdict._replace(last=run.sights[-1].time, episodes=episodes, rate=rate)
     else:
         # A part is as fast as the best of its latest readings. Others may slow the rest further.
-        latest = recent[: _RECENT if part.shared else _LATEST]
-        latest = [each for each in latest if evidence.unexplained(part, each)] or slow
+        every = recent[: _RECENT if part.shared else _LATEST]
+        latest = [each for each in every if evidence.unexplained(part, each)] or slow
         best = max((sight.reading for sight in latest), key=attrgetter("speed"))
         alike = [s for s in latest[::-1] if s.reading.speed > best.speed - 2 * best.tolerance]
         fresh = Run(part, alike, None).verdict()
+        if verdict.reading.beats(best) and any(each.reading.beats(best) for each in every):
+            fresh = verdict
         verdict = verdict._replace(
             reading=fresh.reading,
             sites=fresh.sites,
@@ -67,11 +71,17 @@ def good_sights(evidence: Evidence, verdict: Verdict) -> list[Sight]:
     return good
 
 
+def good_count(verdict: Verdict, good: list[Sight]) -> int:
+    """Noise can hide a mild fault for a whole session, so that counts once unless it was asked."""
+    mild = verdict.reading.loss < _MILD * verdict.reading.tolerance
+    return sum(1 if mild and not each.urgent else each.reading.repeats for each in good)
+
+
 def has_ended(evidence: Evidence, verdict: Verdict) -> bool:
     if verdict.rate:
         return intermittent.has_ended(evidence, verdict)
     good = good_sights(evidence, verdict)
-    if sum(each.reading.repeats for each in good) < CLEARING:
+    if good_count(verdict, good) < CLEARING:
         return False
     may_have_drifted = verdict.reading.loss < 2 * evidence.margin(good[0])
     return not may_have_drifted or good[0].time - good[-1].time > _DRIFT_ROUNDS * evidence.interval
