@@ -14,6 +14,8 @@ from nccl_exporter.diagnosis.ways import Traffic, WayPart
 
 #: The latest sessions that give the spread, and that are searched for links that are alike.
 _FOR_SPREAD, _FOR_ALIKE = 96, 320
+#: Fewer sessions or readings give no spread.
+_FEWEST_FOR_SPREAD = 12
 #: About how many sessions of other nodes give the usual share of dips.
 _REMEMBERED = 2000
 #: Sessions of a part in which a faster reading is looked for.
@@ -204,7 +206,7 @@ class Background:
             losses = sorted(each.loss for each in readings if each.loss < FAILED)
             third = len(losses) // 3
             widths = (high - low for low, high in zip(losses, losses[third:], strict=False))
-            enough = third > 3 and len(sessions) > 11
+            enough = min(len(losses), len(sessions)) >= _FEWEST_FOR_SPREAD
             self._spreads[traffic, wide] = min(widths) / 0.75 if enough else 0.0
         return self._spreads[traffic, wide]
 
@@ -232,7 +234,7 @@ class Background:
                 slows = [bool(each.slow and _as_slow(each, slow)) for _, each in sessions]
                 streak = [*slows, False].index(False)
                 if streak and sessions[0][0] > sessions[streak - 1][0] + seconds:
-                    uplinks = (part for part in latest.ways[0] if part.kind == "uplink")
+                    uplinks = (each for each in latest.ways[0] if each.kind == "uplink")
                     stayed += all(self._lately_faster(each, slow.reading) for each in uplinks)
                 passed += any(slows[streak:])
         return stayed >= _STAYING * (1 + passed)

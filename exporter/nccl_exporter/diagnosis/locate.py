@@ -194,8 +194,8 @@ def _fell(evidence: Evidence, run: Run) -> bool:
     """Whether it has been faster: by its baselines, or a link that was too slow to set any."""
     fallen = sum(bool(each.reading.symptom and each.reading.symptom.fell) for each in run.sights)
     slow, sights = run.typical.reading, evidence.log.sights(run.part) if run.part.peer else ()
-    faster = any(each.reading.symptom and each.reading.beats(slow) for each in sights)
-    return 3 * fallen > len(run.sights) or faster
+    faster = (each.reading.symptom and each.reading.beats(slow) for each in sights)
+    return 3 * fallen > len(run.sights) or any(faster)
 
 
 def _doubt_order(part: WayPart) -> tuple[object, ...]:
